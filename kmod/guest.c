@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Reads what a record says about a vCPU. KVM does not export its vendor code's accessors. */
+#include <linux/kvm_host.h>
+#include <linux/random.h>
+#include <linux/siphash.h>
+#include <asm/mshyperv.h>
+#include <asm/svm.h>
+#include <asm/vmx.h>
+
+#include "internal.h"
+
+/* Both are written before any probe is registered. */
+static siphash_key_t vm_key __read_mostly;
+static bool vmread_works __read_mostly = true;
+
+void __init kvmpt_guest_init(void)
+{
+	get_random_bytes(&vm_key, sizeof(vm_key));
+#if IS_ENABLED(CONFIG_HYPERV)
+	/* KVM then keeps the VMCS in memory of its own. */
+	vmread_works = !(ms_hyperv.hints & HV_X64_ENLIGHTENED_VMCS_RECOMMENDED);
+#endif
+}
+
+/*
+ * The inode number of a VM's debugfs directory is new for every VM, whereas its address is soon
+ * reused. The directory lasts as long as the VM, mounted or not.
+ */
+u32 kvmpt_vm_token(struct kvm *kvm)
+{
+	if (!IS_ERR_OR_NULL(kvm->debugfs_dentry))
+		return d_inode(kvm->debugfs_dentry)->i_ino;
+	return siphash_1u64((unsigned long)kvm, &vm_key);
+}
+
+/* Gives @fallback if the instruction fails or faults, as it does during a reboot. */
+static unsigned long vmread(unsigned long field, unsigned long fallback)
+{
+	if (vmread_works)
+		asm volatile("1: vmread %1, %0\n2:\n" _ASM_EXTABLE(1b, 2b)
+			     : "+r" (fallback) : "r" (field) : "cc");
+	return fallback;
+}
+
+/* The start of kvm_amd's private struct vcpu_svm. */
+struct svm_prefix {
+	struct kvm_vcpu vcpu;
+	struct vmcb *vmcb;
+	struct vmcb *vmcb01;
+	unsigned long vmcb01_pa;
+};
+
+/* NULL unless the fields agree with each other, which they would not in another layout. */
+static struct vmcb *current_vmcb(struct kvm_vcpu *vcpu)
+{
+	struct svm_prefix *svm = container_of(vcpu, struct svm_prefix, vcpu);
+
+	if (__pa_nodebug(svm->vmcb01) != __sme_clr(svm->vmcb01_pa))
+		return NULL;
+	if (svm->vmcb != svm->vmcb01 && !(PAGE_ALIGNED(svm->vmcb) && virt_addr_valid(svm->vmcb)))
+		return NULL;
+	return svm->vmcb;
+}
+
+u32 kvmpt_exit_reason(struct kvm_vcpu *vcpu, u32 isa)
+{
+	struct vmcb *vmcb;
+
+	if (isa == KVMPT_ISA_VMX)
+		return vmread(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
+	vmcb = current_vmcb(vcpu);
+	return vmcb ? (u32)vmcb->control.exit_code : KVMPT_REASON_UNKNOWN;
+}
+
+static int vmx_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvmpt_detail *memory)
+{
+	u32 reason = vmread(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
+
+	if (reason == KVMPT_REASON_UNKNOWN)
+		return 0;
+	/* GUEST_CR3 can be a shadow root. This is how KVM itself reads the guest's value. */
+	if (!(vcpu->arch.regs_avail & BIT(VCPU_EXREG_CR3)))
+		static_call(kvm_x86_cache_reg)(vcpu, VCPU_EXREG_CR3);
+	cpu->registers.cr3 = vcpu->arch.cr3;
+	cpu->registers.rip = vmread(GUEST_RIP, 0);
+	cpu->registers.qualification = vmread(EXIT_QUALIFICATION, 0);
+	cpu->cpl = VMX_AR_DPL(vmread(GUEST_SS_AR_BYTES, 0));
+
+	if ((u16)reason != EXIT_REASON_EPT_VIOLATION && (u16)reason != EXIT_REASON_EPT_MISCONFIG)
+		return 1;
+	memory->fault.gpa = vmread(GUEST_PHYSICAL_ADDRESS, 0);
+	memory->fault.has_gva = (u16)reason == EXIT_REASON_EPT_VIOLATION &&
+				(cpu->registers.qualification & EPT_VIOLATION_GVA_IS_VALID);
+	if (memory->fault.has_gva)
+		memory->fault.gva = vmread(GUEST_LINEAR_ADDRESS, 0);
+	return 2;
+}
+
+static int svm_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvmpt_detail *memory)
+{
+	struct vmcb *vmcb = current_vmcb(vcpu);
+
+	if (!vmcb)
+		return 0;
+	/* With nested paging, KVM's copy of CR3 is still stale here. */
+	cpu->registers.cr3 = vmcb->control.nested_ctl & SVM_NESTED_CTL_NP_ENABLE ?
+			     vmcb->save.cr3 : vcpu->arch.cr3;
+	cpu->registers.rip = vmcb->save.rip;
+	cpu->registers.qualification = vmcb->control.exit_info_1;
+	cpu->cpl = vmcb->save.cpl;
+
+	if ((u32)vmcb->control.exit_code != SVM_EXIT_NPF)
+		return 1;
+	memory->fault.gpa = vmcb->control.exit_info_2;
+	return 2;
+}
+
+/* Returns how many of @details describe the exit. */
+int kvmpt_guest_state(struct kvm_vcpu *vcpu, u32 isa, struct kvmpt_detail details[2])
+{
+	if (vcpu->arch.guest_state_protected)
+		return 0;
+	memset(details, 0, 2 * sizeof(*details));
+	details[0].type = KVMPT_GUEST_REGISTERS;
+	details[1].type = KVMPT_GUEST_FAULT;
+	return isa == KVMPT_ISA_VMX ? vmx_state(vcpu, &details[0], &details[1]) :
+				      svm_state(vcpu, &details[0], &details[1]);
+}

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <linux/module.h>
+
+#include "internal.h"
+
+static int __init kvmpt_init(void)
+{
+	int err;
+
+	kvmpt_guest_init();
+	err = kvmpt_pt_lookup_init();
+	if (err)
+		return err;
+	err = kvmpt_probes_init();
+	if (err)
+		return err;
+	/* Last, so that whoever finds the family can rely on the pause. */
+	err = kvmpt_netlink_init();
+	if (err)
+		kvmpt_probes_exit();
+	return err;
+}
+module_init(kvmpt_init);
+
+static void __exit kvmpt_exit(void)
+{
+	kvmpt_netlink_exit();
+	kvmpt_probes_exit();
+}
+module_exit(kvmpt_exit);
+
+MODULE_DESCRIPTION("Keeps KVM guests out of host Intel PT traces, and reports VM exits");
+MODULE_VERSION(KVMPT_RELEASE);
+MODULE_LICENSE("GPL");

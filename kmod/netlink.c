@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The generic netlink family. include/kvmpt.h describes the protocol. */
+#include <linux/module.h>
+#include <linux/pid_namespace.h>
+#include <net/genetlink.h>
+#include <net/sock.h>
+#include <asm/msr.h>
+
+#include "internal.h"
+
+/* A socket that holds a reference on the module. */
+struct client {
+	struct list_head node;
+	struct net *net;	/* only compared */
+	u32 port;
+};
+
+/* Guards the next three, and the reading side of the rings. Taken in process context only. */
+static DEFINE_MUTEX(lock);
+static LIST_HEAD(clients);
+static struct client *subscriber;
+static u32 ring_slots;
+
+static struct genl_family family;
+
+#define refuse(extack, err, reason)	({ NL_SET_ERR_MSG(extack, reason); (err); })
+
+static int check_caller(const struct sk_buff *skb, const struct nlmsghdr *header,
+			struct netlink_ext_ack *extack)
+{
+	if (!netlink_capable(skb, CAP_PERFMON) && !netlink_capable(skb, CAP_SYS_ADMIN))
+		return refuse(extack, -EPERM,
+			      "needs CAP_PERFMON or CAP_SYS_ADMIN in the initial user namespace");
+	if (((struct genlmsghdr *)nlmsg_data(header))->version != KVMPT_GENL_VERSION)
+		return refuse(extack, -EPROTONOSUPPORT, "unsupported protocol version");
+	return 0;
+}
+
+static struct client *find_client(struct net *net, u32 port)
+{
+	struct client *client;
+
+	list_for_each_entry(client, &clients, node) {
+		if (net_eq(client->net, net) && client->port == port)
+			return client;
+	}
+	return NULL;
+}
+
+static int pin(struct genl_info *info)
+{
+	struct client *client = find_client(genl_info_net(info), info->snd_portid);
+
+	if (client)
+		return 0;
+	client = kzalloc(sizeof(*client), GFP_KERNEL_ACCOUNT);
+	if (!client)
+		return -ENOMEM;
+	if (!try_module_get(THIS_MODULE)) {
+		kfree(client);
+		return refuse(info->extack, -ENODEV, "the module is being unloaded");
+	}
+	client->net = genl_info_net(info);
+	client->port = info->snd_portid;
+	list_add_tail(&client->node, &clients);
+	return 0;
+}
+
+static int subscribe(struct genl_info *info)
+{
+	struct nlattr *slots = info->attrs[KVMPT_A_RING_SLOTS];
+	u32 options = 0;
+	int err;
+
+	if (info->attrs[KVMPT_A_OPTIONS])
+		options = nla_get_u32(info->attrs[KVMPT_A_OPTIONS]);
+	if (options & ~KVMPT_WANT_ALL)
+		return refuse(info->extack, -EOPNOTSUPP, "OPTIONS has a bit that needs a newer module");
+	if (task_active_pid_ns(current) != &init_pid_ns)
+		return refuse(info->extack, -EPERM, "needs the initial pid namespace");
+	if (!slots || !is_power_of_2(nla_get_u32(slots)) ||
+	    nla_get_u32(slots) < KVMPT_MIN_RING_SLOTS || nla_get_u32(slots) > KVMPT_MAX_RING_SLOTS)
+		return refuse(info->extack, -EINVAL,
+			      "RING_SLOTS must be a power of two from 64 to 1048576");
+	if (subscriber)
+		return refuse(info->extack, -EBUSY, "another recorder is subscribed");
+
+	ring_slots = nla_get_u32(slots);
+	err = pin(info) ?: kvmpt_rings_alloc(ring_slots) ?: kvmpt_records_start(options);
+	if (err)
+		kvmpt_rings_free();
+	else
+		subscriber = find_client(genl_info_net(info), info->snd_portid);
+	return err;
+}
+
+/* Unregistering the notifier waits for this function, so it may drop the last reference. */
+static int on_socket_release(struct notifier_block *block, unsigned long state, void *data)
+{
+	struct netlink_notify *socket = data;
+	struct client *client;
+
+	if (state != NETLINK_URELEASE || socket->protocol != NETLINK_GENERIC)
+		return NOTIFY_DONE;
+	mutex_lock(&lock);
+	client = find_client(socket->net, socket->portid);
+	if (client) {
+		if (client == subscriber) {
+			kvmpt_records_stop();
+			kvmpt_rings_free();
+			subscriber = NULL;
+		}
+		list_del(&client->node);
+		kfree(client);
+		module_put(THIS_MODULE);
+	}
+	mutex_unlock(&lock);
+	return NOTIFY_OK;
+}
+
+static int get_info(struct genl_info *info)
+{
+	bool vmx = boot_cpu_has(X86_FEATURE_VMX);
+	struct sk_buff *reply;
+	u32 features = 0;
+	void *header;
+	u64 misc;
+
+	if (KVMPT_HAVE_AUX_PAUSE)
+		features |= KVMPT_FEATURE_AUX_PAUSE;
+	if (!vmx || (!rdmsrl_safe(MSR_IA32_VMX_MISC, &misc) && (misc & BIT(14))))
+		features |= KVMPT_FEATURE_PT_WITH_KVM;
+
+	reply = genlmsg_new(GENLMSG_DEFAULT_SIZE, GFP_KERNEL);
+	if (!reply)
+		return -ENOMEM;
+	header = genlmsg_put_reply(reply, info, &family, 0, KVMPT_CMD_GET_INFO);
+	if (!header || nla_put_string(reply, KVMPT_A_RELEASE, KVMPT_RELEASE) ||
+	    nla_put_u32(reply, KVMPT_A_FEATURES, features) ||
+	    nla_put_u32(reply, KVMPT_A_ISA, vmx ? KVMPT_ISA_VMX : KVMPT_ISA_SVM) ||
+	    nla_put_u64_64bit(reply, KVMPT_A_UNPAUSED, kvmpt_unpaused_entries(), KVMPT_A_PAD)) {
+		nlmsg_free(reply);
+		return -EMSGSIZE;
+	}
+	genlmsg_end(reply, header);
+	return genlmsg_reply(reply, info);
+}
+
+static int flush(struct genl_info *info)
+{
+	struct nlattr *cpu = info->attrs[KVMPT_A_CPU];
+
+	if (!cpu || nla_get_u32(cpu) >= nr_cpu_ids)
+		return refuse(info->extack, -EINVAL, "CPU is missing or out of range");
+	/* Fails only if the CPU is offline, and then its events are stopped. */
+	smp_call_function_single(nla_get_u32(cpu), kvmpt_flush, current, true);
+	return 0;
+}
+
+static int handle_request(struct sk_buff *skb, struct genl_info *info)
+{
+	int err = check_caller(skb, info->nlhdr, info->extack);
+
+	if (err)
+		return err;
+	if (info->genlhdr->cmd == KVMPT_CMD_GET_INFO)
+		return get_info(info);
+	if (info->genlhdr->cmd == KVMPT_CMD_FLUSH)
+		return flush(info);
+	mutex_lock(&lock);
+	err = info->genlhdr->cmd == KVMPT_CMD_PIN ? pin(info) : subscribe(info);
+	mutex_unlock(&lock);
+	return err;
+}
+
+/* Where a dump goes on. Each ring is read only up to @end, so a busy CPU cannot prolong it. */
+struct cursor {
+	unsigned int cpu;
+	bool started;
+	u64 end;
+};
+
+/* Returns whether the CPU is finished; if not, @skb is full. */
+static bool put_batch(struct sk_buff *skb, struct netlink_callback *cb, struct cursor *cursor)
+{
+	struct kvmpt_ring_view view;
+	struct nlattr *records;
+	void *header;
+	u32 count;
+
+	kvmpt_ring_peek(cursor->cpu, &view);
+	if (!cursor->started)
+		cursor->end = view.head;
+	cursor->started = true;
+	if (view.tail >= cursor->end && !view.new_drops)
+		return true;
+
+	header = genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &family,
+			     NLM_F_MULTI, KVMPT_CMD_READ);
+	if (!header || nla_put_u32(skb, KVMPT_A_CPU, cursor->cpu) ||
+	    nla_put_u64_64bit(skb, KVMPT_A_SEQUENCE, view.tail, KVMPT_A_PAD) ||
+	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED, view.dropped, KVMPT_A_PAD) ||
+	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED_EXITS, view.dropped_exits, KVMPT_A_PAD) ||
+	    skb_tailroom(skb) < nla_total_size(sizeof(struct kvmpt_record))) {
+		genlmsg_cancel(skb, header);
+		return false;
+	}
+	count = (min_t(int, skb_tailroom(skb), U16_MAX) - NLA_HDRLEN) / sizeof(struct kvmpt_record);
+	count = min_t(u64, count, view.head - view.tail);
+	records = nla_reserve(skb, KVMPT_A_RECORDS, count * sizeof(struct kvmpt_record));
+	kvmpt_ring_take(cursor->cpu, &view, nla_data(records), count);
+	genlmsg_end(skb, header);
+	return view.tail + count >= cursor->end;
+}
+
+static int start_read(struct netlink_callback *cb)
+{
+	int err = check_caller(cb->skb, cb->nlh, cb->extack);
+
+	if (err)
+		return err;
+	mutex_lock(&lock);
+	if (subscriber &&
+	    subscriber == find_client(sock_net(cb->skb->sk), NETLINK_CB(cb->skb).portid))
+		/* For hot-added CPUs. If it fails, their records are counted as dropped. */
+		kvmpt_rings_alloc(ring_slots);
+	else
+		err = refuse(cb->extack, -ENOTCONN, "subscribe first");
+	mutex_unlock(&lock);
+	return err;
+}
+
+/* The subscription cannot end under a dump: both end with the socket. */
+static int read_records(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	struct cursor *cursor = (struct cursor *)cb->ctx;
+
+	BUILD_BUG_ON(sizeof(*cursor) > sizeof(cb->ctx));
+	mutex_lock(&lock);
+	for (; cursor->cpu < nr_cpu_ids; cursor->cpu++, cursor->started = false) {
+		if (cpu_possible(cursor->cpu) && !put_batch(skb, cb, cursor))
+			break;
+	}
+	mutex_unlock(&lock);
+	return cursor->cpu < nr_cpu_ids ? skb->len : 0;
+}
+
+static const struct nla_policy policy[KVMPT_A_MAX + 1] = {
+	[KVMPT_A_RING_SLOTS] = { .type = NLA_U32 },
+	[KVMPT_A_CPU] = { .type = NLA_U32 },
+	[KVMPT_A_OPTIONS] = { .type = NLA_U32 },
+};
+
+static const struct genl_ops ops[] = {
+	{ .cmd = KVMPT_CMD_GET_INFO, .doit = handle_request },
+	{ .cmd = KVMPT_CMD_PIN, .doit = handle_request },
+	{ .cmd = KVMPT_CMD_SUBSCRIBE, .doit = handle_request },
+	{ .cmd = KVMPT_CMD_READ, .start = start_read, .dumpit = read_records },
+	{ .cmd = KVMPT_CMD_FLUSH, .doit = handle_request },
+};
+
+static struct genl_family family __ro_after_init = {
+	.name = KVMPT_GENL_NAME,
+	.version = KVMPT_GENL_VERSION,
+	.module = THIS_MODULE,
+	/* Visible everywhere, so that a container is told why it is refused. */
+	.netnsok = true,
+	.parallel_ops = true,
+	.maxattr = KVMPT_A_MAX,
+	.policy = policy,
+	.ops = ops,
+	.n_ops = ARRAY_SIZE(ops),
+};
+
+static struct notifier_block release_notifier = { .notifier_call = on_socket_release };
+
+int __init kvmpt_netlink_init(void)
+{
+	int err = netlink_register_notifier(&release_notifier);
+
+	if (err)
+		return err;
+	err = genl_register_family(&family);
+	if (err)
+		netlink_unregister_notifier(&release_notifier);
+	return err;
+}
+
+void kvmpt_netlink_exit(void)
+{
+	genl_unregister_family(&family);
+	netlink_unregister_notifier(&release_notifier);
+}

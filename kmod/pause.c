@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Pauses and resumes an exclude_guest PT event. TraceEn is never written here: a PMI can arrive
+ * after it is cleared, and the driver would set it again. docs/safety.md has the whole argument.
+ */
+#include <linux/irq_work.h>
+#include <linux/perf_event.h>
+
+#include "internal.h"
+
+/* Written by its own CPU with IRQs off, never from NMI. Any CPU may read @unpaused. */
+struct pause_state {
+	/* The event to resume, or 0. Not a pointer: perf may free it before the resume comes. */
+	u64 id;
+	bool by_aux_pause;
+	u64 unpaused;
+};
+
+static DEFINE_PER_CPU(struct pause_state, pause_state);
+
+/* Claiming an idle irq_work makes irq_work_queue() take it for queued already. */
+static bool hold_wakeup(struct perf_event *event)
+{
+	atomic_t *flags = &event->pending_irq.node.a_flags;
+	int idle = atomic_read(flags) & ~IRQ_WORK_CLAIMED;
+
+	return atomic_try_cmpxchg(flags, &idle, idle | IRQ_WORK_CLAIMED);
+}
+
+static void unhold_wakeup(struct perf_event *event)
+{
+	atomic_andnot(IRQ_WORK_CLAIMED, &event->pending_irq.node.a_flags);
+}
+
+static void send_held_wakeup(struct perf_event *event)
+{
+	if (READ_ONCE(event->pending_wakeup) || READ_ONCE(event->pending_disable))
+		irq_work_queue(&event->pending_irq);
+}
+
+/*
+ * Stopping can cross a watermark, and the self-IPI that wakes the reader would end the guest's run
+ * before it began. With a small watermark the guest would never advance, so the wake-up is left
+ * for the resume to send. An inherited event also wakes through its parent.
+ */
+static void stop_quietly(struct perf_event *event, int flags)
+{
+	bool held_parent = event->parent && hold_wakeup(event->parent);
+	bool held = hold_wakeup(event);
+
+	event->pmu->stop(event, flags);
+	if (held)
+		unhold_wakeup(event);
+	if (held_parent)
+		unhold_wakeup(event->parent);
+}
+
+static void restart(struct perf_event *event)
+{
+	/*
+	 * 6.1 accepts PMIs one instruction before it clears this bit. A late PMI in between would
+	 * close the buffer that start() goes on to dereference.
+	 */
+	event->hw.state &= ~PERF_HES_STOPPED;
+	event->pmu->start(event, 0);
+}
+
+void kvmpt_pause(void)
+{
+	struct pause_state *state = this_cpu_ptr(&pause_state);
+	bool sampled = false, steered = false, was_running;
+	struct perf_event *event, *sibling;
+
+	/* The last entry had no exit, and the event may have changed since. */
+	if (unlikely(state->id))
+		kvmpt_resume();
+
+	event = kvmpt_active_pt();
+	if (!event || !event->attr.exclude_guest)
+		return;
+	if (event->group_leader == event) {
+		for_each_sibling_event(sibling, event) {
+			sampled |= sibling->attr.aux_sample_size != 0;
+			steered |= kvmpt_steers_aux(sibling);
+		}
+	}
+
+	/*
+	 * Both ways act even on an event that looks stopped: a PMI that finds the buffer full in
+	 * the middle of a start leaves it so, with TraceEn set.
+	 *
+	 * Siblings that steer the event share aux_paused, and could clear it from an NMI.
+	 */
+	state->by_aux_pause = (event->pmu->capabilities & PERF_PMU_CAP_AUX_PAUSE) && !steered;
+	if (state->by_aux_pause) {
+		was_running = !kvmpt_aux_paused(event);
+		kvmpt_set_aux_paused(event, 1);
+		event->pmu->stop(event, PERF_EF_PAUSE);
+	} else if (sampled && !KVMPT_HAVE_AUX_PAUSE) {
+		/* A sample of a stopped event would hit a WARN in the driver. */
+		WRITE_ONCE(state->unpaused, state->unpaused + 1);
+		return;
+	} else {
+		was_running = !(event->hw.state & PERF_HES_STOPPED);
+		/* Without PERF_EF_UPDATE the buffer stays open for samples. */
+		stop_quietly(event, sampled ? 0 : PERF_EF_UPDATE);
+	}
+	if (was_running)
+		state->id = event->id;
+}
+
+static void resume(struct pause_state *state)
+{
+	struct perf_event *active = kvmpt_active_pt();
+	struct perf_event *event;
+
+	event = active && active->id == state->id ? active : kvmpt_pt_by_id(state->id);
+	state->id = 0;
+	if (!event)
+		return;
+
+	if (state->by_aux_pause) {
+		/* Also if the event was scheduled out meanwhile: the flag would outlast that. */
+		kvmpt_set_aux_paused(event, 0);
+		if (event == active)
+			event->pmu->start(event, PERF_EF_RESUME);
+		return;
+	}
+	if (event == active && (event->hw.state & PERF_HES_STOPPED))
+		restart(event);
+	send_held_wakeup(event);
+	if (event->parent)
+		send_held_wakeup(event->parent);
+}
+
+/* Safe under the runqueue lock, and with no pause before it. */
+void kvmpt_resume(void)
+{
+	unsigned long flags;
+
+	if (!this_cpu_read(pause_state.id))
+		return;
+	local_irq_save(flags);
+	/* An IPI may have come first. */
+	if (__this_cpu_read(pause_state.id))
+		resume(this_cpu_ptr(&pause_state));
+	local_irq_restore(flags);
+}
+
+/* Runs with IRQs off. @owner is only compared. */
+void kvmpt_flush(void *owner)
+{
+	struct perf_event *event = kvmpt_active_pt();
+
+	if (!event || !event->attr.exclude_guest || (event->hw.state & PERF_HES_STOPPED))
+		return;
+	/* A sibling could sample the event while it is stopped. */
+	if (READ_ONCE((event->parent ?: event)->owner) != owner || event->nr_siblings)
+		return;
+	event->pmu->stop(event, PERF_EF_UPDATE);
+	restart(event);
+}
+
+u64 kvmpt_unpaused_entries(void)
+{
+	unsigned int cpu;
+	u64 sum = 0;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(per_cpu(pause_state, cpu).unpaused);
+	return sum;
+}
