@@ -23,3 +23,14 @@ quietly() {
 		die "failed: $*"
 	}
 }
+
+# Makes sure that a kernel for the emulated hosts, and our modules for it, are there.
+prepare_kernel() {
+	case $1 in
+	6.1 | 6.12) [[ -e $deps/kernel-$1/complete && -e $deps/tools/complete ]] || "$top/scripts/setup" ;;
+	debug) "$top/scripts/lib/debug-kernel" debug 6.12 ;;
+	debug-6.1) "$top/scripts/lib/debug-kernel" debug-6.1 6.1 ;;
+	*) die "unknown kernel '$1'; choose 6.1, 6.12, debug or debug-6.1" ;;
+	esac
+	"$top/scripts/lib/build-modules" "$1"
+}

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+project(kvmpt CXX C)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_BUILD_TYPE Release)
+find_package(PkgConfig)
+add_subdirectory(selftests)

@@ -1,0 +1,6 @@
+pkg_check_modules(glib REQUIRED IMPORTED_TARGET glib-2.0)
+file(GLOB model_sources CONFIGURE_DEPENDS rig/model/*.cpp)
+add_library(pt_model MODULE ${model_sources})
+target_link_libraries(pt_model PRIVATE PkgConfig::glib Zydis)
+set_target_properties(pt_model PROPERTIES CXX_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION ON)
+add_custom_target(rig DEPENDS pt_model)

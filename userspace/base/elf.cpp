@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "base/elf.h"
+
+#include <elfutils/libdwelf.h>
+#include <fmt/format.h>
+#include <gelf.h>
+
+#include <algorithm>
+
+#include "base/binary.h"
+#include "base/text.h"
+
+namespace kvmpt {
+
+ElfFile::ElfFile(Fd file) : file_(std::move(file)) {
+    elf_version(EV_CURRENT);
+    if (file_) elf_.reset(elf_begin(file_.get(), ELF_C_READ, nullptr));
+    size_t count = 0;
+    if (elf_kind(elf_.get()) != ELF_K_ELF || elf_getphdrnum(elf_.get(), &count) != 0) elf_.reset();
+    GElf_Phdr header;
+    for (int i = 0; i < int(count) && gelf_getphdr(elf_.get(), i, &header); ++i)
+        if (header.p_type == PT_LOAD)
+            segments_.push_back({header.p_vaddr, header.p_offset, header.p_filesz});
+}
+
+std::string ElfFile::build_id() const {
+    const void* id = nullptr;
+    const ssize_t size = elf_ ? dwelf_elf_gnu_build_id(elf_.get(), &id) : 0;
+    return size > 0 ? to_hex({static_cast<const u8*>(id), size_t(size)}) : "";
+}
+
+u64 ElfFile::read(u64 address, std::span<u8> into) const {
+    for (const Segment& segment : segments_)
+        if (const u64 inside = address - segment.address; inside < segment.size)
+            return read_at(fd(), into.first(std::min(into.size(), segment.size - inside)),
+                           segment.offset + inside);
+    return 0;
+}
+
+std::vector<Symbol> ElfFile::symbols() const {
+    std::vector<Symbol> found;
+    GElf_Shdr table, home;
+    GElf_Sym symbol;
+    for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section));) {
+        if (!gelf_getshdr(section, &table) ||
+            (table.sh_type != SHT_SYMTAB && table.sh_type != SHT_DYNSYM))
+            continue;
+        Elf_Data* data = elf_getdata(section, nullptr);
+        for (int i = 0; gelf_getsym(data, i, &symbol); ++i) {
+            const char* name = elf_strptr(elf_.get(), table.sh_link, symbol.st_name);
+            if (name && *name && gelf_getshdr(elf_getscn(elf_.get(), symbol.st_shndx), &home) &&
+                (home.sh_flags & SHF_EXECINSTR))
+                found.push_back({symbol.st_value, symbol.st_size, name,
+                                 GELF_ST_BIND(symbol.st_info) == STB_LOCAL ? 't' : 'T', ""});
+        }
+    }
+    sort_by_address(found);
+    return found;
+}
+
+std::vector<Symbol> ElfFile::linkage_tables() const {
+    std::vector<Symbol> found;
+    size_t names = 0;
+    GElf_Shdr header;
+    if (elf_getshdrstrndx(elf_.get(), &names) != 0) return found;
+    for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section));) {
+        const char* name =
+            gelf_getshdr(section, &header) ? elf_strptr(elf_.get(), names, header.sh_name) : nullptr;
+        if (name && std::string_view(name).starts_with(".plt"))
+            found.push_back({header.sh_addr, header.sh_size, name, 't', ""});
+    }
+    return found;
+}
+
+std::string build_id_in_notes(Bytes notes) {
+    for (Parser parser(notes); parser.rest().size() >= sizeof(Elf64_Nhdr);) {
+        const auto note = parser.get<Elf64_Nhdr>();
+        const std::string_view owner = Parser(parser.take(round_up(note.n_namesz, 4))).text();
+        const Bytes value = parser.take(round_up(note.n_descsz, 4)).first(note.n_descsz);
+        if (owner == "GNU" && note.n_type == NT_GNU_BUILD_ID) return to_hex(value);
+    }
+    return "";
+}
+
+std::string to_hex(Bytes bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
+
+std::vector<u8> from_hex(std::string_view hex) {
+    std::vector<u8> bytes;
+    for (size_t i = 0; i + 1 < hex.size(); i += 2)
+        bytes.push_back(to_number(hex.substr(i, 2), 16).value_or(0));
+    return bytes;
+}
+
+std::vector<Symbol> parse_kallsyms(std::string_view text) {
+    std::vector<Symbol> symbols;
+    if (text.starts_with("\ufeff")) text.remove_prefix(3);
+    while (!text.empty()) {
+        const auto take = [](std::string_view& from, auto is_end) {
+            const auto* start = std::find_if_not(from.begin(), from.end(), is_end);
+            const auto* end = std::find_if(start, from.end(), is_end);
+            from = {end, from.end()};
+            return std::string_view(start, end);
+        };
+        std::string_view line = take(text, [](char c) { return c == '\n' || c == '\r'; });
+        const auto field = [&] { return take(line, [](char c) { return c == ' ' || c == '\t'; }); };
+        const std::string_view address = field(), type = field(), name = field(), module = field();
+        if (type.size() != 1 || !contains("tTwW", type) || name.empty()) continue;
+        if (const auto value = to_number(address, 16))
+            symbols.push_back({*value, 0, std::string(name), type[0],
+                               std::string(module.size() > 2 ? module.substr(1, module.size() - 2) : "")});
+    }
+    sort_by_address(symbols);
+    return symbols;
+}
+
+void sort_by_address(std::vector<Symbol>& symbols) {
+    const auto earlier = [](const Symbol& a, const Symbol& b) { return a.address < b.address; };
+    // The bulk of kallsyms is in order already.
+    const auto rest = std::is_sorted_until(symbols.begin(), symbols.end(), earlier);
+    std::stable_sort(rest, symbols.end(), earlier);
+    std::inplace_merge(symbols.begin(), rest, symbols.end(), earlier);
+}
+
+const Symbol* symbol_before(const std::vector<Symbol>& symbols, u64 address) {
+    const auto after = std::ranges::upper_bound(symbols, address, {}, &Symbol::address);
+    return after == symbols.begin() ? nullptr : &after[-1];
+}
+
+u64 address_of(const std::vector<Symbol>& symbols, std::string_view name) {
+    const auto found = std::ranges::find(symbols, name, &Symbol::name);
+    return found == symbols.end() ? 0 : found->address;
+}
+
+}  // namespace kvmpt

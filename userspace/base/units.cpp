@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "base/units.h"
+
+#include <chrono>
+#include <cmath>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace kvmpt {
+namespace {
+
+using Units = std::map<std::string, u64>;
+
+u64 parse_quantity(std::string_view text, const Units& units, std::string_view kind,
+                   std::string_view examples) {
+    const std::string_view typed = trim(text);
+    const size_t digits = std::min(typed.find_first_not_of("0123456789."), typed.size());
+    const std::string name = lower(trim(typed.substr(digits)));
+    const auto refuse = [&](std::string_view why) {
+        return Error("'{}' is not a {}: {}; write it like {}", printable(text), kind, why, examples);
+    };
+    long double number = 0;
+    const auto [end, error] = std::from_chars(typed.data(), typed.data() + digits, number);
+    if (contains(typed, ",")) throw refuse("a comma could mark decimals or thousands");
+    if (error != std::errc() || end != typed.data() + digits)
+        throw refuse("it does not start with a positive number");
+    const auto unit = units.find(name);
+    if (unit == units.end()) throw refuse(name.empty() ? "it has no unit" : "its unit is unknown");
+    if (number * unit->second >= 0x1p62L) throw refuse("it is too large");
+    return u64(std::llround(number * unit->second));
+}
+
+}  // namespace
+
+u64 parse_time(std::string_view text) {
+    constexpr u64 minute = 60 * second, hour = 60 * minute, day = 24 * hour;
+    static const Units units{
+        {"ns", 1}, {"nsec", 1}, {"us", microsecond}, {"usec", microsecond},
+        {"\u00b5s", microsecond}, {"\u03bcs", microsecond}, {"ms", millisecond},
+        {"msec", millisecond}, {"s", second}, {"sec", second}, {"secs", second},
+        {"second", second}, {"seconds", second}, {"m", minute}, {"min", minute},
+        {"minute", minute}, {"minutes", minute}, {"h", hour}, {"hour", hour}, {"hours", hour},
+        {"d", day}, {"day", day}, {"days", day}};
+    return parse_quantity(text, units, "time", "500us, 1.5ms or 2s");
+}
+
+u64 parse_size(std::string_view text) {
+    Units units{{"", 1}, {"b", 1}};
+    u64 scale = 1;
+    for (const std::string prefix : {"k", "m", "g", "t"}) {
+        scale *= kib;
+        for (const char* suffix : {"", "b", "i", "ib"}) units[prefix + suffix] = scale;
+    }
+    return parse_quantity(text, units, "size", "64K, 16M or 1GiB");
+}
+
+std::set<u32> parse_cpus(std::string_view text) {
+    std::set<u32> cpus;
+    for (const std::string_view range : split(text, ", \t\r\n")) {
+        const size_t dash = range.find('-');
+        const auto first = to_number(range.substr(0, dash));
+        const auto last = dash == std::string_view::npos ? first : to_number(range.substr(dash + 1));
+        if (!first || !last || *first > *last || *last >= max_cpus) {
+            cpus.clear();
+            break;
+        }
+        for (u64 cpu = *first; cpu <= *last; ++cpu) cpus.insert(cpu);
+    }
+    if (cpus.empty())
+        throw Error("'{}' is not a list of CPUs below {}; write it like 0,2-5", printable(text),
+                    max_cpus);
+    return cpus;
+}
+
+std::string format_time(u64 time, u64 resolution) {
+    if (time && time < resolution) return "<" + format_time(resolution);
+    u64 step = 1;
+    while (time / step >= 1000 || step * 3 < resolution) step *= 10;
+    time = (time + step / 2) / step * step;
+    if (time / step >= 1000) step *= 10;
+    const auto [unit, name] = time >= second        ? std::pair(second, "s")
+                              : time >= millisecond ? std::pair(millisecond, "ms")
+                              : time >= microsecond ? std::pair(microsecond, "us")
+                                                    : std::pair(u64(1), "ns");
+    int decimals = 0;
+    for (; step < unit; step *= 10) ++decimals;
+    return fmt::format("{:.{}f}{}", double(time) / double(unit), decimals, name);
+}
+
+std::string format_timestamp(u64 time) {
+    return fmt::format("{}.{:09}", time / second, time % second);
+}
+
+std::string format_size(u64 bytes) {
+    if (bytes < kib) return fmt::format("{} B", bytes);
+    const auto [unit, name] = bytes >= gib   ? std::pair(gib, "GiB")
+                              : bytes >= mib ? std::pair(mib, "MiB")
+                                             : std::pair(kib, "KiB");
+    return fmt::format("{:.{}f} {}", double(bytes) / double(unit), bytes % unit ? 1 : 0, name);
+}
+
+std::string format_cpus(const std::set<u32>& cpus) {
+    std::string text;
+    for (const u32 cpu : cpus) {
+        if (!cpus.contains(cpu - 1))
+            text += fmt::format("{}{}", text.empty() ? "" : ",", cpu);
+        else if (!cpus.contains(cpu + 1))
+            text += fmt::format("-{}", cpu);
+    }
+    return text;
+}
+
+u64 monotonic_now() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace kvmpt

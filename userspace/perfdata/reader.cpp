@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "perfdata/reader.h"
+
+namespace kvmpt::perfdata {
+namespace {
+
+constexpr u64 max_attributes = 4096, max_ids = 1 << 22;
+
+Record split_record(const perf_event_header& header, Bytes body) {
+    return {header.type, header.misc, body};
+}
+
+size_t body_size(const perf_event_header& header) {
+    if (header.size < sizeof(header)) throw Error("it is corrupt: a record has size {}", header.size);
+    return header.size - sizeof(header);
+}
+
+}  // namespace
+
+Reader::Reader(Fd in) : input_(std::move(in)) {
+    if (input_.at_end()) throw Error("it is empty");
+    Parser start(input_.take(16));
+    const auto signature = start.get<u64>();
+    if (signature == __builtin_bswap64(magic))
+        throw Error("it is from a big-endian machine, which is not supported");
+    if (signature != magic) throw Error("it is not a perf.data; if it is packed, unpack it first");
+    is_stream_ = start.get<u64>() == 16;
+    if (!is_stream_) read_file_header();
+}
+
+void Reader::read_file_header() {
+    if (!input_.is_file()) throw Error("it is in perf's file format, which needs seeking; name it with -i");
+    const auto read = [&](const Section& section) {
+        input_.seek(section.offset);
+        return input_.take_large(section.size);
+    };
+    const auto header = Parser(read({0, sizeof(FileHeader)})).get<FileHeader>();
+    if (header.data.size == 0) throw Error("its writer never finished it; record again");
+    data_end_ = header.data.offset + header.data.size;
+    if (header.attr_size < PERF_ATTR_SIZE_VER0 + sizeof(Section) || data_end_ < header.data.offset)
+        throw Error("its header is corrupt");
+
+    const std::vector<u8> attrs = read(header.attrs);
+    for (Parser in(attrs); !in.rest().empty();) {
+        const Bytes attr = in.take(header.attr_size - sizeof(Section));
+        add_attribute(attr, read(in.get<Section>()));
+    }
+    u64 slot = data_end_;
+    for (u32 feature = 0; feature < 64 * header.features.size(); ++feature) {
+        if (!(header.features[feature / 64] >> feature % 64 & 1)) continue;
+        const auto section = Parser(read({slot, sizeof(Section)})).get<Section>();
+        slot += sizeof(Section);
+        if (feature == feature_dir_format)
+            throw Error("it was recorded with perf record --threads, which is not supported");
+        if (feature == feature_reserved) continue;
+        input_.seek(section.offset + section.size);
+        if (feature <= feature_cpuid) features_[feature] = read(section);
+    }
+    input_.seek(data_end_);
+    input_.seek(header.data.offset);
+}
+
+void Reader::add_attribute(Bytes attr, Bytes ids) {
+    Attribute& attribute = attributes_.emplace_back();
+    if (attributes_.size() > max_attributes || attribute_by_id_.size() + ids.size() / 8 > max_ids)
+        throw Error("it has more than {} events or {} event ids", max_attributes, max_ids);
+    std::copy_n(attr.begin(), std::min(attr.size(), sizeof(attribute.attr)),
+                reinterpret_cast<u8*>(&attribute.attr));
+    for (Parser in(ids); in.rest().size() >= 8;) attribute_by_id_[in.get<u64>()] = attributes_.size() - 1;
+    ++header_changes_;
+}
+
+size_t Reader::attribute_index(const Record& record) const {
+    if (attributes_.empty()) throw Error("it has a record before any event is described");
+    if (attributes_.size() == 1) return 0;
+    // Either every event has IDENTIFIER, or the id is in the same place in all of them.
+    const perf_event_attr& first = attributes_[0].attr;
+    const bool is_sample = record.type == PERF_RECORD_SAMPLE;
+    u64 id = 0;
+    if (is_sample && (first.sample_type & PERF_SAMPLE_IDENTIFIER)) {
+        id = Parser(record.body).get<u64>();
+    } else if (is_sample) {
+        perf_event_attr up_to_id = first;
+        up_to_id.sample_type &= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID;
+        id = parse_sample(up_to_id, record.body).origin.id;
+    } else {
+        id = parse_origin(first, record.body).id;
+    }
+    const auto found = attribute_by_id_.find(id);
+    if (found != attribute_by_id_.end()) return found->second;
+    if (is_sample && id != 0) throw Error("it is corrupt: a sample has the unknown event id {}", id);
+    return 0;
+}
+
+bool Reader::next_unpacked(Record& record) {
+    while (true) {
+        Parser in(Bytes(unpacked_).subspan(unpacked_start_, unpacked_end_ - unpacked_start_));
+        if (in.rest().size() >= sizeof(perf_event_header)) {
+            const auto header = in.get<perf_event_header>();
+            if (body_size(header) <= in.rest().size()) {
+                if (header.type == record_compressed || header.type == record_compressed2 ||
+                    header.type == record_auxtrace || header.type == record_tracing_data)
+                    throw Error("it is corrupt: a record of type {} is compressed", header.type);
+                record = split_record(header, in.take(body_size(header)));
+                unpacked_start_ += header.size;
+                return true;
+            }
+        }
+        if (packed_.pos == packed_.size && !zstd_has_more_) return false;
+        unpacked_end_ -= unpacked_start_;
+        memmove(unpacked_.data(), unpacked_.data() + std::exchange(unpacked_start_, 0), unpacked_end_);
+        ZSTD_outBuffer out{unpacked_.data(), unpacked_.size(), unpacked_end_};
+        if (const size_t result = ZSTD_decompressStream(zstd_.get(), &out, &packed_); ZSTD_isError(result))
+            throw Error("its compressed data is corrupt: {}", ZSTD_getErrorName(result));
+        unpacked_end_ = out.pos;
+        zstd_has_more_ = out.pos == out.size;
+    }
+}
+
+bool Reader::next_stored(Record& record) {
+    if (trace_left_) input_.seek(input_.position() + std::exchange(trace_left_, 0));
+    if (is_stream_ ? input_.at_end() : input_.position() == data_end_) {
+        if (unpacked_start_ != unpacked_end_) throw Error("its compressed data is cut off");
+        return false;
+    }
+    const auto header = Parser(input_.take(sizeof(perf_event_header))).get<perf_event_header>();
+    record = split_record(header, input_.take(body_size(header)));
+    if (record.type == record_auxtrace) trace_left_ = Parser(record.body).get<AuxtraceRecord>().size;
+    if (input_.position() > data_end_ || trace_left_ > data_end_ - input_.position())
+        throw Error("it is corrupt: a record runs past the end of the data");
+    return true;
+}
+
+// Returns whether the record was about the format, and so of no interest to the caller.
+bool Reader::absorb(const Record& record) {
+    Parser in(record.body);
+    switch (record.type) {
+        case record_attr: {
+            const u32 size = Parser(in.rest()).get<u64>() >> 32;
+            const Bytes attr = in.take(size);
+            add_attribute(attr, in.rest());
+            return true;
+        }
+        case record_feature:
+            if (const auto feature = in.get<u64>(); feature <= feature_cpuid)
+                features_[feature].assign(in.rest().begin(), in.rest().end());
+            ++header_changes_;
+            return true;
+        case record_tracing_data:
+            features_[feature_tracing_data] = input_.take_large(in.get<u32>());
+            ++header_changes_;
+            return true;
+        case record_compressed:
+        case record_compressed2: {
+            const Bytes packed = record.type == record_compressed ? in.rest() : in.take(in.get<u64>());
+            if (!zstd_) zstd_.reset(ZSTD_createDCtx());
+            unpacked_.resize(Input::max_take);
+            packed_ = {packed.data(), packed.size(), 0};
+            return true;
+        }
+        default:
+            if (record.type == 0 || record.type > 127)
+                throw Error("it is corrupt: a record has type {}", record.type);
+            return false;
+    }
+}
+
+bool Reader::next(Record& record) {
+    while ((zstd_ && next_unpacked(record)) || next_stored(record))
+        if (record.type == PERF_RECORD_SAMPLE || !absorb(record)) return true;
+    return false;
+}
+
+Bytes Reader::read_trace() {
+    const Bytes part = input_.take(std::min(trace_left_, Input::max_take));
+    trace_left_ -= part.size();
+    return part;
+}
+
+}  // namespace kvmpt::perfdata
