@@ -1,6 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0
 cmake_minimum_required(VERSION 3.18)
 project(kvmpt CXX C)
+
+option(KVMPT_DEVELOP "Build the tests and the emulated host too, with warnings as errors" OFF)
+option(KVMPT_SANITIZE "Build with ASan, UBSan and libFuzzer's coverage; needs clang" OFF)
+
 set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_BUILD_TYPE Release)
-find_package(PkgConfig)
-add_subdirectory(selftests)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2)
+endif()
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(KVMPT_DEVELOP)
+  add_compile_options(-Werror)
+endif()
+if(KVMPT_SANITIZE)
+  add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link
+                      -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
+                  libnl-genl-3.0 libelf libdw libtraceevent libzstd libbpf ncursesw)
+find_library(ipt ipt REQUIRED)
+find_library(zydis Zydis REQUIRED)
+
+file(GLOB core_sources CONFIGURE_DEPENDS userspace/*/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS userspace/cli/*.cpp)
+list(REMOVE_ITEM core_sources ${cli_sources})
+
+add_library(kvmpt_core STATIC ${core_sources})
+target_include_directories(kvmpt_core PUBLIC include userspace)
+target_link_libraries(kvmpt_core PUBLIC PkgConfig::libraries ${ipt} ${zydis} fmt::fmt
+                                        nlohmann_json::nlohmann_json Threads::Threads)
+
+add_executable(kvmpt ${cli_sources})
+target_link_libraries(kvmpt PRIVATE kvmpt_core CLI11::CLI11)
+
+# The HTML report's page becomes a string in the program.
+file(READ userspace/views/report_page.html report_page)
+file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@report_page@)page\"" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS userspace/views/report_page.html)
+target_include_directories(kvmpt_core PRIVATE ${CMAKE_BINARY_DIR}/generated)
+
+include(GNUInstallDirs)
+configure_file(packaging/kvmpt.service.in kvmpt.service @ONLY)
+install(TARGETS kvmpt)
+install(FILES packaging/kvmpt.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES packaging/completion.bash RENAME kvmpt
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES ${CMAKE_BINARY_DIR}/kvmpt.service DESTINATION lib/systemd/system)
+install(FILES packaging/kvmpt.default DESTINATION ${CMAKE_INSTALL_DATADIR}/kvmpt)
+
+if(KVMPT_DEVELOP)
+  add_subdirectory(selftests)
+endif()

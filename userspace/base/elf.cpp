@@ -72,6 +72,20 @@ std::vector<Symbol> ElfFile::linkage_tables() const {
     return found;
 }
 
+std::vector<u64> ElfFile::function_starts() const {
+    constexpr u32 usual_encodings = 0x3b031b01;
+    std::vector<u64> starts;
+    GElf_Phdr header;
+    for (int i = 0; gelf_getphdr(elf_.get(), i, &header); ++i) {
+        if (header.p_type != PT_GNU_EH_FRAME || header.p_filesz < 12 || header.p_filesz > size_of(fd())) continue;
+        std::vector<u8> table(header.p_filesz);
+        Parser in(Bytes(table).first(read_at(fd(), table, header.p_offset)));
+        if (in.get<std::array<u32, 3>>()[0] != usual_encodings) continue;
+        while (in.rest().size() >= 8) starts.push_back(header.p_vaddr + in.get<std::array<int, 2>>()[0]);
+    }
+    return starts;
+}
+
 std::string build_id_in_notes(Bytes notes) {
     for (Parser parser(notes); parser.rest().size() >= sizeof(Elf64_Nhdr);) {
         const auto note = parser.get<Elf64_Nhdr>();

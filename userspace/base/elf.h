@@ -37,6 +37,8 @@ public:
     [[nodiscard]] std::vector<Symbol> symbols() const;
     // The procedure linkage tables, each as a symbol with its section's name.
     [[nodiscard]] std::vector<Symbol> linkage_tables() const;
+    // In order, from the unwind table, which stripping leaves in place.
+    [[nodiscard]] std::vector<u64> function_starts() const;
 
 private:
     Fd file_;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <vector>
 
 #include "base/error.h"
 
@@ -17,6 +18,17 @@ Mapping::Mapping(int fd, u64 size, int protection, u64 offset) {
 
 Mapping::~Mapping() {
     if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+TemporaryDirectory::TemporaryDirectory() {
+    std::string name = fs::temp_directory_path() / "kvmpt-XXXXXX";
+    check(mkdtemp(name.data()) ? 0 : -1, "create {}", name);
+    path_ = name;
+}
+
+TemporaryDirectory::~TemporaryDirectory() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
 }
 
 Fd open_to_read(const fs::path& path) {
@@ -67,6 +79,12 @@ u64 read_at(int fd, std::span<u8> into, u64 offset) {
         done += size;
     }
     return done;
+}
+
+void copy_rest(int from, int to) {
+    std::vector<u8> part(256 * kib);
+    while (const ssize_t size = check(read(from, part.data(), part.size()), "read"))
+        check(write_all(to, Bytes(part).first(size)) ? 0 : -1, "write a copy");
 }
 
 u64 size_of(int fd) {

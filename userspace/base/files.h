@@ -62,6 +62,20 @@ private:
     std::span<u8> bytes_;
 };
 
+// A private directory that is removed with its contents.
+class TemporaryDirectory {
+public:
+    TemporaryDirectory();
+    TemporaryDirectory(const TemporaryDirectory&) = delete;
+    TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
+    ~TemporaryDirectory();
+
+    [[nodiscard]] const fs::path& path() const { return path_; }
+
+private:
+    fs::path path_;
+};
+
 // Does not wait for a writer if the path is a FIFO.
 inline Fd try_open(const fs::path& path) {
     return Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -79,5 +93,7 @@ void write_file(const fs::path& path, std::string_view text);
 // Returns the bytes read, which are fewer only at the end of the file.
 u64 read_at(int fd, std::span<u8> into, u64 offset);
 u64 size_of(int fd);
+// Copies what is left to read in `from`.
+void copy_rest(int from, int to);
 
 }  // namespace kvmpt

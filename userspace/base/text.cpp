@@ -33,6 +33,11 @@ std::string fit(std::string_view text, size_t columns) {
     return fmt::format("{:<{}}", out, columns);
 }
 
+std::string clipped(std::string_view text, size_t columns) {
+    const std::string shown = printable(text);
+    return columns && width_of(shown) > columns ? fit(text, columns) : shown;
+}
+
 std::string_view trim(std::string_view text) {
     constexpr std::string_view blanks = " \t\r\n";
     text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));

@@ -14,6 +14,8 @@ namespace kvmpt {
 std::string printable(std::string_view text);
 // Printable, and cut or padded to exactly `columns`.
 std::string fit(std::string_view text, size_t columns);
+// Printable, and cut to `columns` unless that is 0.
+std::string clipped(std::string_view text, size_t columns);
 size_t width_of(std::string_view text);
 
 std::string_view trim(std::string_view text);

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <optional>
+#include <utility>
 #include <cstring>
 #include <span>
 #include <string_view>

@@ -89,6 +89,13 @@ std::string format_time(u64 time, u64 resolution) {
     return fmt::format("{:.{}f}{}", double(time) / double(unit), decimals, name);
 }
 
+std::optional<u64> parse_timestamp(std::string_view text) {
+    const size_t point = std::min(text.find('.'), text.size());
+    const std::string_view decimals = text.substr(std::min(point + 1, text.size()));
+    if (decimals.size() > 9) return {};
+    return to_number(fmt::format("{}{:0<9}", text.substr(0, point), decimals));
+}
+
 std::string format_timestamp(u64 time) {
     return fmt::format("{}.{:09}", time / second, time % second);
 }
@@ -110,6 +117,10 @@ std::string format_cpus(const std::set<u32>& cpus) {
             text += fmt::format("-{}", cpu);
     }
     return text;
+}
+
+u64 wall_clock_now() {
+    return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 u64 monotonic_now() {

@@ -12,6 +12,8 @@ namespace kvmpt {
 u64 parse_time(std::string_view text);
 u64 parse_size(std::string_view text);
 std::set<u32> parse_cpus(std::string_view text);
+// The inverse of format_timestamp(); it may have fewer decimals.
+std::optional<u64> parse_timestamp(std::string_view text);
 
 // Three significant digits, but none finer than `resolution`.
 std::string format_time(u64 time, u64 resolution = 1);
@@ -21,5 +23,7 @@ std::string format_size(u64 bytes);
 std::string format_cpus(const std::set<u32>& cpus);
 
 u64 monotonic_now();
+// Nanoseconds since 1970.
+u64 wall_clock_now();
 
 }  // namespace kvmpt

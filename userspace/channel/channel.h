@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <netlink/netlink.h>
 #include <netlink/socket.h>
 
 #include <functional>

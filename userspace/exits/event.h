@@ -19,7 +19,8 @@ enum class Kind : u8 {
     halt_sleep = KVMPT_HALT_SLEEP,
     wake = KVMPT_WAKE,
     halt_end = KVMPT_HALT_END,
-    gap = 15,    // records of this CPU were lost for `value` nanoseconds up to now
+    left = 14,   // the thread moved to a CPU that is not recorded
+    gap = 15,    // records of this CPU are missing just before or after now
     switch_out,  // value: the next task, as tid << 32 | pid
     switch_in,   // value: the previous task, likewise
     thread_end,
@@ -31,7 +32,7 @@ constexpr u16 unknown_vcpu = 0xffff;
 struct Event {
     u64 time = 0, value = 0;
     u32 pid = 0, tid = 0;
-    u32 vm = 0;  // on entries and exits: a number that the source gives
+    u32 vm = 0;  // on entries and exits: the VM's serial
     u16 vcpu = 0, cpu = 0;
     Kind kind{};
     u8 flags = 0;
@@ -51,9 +52,16 @@ struct GuestState {
 };
 
 struct Vm {
+    u32 serial = 0;  // differs between all VMs that one recorder saw
     u32 pid = 0;
-    std::string name;
-    u64 serial = 0;  // differs between all VMs that one recorder saw
+    u32 index = 0;     // among the VMs of its process, in the order they were seen
+    std::string name;  // from the VMM's command line; may be empty
+    std::string command;
+
+    [[nodiscard]] std::string label() const {
+        return (name.empty() ? command : name) + ":" + std::to_string(pid) +
+               (index ? "." + std::to_string(index) : "");
+    }
 };
 
 }  // namespace kvmpt

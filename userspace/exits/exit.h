@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "base/units.h"
 #include "exits/reasons.h"
 
 namespace kvmpt {
@@ -41,7 +42,7 @@ struct Exit {
     enum class Ending : u8 {
         entry,
         open,       // it was still going on at `end`
-        abandoned,  // the thread ended, or its vCPU moved to another thread
+        abandoned,  // the thread ended or left the recorded CPUs, or its vCPU changed threads
         lost,       // records that it may have had are missing
     };
     static constexpr size_t max_stretches = 512;
@@ -58,6 +59,7 @@ struct Exit {
 
     // How long the guest was kept waiting: all but the time that it was halted.
     [[nodiscard]] u64 latency() const { return end - begin - split.halted(); }
+    [[nodiscard]] std::string id() const { return std::to_string(tid) + "@" + format_timestamp(begin); }
     // Counted by perf kvm stat too.
     [[nodiscard]] bool is_paired() const { return ending == Ending::entry && guest_since; }
     [[nodiscard]] bool has_latency() const { return ending == Ending::entry || ending == Ending::open; }

@@ -22,9 +22,10 @@ const Names& names_for(u8 isa) {
 
 }  // namespace
 
-Reason Reason::of(const Event& exit) {
-    if (exit.flags & KVMPT_F_VMX) return {u16(exit.value), KVMPT_ISA_VMX};
-    return {u32(exit.value), u8(exit.flags & KVMPT_F_SVM ? KVMPT_ISA_SVM : 0)};
+std::vector<Reason> Reason::all(u8 isa) {
+    std::vector<Reason> reasons;
+    for (const auto& [code, name] : names_for(isa)) reasons.push_back({u32(code), isa});
+    return reasons;
 }
 
 std::string Reason::name() const {

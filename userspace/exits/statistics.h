@@ -38,29 +38,4 @@ struct Row {
 
 using Rows = std::map<RowKey, Row>;
 
-// Keeps the exits with the highest latency.
-class Slowest {
-public:
-    explicit Slowest(size_t limit) : limit_(limit) {}
-
-    [[nodiscard]] bool would_keep(const Exit& exit) const {
-        return exit.has_latency() && limit_ && (exits_.size() < limit_ || exit.latency() > exits_.rbegin()->first);
-    }
-    void add(const Exit& exit) {
-        if (!would_keep(exit)) return;
-        exits_.emplace(exit.latency(), exit);
-        if (exits_.size() > limit_) exits_.erase(std::prev(exits_.end()));
-    }
-    // The slowest first.
-    [[nodiscard]] std::vector<Exit> exits() const {
-        std::vector<Exit> list;
-        for (const auto& [latency, exit] : exits_) list.push_back(exit);
-        return list;
-    }
-
-private:
-    size_t limit_;
-    std::multimap<u64, Exit, std::greater<>> exits_;
-};
-
 }  // namespace kvmpt

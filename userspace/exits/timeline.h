@@ -24,6 +24,11 @@ public:
         pending_.erase(pending_.begin(), end);
     }
 
+    // Of the events that wait; there must be one.
+    u64 median_time() {
+        merge_runs();
+        return pending_[pending_.size() / 2].time;
+    }
     [[nodiscard]] size_t size() const { return pending_.size(); }
 
 private:

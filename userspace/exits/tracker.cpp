@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace kvmpt {
 namespace {
@@ -19,8 +20,7 @@ void Tracker::change(Thread& thread, const Event& event, Phase phase) {
     std::vector<Stretch>& stretches = thread.exit.stretches;
     const u64 now = std::max(event.time, stretches.back().begin);
     const bool on_cpu = phase == Phase::kvm || phase == Phase::vmm;
-    // A wake-up is recorded on the waker's CPU.
-    const u16 cpu = event.kind == Kind::wake ? stretches.back().cpu : event.cpu;
+    const u16 cpu = event.kind == Kind::switch_in ? event.cpu : stretches.back().cpu;
     stretches.back().end = now;
     stretches.push_back({now, forever, phase, on_cpu, cpu, 0});
     if (stretches.size() + 2 * thread.halts.size() < Exit::max_stretches) return;
@@ -174,7 +174,7 @@ void Tracker::add(const Event& event) {
     }
     const auto found = threads_.find(event.tid);
     if (found == threads_.end()) return;
-    if (event.kind == Kind::thread_end) {
+    if (event.kind == Kind::thread_end || event.kind == Kind::left) {
         end_exit(found->second, event.time, Exit::Ending::abandoned);
         vcpu_threads_.erase(found->second.vcpu_key);
         threads_.erase(found);

@@ -128,6 +128,12 @@ BuildId parse_build_id(const Record& record) {
             to_hex(id.first(std::min(size, build_id_size))), std::string(in.text())};
 }
 
+PtInfo parse_pt_info(Bytes body) {
+    std::array<u8, sizeof(PtInfo)> bytes{};
+    std::copy_n(body.begin(), std::min(body.size(), bytes.size()), bytes.begin());
+    return std::bit_cast<PtInfo>(bytes);
+}
+
 Draft draft(const CodeMapping& mapping, u16 cpumode) {
     constexpr u32 read_and_execute = 5, map_private = 2;
     const std::vector<u8> id = from_hex(mapping.build_id);

@@ -23,6 +23,11 @@ public:
     void add(const Whole& record) {
         memcpy(reserve(sizeof(record)), &record, sizeof(record));
     }
+    // The same, built in place.
+    template <typename Whole>
+    void emplace(const auto&... members) {
+        new (reserve(sizeof(Whole))) Whole{members...};
+    }
     void add(u32 type, u16 misc, Bytes body, Bytes tail = {});
     // The trace may be in two parts, as in a ring that has wrapped.
     void add_trace(AuxtraceRecord record, Bytes first, Bytes rest = {});

@@ -79,7 +79,7 @@ void Cpu::follow_interrupt(u64 handler, int vector, u64 stack) {
     const bool fault = vector < 32 && vector != 2;
     const u64 frame = stack + (fault && (vectors_with_error_code >> vector & 1) ? 8 : 0);
     const u64 rip = core_.load(frame);
-    if (vector == 3) return complete(handler, 0);
+    if (vector == 3) return divert(block_->last, handler, 0, false);
     // An NMI can come before the first instruction of another handler.
     const auto earlier = rip == iret_target_ ? vectors.end() : vectors.find(rip);
     if (earlier != vectors.end())

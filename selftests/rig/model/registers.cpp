@@ -111,6 +111,7 @@ void Cpu::answer_cpuid() {
         core_.set(RAX, a), core_.set(RBX, b), core_.set(RCX, c), core_.set(RDX, d);
     };
     const bool first = u32(query_c_) == 0, plain = settings.plain_cpus >> core_.index() & 1;
+    constexpr u64 has_pt = 1 << 25, is_hybrid = 1 << 15;
     constexpr u64 psb_and_cyc = 2, mtc = 8, topa_with_many_entries = 3;
     constexpr u64 mtc_periods = 0x249, psb_periods = 0x3f, cyc_thresholds = 0x3fff;
     switch (u32(query_a_)) {
@@ -119,7 +120,8 @@ void Cpu::answer_cpuid() {
                 answer(core_.get(RAX), 0x756e6547, 0x6c65746e, 0x49656e69);
             break;
         case 7:
-            if (first) core_.set(RBX, core_.get(RBX) | 1 << 25);
+            if (first) core_.set(RBX, core_.get(RBX) | has_pt);
+            if (first && settings.plain_cpus) core_.set(RDX, core_.get(RDX) | is_hybrid);
             break;
         case 0x14:
             if (first) return answer(1, mtc | (plain ? 0 : psb_and_cyc), topa_with_many_entries, 0);

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <deque>
+
+#include "decode/code.h"
+#include "decode/trace.h"
+#include "exits/tracker.h"
+#include "recording/source.h"
+
+namespace kvmpt {
+
+// One perf.data, as the commands that read see it.
+class Recording {
+public:
+    struct Options {
+        bool for_decoding = false;
+        std::vector<fs::path> debug_paths;
+    };
+    // Any may be empty. A flight recording has exits only around those it caught, and counts all
+    // of them in periods.
+    struct Handlers {
+        Tracker::Sink exit;
+        std::function<void(const Period&)> period;
+        std::function<void(const GuestState&)> guest_state;
+    };
+
+    Recording(const std::string& path, Options options);
+    // Goes through the file. Only a recording that is for decoding can be scanned twice.
+    void scan(const Handlers& handlers);
+    // Gets trace() and code() ready, which the next scan would do anyway.
+    void load();
+    void load_with_next_scan() { wants_load_ = true; }
+    void unload() { code_.reset(), trace_.reset(); }
+
+    [[nodiscard]] const std::string& name() const { return location_.name(); }
+    [[nodiscard]] const Facts& facts() const { return facts_; }
+    [[nodiscard]] const Trace& trace() const { return *trace_; }
+    [[nodiscard]] Code& code() const { return *code_; }
+
+private:
+    Location location_;
+    Options options_;
+    Facts facts_;
+    bool wants_load_ = false;
+    std::unique_ptr<Trace> trace_;
+    std::unique_ptr<Code> code_;
+};
+
+// The recording at `path`, after those that --keep rotated away from it.
+std::deque<Recording> open_recordings(const std::string& path, const Recording::Options& options);
+
+}  // namespace kvmpt

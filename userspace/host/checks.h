@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include "host/host.h"
+
+namespace kvmpt {
+
+struct Check {
+    enum class Grade : u8 {
+        ok,
+        limited,  // recording works, with less in it
+        no_pt,    // exits can be recorded, but no trace
+        failed,
+    };
+
+    std::string name;
+    Grade grade = Grade::ok;
+    std::string text, remedy;
+
+    [[nodiscard]] std::string message() const { return remedy.empty() ? text : text + "\n" + remedy; }
+};
+
+// What recording exits needs.
+std::vector<Check> check_basics(const Host& host);
+// What tracing needs as well, with buffers of `aux_size`.
+std::vector<Check> check_pt(const Host& host, u64 aux_size);
+// Throws the first failure.
+void require(const std::vector<Check>& checks);
+
+u64 default_aux_size(u64 cpus);
+
+}  // namespace kvmpt

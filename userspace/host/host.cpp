@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "host/host.h"
+
+#include <fmt/format.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <fstream>
+
+#include "base/text.h"
+#include "capture/processes.h"
+#include "capture/sideband.h"
+#include "host/prototypes.h"
+
+namespace kvmpt {
+namespace {
+
+bool has_capability(u32 capability) {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+    const std::string ids = read_file("/proc/self/uid_map").value_or("4294967295");
+    return contains(ids, "4294967295") && syscall(SYS_capget, &header, sets.data()) == 0 &&
+           (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
+}
+
+// Returns what modprobe said if it failed.
+std::string load() {
+    const Owned<FILE, pclose> modprobe(popen("PATH=/usr/sbin:/sbin:$PATH modprobe " KVMPT_GENL_NAME " 2>&1", "r"));
+    return modprobe ? std::string(trim(read_file(fmt::format("/proc/self/fd/{}", fileno(modprobe.get()))).value_or(""))) : "";
+}
+
+// The file reads "none [integrity] confidentiality".
+std::string lockdown_mode() {
+    const std::string modes = read_line("/sys/kernel/security/lockdown");
+    for (const char* mode : {"integrity", "confidentiality"})
+        if (contains(modes, fmt::format("[{}]", mode))) return mode;
+    return "";
+}
+
+std::string list_perf_users() {
+    std::vector<std::string> users;
+    for (const u32 pid : list_tasks("/proc"))
+        if (pid != u32(getpid()) && has_descriptor(pid, "anon_inode:[perf_event]"))
+            users.push_back(fmt::format("{} (pid {})", read_line(fmt::format("/proc/{}/comm", pid)), pid));
+    return fmt::format("{}", fmt::join(users, ", "));
+}
+
+bool sees_addresses() {
+    std::ifstream kallsyms("/proc/kallsyms");
+    // Per-CPU symbols come first, and only the very first are at 0.
+    std::string line;
+    for (int i = 0; i < 64 && std::getline(kallsyms, line); ++i)
+        if (!line.starts_with("0000000000000000")) return true;
+    return false;
+}
+
+}  // namespace
+
+Host Host::inspect(bool load_module) {
+    Host host;
+    const auto is_loaded = [] { return fs::exists("/sys/module/" KVMPT_GENL_NAME); };
+    host.kernel = read_line("/proc/sys/kernel/osrelease");
+    host.has_kvm = fs::exists("/sys/class/misc/kvm");
+    host.has_btf = fs::exists("/sys/kernel/btf/vmlinux");
+    // A loaded module is past checking, and parsing BTF takes a while.
+    if (host.has_kvm && host.has_btf && !(load_module && is_loaded())) host.probe_mismatch = compare_prototypes("/sys/kernel/btf");
+    if (load_module && !is_loaded() && host.has_kvm && host.probe_mismatch.empty() && has_capability(CAP_SYS_MODULE))
+        host.load_failure = load();
+    host.module_loaded = is_loaded();
+    try {
+        if (host.module_loaded) host.module = Channel().info();
+    } catch (const Error& refusal) {
+        host.module_refusal = refusal.what();
+    }
+    host.lockdown = lockdown_mode();
+    host.signatures_enforced = read_line("/sys/module/module/parameters/sig_enforce") == "Y" || !host.lockdown.empty();
+
+    host.is_admin = has_capability(CAP_SYS_ADMIN);
+    host.can_monitor = host.is_admin || has_capability(CAP_PERFMON);
+    host.can_lock_memory = has_capability(CAP_IPC_LOCK);
+    host.paranoid = int(to_number(read_line("/proc/sys/kernel/perf_event_paranoid")).value_or(-1));
+    host.cpus = online_cpus().size();
+    rlimit memlock{};
+    getrlimit(RLIMIT_MEMLOCK, &memlock);
+    host.lockable_memory = std::min<u64>(memlock.rlim_cur, 1024 * gib) +
+                           host.cpus * kib * to_number(read_line("/proc/sys/kernel/perf_event_mlock_kb")).value_or(0);
+    return host;
+}
+
+void Host::inspect_pt(const std::set<u32>& only_cpus) {
+    pt = PtUnit::detect();
+    if (!pt) return;
+    pt_for_guests = read_line("/sys/module/kvm_intel/parameters/pt_mode") == "1";
+    can_read_kcore = bool(try_open("/proc/kcore"));
+    sees_kernel_addresses = sees_addresses();
+    if (const Fd own = open_event({.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, 0, -1))
+        stable_tsc = PerfRing(own, 0).clock().has_value();
+    for (const u32 cpu : only_cpus.empty() ? online_cpus() : only_cpus)
+        pt_is_busy |= !open_event(pt->attr(false), -1, int(cpu)) && errno == EBUSY;
+    if (pt_is_busy) perf_users = list_perf_users();
+}
+
+}  // namespace kvmpt

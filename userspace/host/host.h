@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include "capture/pt_unit.h"
+#include "channel/channel.h"
+
+namespace kvmpt {
+
+// What decides whether and how this host can be recorded.
+struct Host {
+    std::string kernel;
+    bool has_kvm = false;
+    std::string probe_mismatch;  // how KVM's tracepoints differ from the module's probes
+    bool has_btf = false;
+
+    bool module_loaded = false;
+    std::optional<ModuleInfo> module;  // empty if it does not answer us
+    std::string module_refusal, load_failure;
+    bool signatures_enforced = false;
+    std::string lockdown;  // empty if there is none
+
+    bool can_monitor = false, is_admin = false, can_lock_memory = false;
+    int paranoid = 2;
+    u64 lockable_memory = 0, cpus = 0;
+
+    std::optional<PtUnit> pt;
+    bool pt_for_guests = false, stable_tsc = true, pt_is_busy = false;
+    std::string perf_users;
+    bool can_read_kcore = false, sees_kernel_addresses = false;
+
+    // With `load_module`, root loads the module if it is absent and fits the kernel.
+    static Host inspect(bool load_module);
+    // Adds what only tracing needs, on these CPUs or on all.
+    void inspect_pt(const std::set<u32>& only_cpus);
+};
+
+}  // namespace kvmpt

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include "capture/collector.h"
+
+namespace kvmpt {
+
+// What kvmpt record was asked for. A limit of 0 means none.
+struct RecordOptions {
+    std::string output = "perf.data";
+    Target target;
+    bool system_wide = false;
+    std::vector<std::string> command;
+    u64 duration = 0, max_size = 0, aux_size = 0, slower_than = 0, keep = 0;
+    bool compress = false, snapshot = false, guest_state = false, trace_guest = false;
+    std::vector<std::string> guest_kernels;
+    std::string metrics;
+};
+
+}  // namespace kvmpt

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+// A recording on disk: a directory in perf's --kcore layout, and those rotated away beside it.
+#pragma once
+
+#include <vector>
+
+#include "base/files.h"
+
+namespace kvmpt::directory {
+
+constexpr const char *data = "data", *kernel = "kcore_dir", *images = "images";
+// An empty file that marks a flight recording in which an exit was caught.
+constexpr const char* caught = "caught";
+
+// Only these are ever moved or removed.
+bool is_recording(const fs::path& path);
+// Absolute, and without a trailing slash.
+fs::path normal(const fs::path& typed);
+// Below a recording: where the image with this build id, or with none, is kept.
+fs::path image_path(const std::string& build_id, const fs::path& original);
+
+// Makes an empty private directory. An earlier recording moves to PATH.old, or is rotated.
+void create(const fs::path& path, bool keep_all);
+// Returns the new name, which ends in the time.
+fs::path rotate(const fs::path& path);
+// The oldest first.
+std::vector<fs::path> rotated(const fs::path& path);
+// Counts a file with several links once.
+u64 disk_usage(const std::vector<fs::path>& directories);
+// Removes rotated recordings, those without a catch first, until all of them and PATH fit.
+void trim(const fs::path& path, u64 size);
+
+}  // namespace kvmpt::directory

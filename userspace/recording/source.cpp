@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "recording/source.h"
+
+#include "base/terminal.h"
+#include "base/text.h"
+#include "recording/directory.h"
+#include "recording/layout.h"
+
+namespace kvmpt {
+
+using namespace perfdata;
+
+namespace {
+
+// Stock perf can leave rounds out. Past this many events, the earlier half counts as complete.
+constexpr size_t max_unsorted = 1'500'000;
+constexpr u32 first_serial_without_note = 1U << 31;
+
+}  // namespace
+
+Location::Location(const std::string& typed, bool needs_seeking)
+    : name_(typed == "-" ? "standard input" : typed), file_(typed == "-" ? "" : typed) {
+    if (typed == "-" && isatty(STDIN_FILENO))
+        throw Error("standard input is a terminal\nPipe a recording in, or name one with -i.");
+    if (typed != "-" && access(file_.c_str(), R_OK) < 0)
+        throw Error("cannot read {}: {}\n{}", typed, strerror(errno),
+                    errno == EACCES ? "Recordings are private to their owner; use sudo."
+                                    : "Make a recording with kvmpt record, or name one with -i.");
+    if (fs::is_directory(file_)) file_ /= directory::data;
+    if (file_.filename() == directory::data) directory_ = directory::normal(file_).parent_path();
+    if (!needs_seeking || !directory_.empty()) return;
+    scratch_ = std::make_shared<TemporaryDirectory>();
+    directory_ = scratch_->path();
+    if (fs::is_regular_file(file_)) return;
+    copy_rest(open().get(), create_private(directory_ / directory::data).get());
+    file_ = directory_ / directory::data;
+}
+
+Fd Location::open() const { return file_.empty() ? Fd(dup(STDIN_FILENO)) : open_to_read(file_); }
+
+void Location::read(const std::function<void(Reader&)>& read) const {
+    Fd file = open();
+    try {
+        Reader reader(std::move(file));
+        read(reader);
+    } catch (const Error& error) {
+        throw Error("cannot read {}: {}", name_, error.what());
+    }
+    clear_status();
+}
+
+std::string Facts::task(u32 tid) const {
+    if (tid == 0) return "the idle task";
+    const auto found = task_names.find(tid);
+    return fmt::format("{} (tid {})", found == task_names.end() ? "a task" : found->second, tid);
+}
+
+const Vm& Facts::vm(u32 serial) const {
+    static const Vm unknown{.command = "unknown"};
+    const auto found = vms.find(serial);
+    return found == vms.end() ? unknown : found->second;
+}
+
+std::optional<std::pair<u32, Bytes>> private_content(const Record& record) {
+    if (record.type != record_ignored || record.body.size() < sizeof(PrivateHead)) return {};
+    Parser in(record.body);
+    if (in.get<u32>() != PrivateHead::signature) return {};
+    const auto content = in.get<u32>();
+    return std::pair(content, in.rest());
+}
+
+Source::Source(Facts& facts, Handlers handlers, fs::path unpack_into)
+    : facts_(facts), handlers_(std::move(handlers)), unpack_into_(std::move(unpack_into)) {}
+
+void Source::learn_events(const Reader& reader) {
+    header_changes_ = reader.header_changes();
+    const Features& features = reader.features();
+    std::map<u64, Tracepoint> tracepoints;
+    if (features.contains(feature_tracing_data)) tracepoints = parse_tracepoints(features.at(feature_tracing_data));
+    if (features.contains(feature_cpuid))
+        file_isa_ = contains(decode_text(features.at(feature_cpuid)), "Intel") ? KVMPT_ISA_VMX : KVMPT_ISA_SVM;
+    meanings_.clear();
+    for (const Attribute& attribute : reader.attributes()) {
+        Meaning& meaning = meanings_.emplace_back();
+        if (attribute.attr.type != PERF_TYPE_TRACEPOINT) continue;
+        const Tracepoint& point = tracepoints[attribute.attr.config];
+        meaning = {{}, point.system == "kvmpt" && point.name == "guest_state",
+                   point.field("vcpu_id"), point.field("vm"), point.field("exit_reason"),
+                   point.field("reason_flags"), point.field("isa"), point.field("nested"),
+                   point.field("gpa"), point.field("fault"), point.field("access")};
+        if (point.name == "kvm_entry") meaning.kind = Kind::entry;
+        if (point.name == "kvm_exit") meaning.kind = Kind::exit, facts_.has_kvm_events = true;
+    }
+}
+
+u32 Source::serial_of(u32 pid, u16 number) {
+    u32& serial = serials_[u64(pid) << 16 | number];
+    if (serial) return serial;
+    serial = first_serial_without_note + u32(serials_.size());
+    const auto name = facts_.task_names.find(pid);
+    facts_.vms[serial] = {serial, pid, 0, "", name == facts_.task_names.end() ? "VM" : name->second};
+    return serial;
+}
+
+void Source::on_sample(const Record& record, const Reader& reader) {
+    if (header_changes_ != reader.header_changes()) learn_events(reader);
+    const size_t index = reader.attribute_index(record);
+    const Meaning& meaning = meanings_[index];
+    if (!meaning.kind && !(meaning.is_guest_state && handlers_.guest_state)) return;
+    const Sample sample = parse_sample(reader.attributes()[index].attr, record.body);
+    const Origin& origin = sample.origin;
+    const Bytes raw = sample.raw;
+    const u64 isa = meaning.isa.size ? meaning.isa.read(raw) : file_isa_;
+    const Event event{origin.time, meaning.reason.read(raw) | meaning.reason_flags.read(raw) << 16,
+                      origin.pid, origin.tid, serial_of(origin.pid, meaning.vm.read(raw)),
+                      meaning.vcpu.size ? u16(meaning.vcpu.read(raw)) : unknown_vcpu, u16(origin.cpu),
+                      meaning.kind.value_or(Kind::exit),
+                      u8((isa == KVMPT_ISA_VMX ? KVMPT_F_VMX : isa == KVMPT_ISA_SVM ? KVMPT_F_SVM : 0) |
+                         (meaning.nested.read(raw) ? KVMPT_F_NESTED : 0))};
+    if (meaning.kind) return add(event);
+    const u64 fault = meaning.fault.read(raw);
+    handlers_.guest_state({.exit = event, .rip = sample.ip, .has_fault = fault != 0, .is_mmio = fault == 2,
+                           .access = Access(meaning.access.read(raw) & 3), .gpa = meaning.gpa.read(raw)});
+}
+
+void Source::on_note(const Note& note) {
+    if (const auto* info = std::get_if<Info>(&note)) {
+        facts_.info = *info;
+    } else if (const auto* vm = std::get_if<Vm>(&note)) {
+        facts_.vms[vm->serial] = *vm;
+        serials_[u64(vm->pid) << 16 | u16(vm->serial)] = vm->serial;
+    } else if (const auto* progress = std::get_if<Progress>(&note)) {
+        facts_.losses.add(progress->losses);
+        facts_.wall_clock_offset = progress->wall_clock - progress->time;
+        facts_.first_time = std::min(facts_.first_time, progress->time);
+        facts_.last_time = std::max(facts_.last_time, progress->time);
+    }
+    if (handlers_.note) handlers_.note(note);
+}
+
+void Source::unpack(Parser in) const {
+    const auto offset = in.get<u64>(), size = in.get<u64>();
+    const fs::path name = in.text();
+    const bool is_ours = !name.empty() && (*name.begin() == directory::kernel || *name.begin() == directory::images);
+    if (!is_ours || name != name.lexically_normal() || offset > 4 * gib)
+        throw Error("it has a corrupt attachment");
+    fs::create_directories((unpack_into_ / name).parent_path());
+    const Fd file(check(open((unpack_into_ / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "unpack it"));
+    lseek(file.get(), off_t(offset), SEEK_SET);
+    check(write_all(file.get(), in.take(size)) ? 0 : -1, "unpack it into {}", unpack_into_.string());
+}
+
+void Source::on_private(u32 content, Bytes body) {
+    Parser in(body);
+    if (content == PrivateHead::note) on_note(decode_note(in.text()));
+    if (content == PrivateHead::attachment && !unpack_into_.empty()) unpack(in);
+    while (content == PrivateHead::marks && !in.rest().empty()) {
+        const auto mark = in.get<Mark>();
+        const auto kind = Kind(mark.kind);
+        if (kind > Kind::exit)
+            add({.time = mark.time, .value = mark.value, .tid = u32(mark.subject),
+                 .cpu = u16(kind == Kind::gap ? mark.subject : 0), .kind = kind});
+    }
+}
+
+void Source::on_other(const Record& record, Reader& reader) {
+    Parser in(record.body);
+    if (record.type == record_finished_round) {
+        release(std::exchange(latest_at_last_round_, latest_));
+    } else if (const auto ours = private_content(record)) {
+        on_private(ours->first, ours->second);
+    } else if (record.type == PERF_RECORD_COMM) {
+        const Comm comm = parse_comm(record.body);
+        facts_.task_names[comm.tid] = comm.name;
+    } else if (record.type == PERF_RECORD_FORK) {
+        const auto fork = in.get<Lineage>();
+        if (const auto parent = facts_.task_names.find(fork.parent_tid); parent != facts_.task_names.end())
+            facts_.task_names.try_emplace(fork.tid, std::string(parent->second));
+    } else if (record.type == PERF_RECORD_EXIT) {
+        const auto end = in.get<Lineage>();
+        add({.time = end.time, .pid = end.pid, .tid = end.tid, .kind = Kind::thread_end});
+    } else if (record.type == PERF_RECORD_LOST && !facts_.info) {
+        in.get<u64>();
+        facts_.losses[Loss::sideband] += in.get<u64>();
+        add({.time = reader.origin_of(record).time, .cpu = u16(reader.origin_of(record).cpu), .kind = Kind::gap});
+    }
+    if (handlers_.record) handlers_.record(record, reader);
+}
+
+void Source::add(const Event& event) {
+    facts_.first_time = std::min(facts_.first_time, event.time);
+    latest_ = std::max(latest_, event.time);
+    if (!handlers_.event) return;
+    timeline_.add(event);
+    if (timeline_.size() >= max_unsorted) release(timeline_.median_time());
+}
+
+void Source::release(u64 time) {
+    facts_.last_time = std::max(facts_.last_time, latest_);
+    timeline_.release(time, std::cref(handlers_.event));
+}
+
+void Source::read(Reader& reader) {
+    Record record;
+    for (u64 count = 1; reader.next(record); ++count) {
+        if (record.type == PERF_RECORD_SAMPLE) on_sample(record, reader);
+        else if (record.type == PERF_RECORD_SWITCH_CPU_WIDE || record.type == PERF_RECORD_SWITCH)
+            add(switch_event(record, reader.origin_of(record)));
+        else on_other(record, reader);
+        if (count % 65536 == 0 && status_is_due())
+            show_status(fmt::format("Reading: {}", format_size(reader.input().position())));
+    }
+    learn_events(reader);
+    release(forever);
+}
+
+}  // namespace kvmpt

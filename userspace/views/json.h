@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+// What the commands print for programs. Keys are only ever added; times are nanoseconds.
+
+#include "analysis/profile.h"
+#include "analysis/summary.h"
+#include "host/checks.h"
+#include "recording/audit.h"
+
+namespace kvmpt {
+
+// Each is one line of ASCII.
+std::string json_of(const Summary& summary);
+std::string json_of(const std::vector<Finding>& findings);
+std::string json_of(const Comparison& comparison);
+std::string json_of(const std::map<std::string, Profile>& profiles);
+std::string json_of(const std::vector<Check>& checks, bool ok);
+std::string json_of(const Audit& audit);
+std::string json_string(std::string_view text);
+
+// A page that needs nothing but itself.
+std::string html_of(const Summary& summary);
+
+}  // namespace kvmpt
