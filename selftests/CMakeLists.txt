@@ -1,6 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
 pkg_check_modules(glib REQUIRED IMPORTED_TARGET glib-2.0)
+set(harness ${PROJECT_SOURCE_DIR}/build/deps/tools/tools/testing/selftests)
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-unused-parameter>)
+
 file(GLOB model_sources CONFIGURE_DEPENDS rig/model/*.cpp)
 add_library(pt_model MODULE ${model_sources})
 target_link_libraries(pt_model PRIVATE PkgConfig::glib Zydis)
 set_target_properties(pt_model PROPERTIES CXX_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION ON)
-add_custom_target(rig DEPENDS pt_model)
+
+# The guest runs this program's code at its own addresses, with no thread-local canary.
+file(GLOB vmm_sources CONFIGURE_DEPENDS vmm/*.c)
+add_executable(test-vmm ${vmm_sources})
+target_compile_options(test-vmm PRIVATE -fno-stack-protector)
+target_link_options(test-vmm PRIVATE -no-pie)
+
+file(GLOB lib_sources CONFIGURE_DEPENDS lib/*.c)
+add_library(test_lib STATIC ${lib_sources})
+target_include_directories(test_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(test_lib SYSTEM PUBLIC ${harness})
+target_link_libraries(test_lib PUBLIC PkgConfig::libraries)
+add_custom_target(rig DEPENDS pt_model test-vmm kvmpt)
+configure_file(linux-guest linux-guest COPYONLY)
+
+file(GLOB host_tests CONFIGURE_DEPENDS host/*_test.c vmx/*_test.c)
+foreach(source ${host_tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_compile_options(${name} PRIVATE -O1 -Wno-sign-compare)
+  target_link_libraries(${name} PRIVATE test_lib)
+  add_dependencies(rig ${name})
+endforeach()

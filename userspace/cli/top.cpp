@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+#include <fmt/format.h>
 #include <poll.h>
 
 #include "base/terminal.h"

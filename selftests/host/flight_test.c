@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+// The flight recorder and the live view.
+#include "../lib/test.h"
+
+// selftests/judge has explain name the five.
+SCENE(five_causes) {
+    NEEDS_RIG();
+    must("insmod $RIG_MODULES/rig/long_interrupt.ko");
+    start_recorder(here, "--slower-than 400ms --aux-size 64M --metrics kvmpt.prom");
+    must("taskset -c 1 test-vmm -name 'web \"1\" </script>' -guest planted -rounds 100100");
+    scene_conclude(here);
+    must("rmmod long_interrupt");
+}
+
+SCENE(halting_is_not_slow) {
+    start_recorder(here, "--slower-than 1s");
+    start_guests(here, "-guest halt -rounds 2");
+    sleep(3);
+    stop_guests(here);
+    stop_recorder(here, SIGINT);
+    EXPECT_TRUE(said(" 0 caught"));
+}
+
+SCENE(exit_that_never_ends) {
+    start_recorder(here, "--slower-than 1s");
+    start_guests(here, "");
+    advance_guests(here, 100);
+    freeze(here->guests);
+    WAIT_FOR(access("perf.data/caught", F_OK) == 0);
+    sleep(1);
+    finish(here->recorder, SIGKILL);
+    must("kvmpt explain --json");
+    EXPECT_TRUE(said("\"finished\":false"));
+}
+
+SCENE(overwritten_trace_is_a_gap) {
+    NEEDS_PT();
+    start_recorder(here, "--slower-than 1s --aux-size 64K");
+    start_guests(here, "");
+    move_to_cpu(here->guests, 0);
+    freeze(here->recorder);
+    freeze(here->guests);
+    must("for cpu in 0 1; do taskset -c $cpu timeout 1 sh -c 'while :; do :; done'; done; true");
+    kill(here->recorder, SIGCONT);
+    WAIT_FOR(access("perf.data/caught", F_OK) == 0);
+    kill(here->guests, SIGCONT);
+    scene_conclude(here);
+    must("kvmpt explain --slowest 1 --fold 0");
+    EXPECT_TRUE(said("[gap: trace lost or overwritten]"));
+}
+
+SCENE(triggers_are_rate_limited) {
+    start_recorder(here, "--slower-than 1ns --aux-size 64K");
+    start_guests(here, "");
+    advance_guests(here, 2000);
+    scene_conclude(here);
+    EXPECT_GT(number_after("\"triggers\":"), 1000);
+}
+
+SCENE(files_rotate) {
+    start_recorder(here, "--no-pt --keep 3M");
+    start_guests(here, "");
+    advance_guests(here, 40000);
+    stop_guests(here);
+    stop_recorder(here, SIGINT);
+    must("du -cB1 perf.data* | tail -1");
+    EXPECT_LE(number_after(""), 3 << 20);
+    EXPECT_LT(accounted_exits(), count_of(here->kernel_exits));
+    must("for one in perf.data.2*; do kvmpt report -i $one | grep test-vmm || exit; done");
+}
+
+SCENE(top_prints_lines_into_a_pipe) {
+    start_guests(here, "-name web1");
+    must("kvmpt top -n 2 --interval 300ms --sort max");
+    EXPECT_TRUE(said("web1:") && !strchr(output, '\033'));
+}
+
+SCENE(top_draws_on_a_terminal) {
+    start_guests(here, "-name web1");
+    must("(until grep -qs web1 screen; do sleep 0.2; done; printf s; sleep 1; printf q) |"
+         "TERM=vt100 script -qfec 'stty cols 80 rows 24; kvmpt top' screen");
+    EXPECT_TRUE(said("web1:") && said("p50") && said("#"));
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+// What a recording says about guests. selftests/judge asks stock perf about each of these.
+#include <sched.h>
+
+#include "../lib/test.h"
+
+// The guest runs at this kernel address, and its RAM is at 0x2bd00000.
+#define PLACE "0xffffc0de6bd00000"
+
+SCENE(labels) {
+    start_recorder(here, "--no-pt");
+    must("test-vmm -rounds 10 -name sparse -vcpus 3 -id-step 100 -in-turn");
+    must("test-vmm -rounds 10 -name moving -threads 3");
+    must("test-vmm -rounds 10 -name twins -vms 2");
+    must("for name in left right; do unshare -pf timeout 2 test-vmm -guest halt -name $name & done; wait");
+    for (int i = 0; i < 2; i++)
+        must("echo 20000 >/proc/sys/kernel/ns_last_pid; test-vmm -rounds 10 -name reused%d; sleep 0.2", i);
+    scene_conclude(here);
+}
+
+SCENE(more_vcpus_than_labels) {
+    NEEDS_RIG();
+    start_recorder(here, "--no-pt -z");
+    must("for i in $(seq 41); do test-vmm -rounds 1 -vms 25 -vcpus 8 -in-turn || exit; done");
+    scene_conclude(here);
+    EXPECT_EQ(41 * 25 * 8 - 8192, number_after("\"labels\":"));
+}
+
+SCENE(secrets) {
+    must("kvmpt record -- test-vmm -guest mixed -rounds 50 -place " PLACE);
+    scene_conclude(here);
+    EXPECT_EQ(0, run("kvmpt verify"));
+}
+
+SCENE(guest_state) {
+    must("kvmpt record --guest-state -- test-vmm -guest mixed -rounds 50 -place " PLACE);
+    scene_conclude(here);
+    EXPECT_EQ(1, run("kvmpt verify"));
+    EXPECT_TRUE(said("Guest addresses:") && said("recorded with --guest-state"));
+}
+
+SCENE(guest_code) {
+    NEEDS_PT();
+    must("kvmpt record --trace-guest --aux-size 64M -- test-vmm -rounds 3000 -tsc 0x123456789abcde");
+    EXPECT_EQ(1, run("kvmpt verify"));
+    EXPECT_TRUE(said("Guest trace:") && said("recorded with --trace-guest"));
+    EXPECT_EQ(count_of(here->kernel_exits), accounted_exits());
+}
+
+// The first has a kallsyms file, the second an ELF file that KASLR has moved, and the third nothing.
+SCENE(guest_kernels) {
+    must("vmm=$(command -v test-vmm) && nm -n $vmm | sed -n 's/^00000000\\(.* [tT] \\)/ffffffff\\1/p' |"
+         "sed 's/^ffffffff0/ffffffff8/; s/ . /&alpha_/' >alpha.kallsyms &&"
+         "objcopy --prefix-symbols=beta_ --change-addresses 0xffffffff7e000000 $vmm beta.vmlinux 2>/dev/null");
+    start_recorder(here, "--guest-kernel alpha=alpha.kallsyms --guest-kernel beta=beta.vmlinux --guest-kernel wrong=/proc/kallsyms");
+    must("for name in alpha beta windows; do timeout 1 test-vmm -guest mixed -name $name -place 0xffffffff90000000; done;"
+         "timeout 1 test-vmm -guest mixed -name wrong -place " PLACE "; true");
+    stop_recorder(here, SIGINT);
+    EXPECT_TRUE(said("/proc/kallsyms does not match"));
+    scene_conclude(here);
+}
+
+SCENE(compressed) {
+    must("kvmpt record -z --aux-size 64M -- test-vmm -guest mixed -rounds 200");
+    scene_conclude(here);
+}
+
+SCENE(stream) {
+    must("kvmpt record --aux-size 64M -o - -- test-vmm -guest mixed -rounds 50 | tee stream | kvmpt report --json -i -");
+    EXPECT_EQ(count_of(here->kernel_exits), number_after("{\"exits\":"));
+    must("kvmpt record --no-pt -z --guest-state -o - -- test-vmm -guest mixed -rounds 50 >exits-only");
+}
+
+SCENE(linux_guest) {
+    NEEDS_RIG();
+    must("kvmpt record --aux-size 256M --guest-kernel linux=$RIG_DEPS/kernel-6.1/kallsyms -- linux-guest");
+    EXPECT_TRUE(said("the guest is up") && said("nothing lost"));
+    scene_conclude(here);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+// kvmpt record. selftests/judge looks at these recordings again, with stock perf.
+#include <stddef.h>
+#include <linux/bpf.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "../lib/test.h"
+
+SCENE(no_entry_is_traced_under_pmis) {
+    NEEDS_RIG();
+    start_recorder(here, "--aux-size 64K -o /dev/null");
+    const uint64_t pmis = rig_total(RIG_PMIS);
+    start_guests(here, "-vcpus 2");
+    while (count_of(here->kernel_exits) < 40000 || rig_total(RIG_PMIS) - pmis < 2000) advance_guests(here, 500);
+    stop_guests(here);
+    stop_recorder(here, SIGINT);
+    EXPECT_EQ(0, leaks(here));
+    TH_LOG("%lu exits, %lu PMIs", count_of(here->kernel_exits), rig_total(RIG_PMIS) - pmis);
+}
+
+SCENE(two_vms) {
+    start_recorder(here, "-a --aux-size 64M");
+    start_ftrace("kvm:kvm_exit");
+    must("test-vmm -name one -guest mixed -vcpus 2 -rounds 100 & test-vmm -name two -guest mixed -vcpus 2 -rounds 100 && wait $!");
+    stop_recorder(here, SIGTERM);
+    EXPECT_TRUE(said("of 2 VMs") && said("nothing lost"));
+    save_ftrace();
+    scene_conclude(here);
+    EXPECT_EQ(0, run("kvmpt verify"));
+    EXPECT_EQ(0, run("find perf.data -maxdepth 1 -name '*data' -perm /077"));
+    EXPECT_STREQ("", output);
+}
+
+SCENE(model) {
+    NEEDS_RIG();
+    rig(RIG_SET_BRANCH_LOG, 1);
+    must("kvmpt record --aux-size 64M -- test-vmm -guest mixed -rounds 50 -vcpus 2");
+    rig(RIG_SET_BRANCH_LOG, 0);
+    must("cp /rig/branches .");
+    scene_conclude(here);
+}
+
+SCENE(command_gives_its_status) {
+    EXPECT_EQ(7, run("kvmpt record --no-pt -- sh -c 'exit 7'"));
+    EXPECT_EQ(2, run("kvmpt record --no-pt -- no-such-program"));
+    EXPECT_TRUE(said("cannot run no-such-program"));
+    EXPECT_EQ(0, access("perf.data.old/data", R_OK));
+}
+
+SCENE(running_vm_is_found) {
+    const pid_t other = spawn("test-vmm -name other");
+    start_guests(here, "-name guest=web1,debug-threads=on");
+    EXPECT_EQ(2, run("kvmpt record --vm web2"));
+    EXPECT_TRUE(said("web1"));
+    must("kvmpt record --vm web1 --duration 300ms && kvmpt report");
+    EXPECT_TRUE(said("web1:") && !strstr(output, "other:"));
+    must("kvmpt record --no-pt -o by-pid -p %d --duration 300ms && kvmpt report -i by-pid", other);
+    EXPECT_TRUE(said("other:") && !strstr(output, "web1:"));
+}
+
+SCENE(cpus_are_selected) {
+    start_recorder(here, "-C 1 --snapshot");
+    must("taskset -c 0 test-vmm -rounds 100");
+    const uint64_t elsewhere = count_of(here->kernel_exits);
+    must("taskset -c 1 test-vmm -rounds 100");
+    stop_recorder(here, SIGINT);
+    EXPECT_EQ(count_of(here->kernel_exits) - elsewhere, accounted_exits());
+}
+
+SCENE(snapshot) {
+    NEEDS_PT();
+    start_recorder(here, "--snapshot --aux-size 256K");
+    start_guests(here, "");
+    advance_guests(here, 3000);
+    must("du -sb perf.data/data");
+    const uint64_t before = number_after("");
+    kill(here->recorder, SIGUSR2);
+    advance_guests(here, 3000);
+    scene_conclude(here);
+    EXPECT_LT(before, 200 * count_of(here->kernel_exits) + 500000);
+}
+
+SCENE(vmm_is_deleted_or_in_a_chroot) {
+    NEEDS_PT();
+    must("mkdir -p jail/dev && vmm=$(command -v test-vmm) && cp $vmm gone && cp $vmm jail/jailed && cp -a /dev/kvm jail/dev &&"
+         "cp -L --parents $(ldd $vmm | grep -o '/[^ ]*') jail");
+    here->guests = spawn("./gone -progress progress");
+    advance_guests(here, 1);
+    freeze(here->guests);
+    must("rm gone");
+    start_recorder(here, "--aux-size 64M");
+    kill(here->guests, SIGCONT);
+    advance_guests(here, 100);
+    stop_guests(here);
+    const uint64_t rounds = *here->rounds;
+    must("touch jail/progress && mount --bind progress jail/progress");
+    here->guests = spawn("chroot jail /jailed -progress progress");
+    WAIT_FOR(*here->rounds > rounds + 1000);
+    stop_recorder(here, SIGINT);
+    EXPECT_TRUE(said("nothing lost"));
+    stop_guests(here);
+    must("umount jail/progress && rm -r jail");
+}
+
+// Sends one packet through a new BPF program.
+static void run_bpf(void) {
+    const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K, .imm = 1}, {.code = BPF_JMP | BPF_EXIT}};
+    union bpf_attr load = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2, .insns = (uintptr_t)code,
+                           .license = (uintptr_t) "GPL", .prog_name = "passing"};
+    const int program = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, offsetof(union bpf_attr, prog_ifindex));
+    int ends[2];
+
+    if (program < 0 || socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) ||
+        setsockopt(ends[1], SOL_SOCKET, SO_ATTACH_BPF, &program, sizeof(program)) || write(ends[0], "", 1) < 0)
+        err(1, "BPF");
+    sleep(1);
+    close(program), close(ends[0]), close(ends[1]);
+}
+
+SCENE(kernel_code_changes) {
+    NEEDS_RIG();
+    start_recorder(here, "--aux-size 128M");
+    must("echo 1 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50 &&"
+         "echo 0 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50");
+    run_bpf();
+    must("/busybox/insmod $RIG_MODULES/rig/long_interrupt.ko && sleep 1 &&"
+         "echo 1 >/sys/module/long_interrupt/parameters/milliseconds && /busybox/rmmod long_interrupt");
+    scene_conclude(here);
+}
+
+SCENE(second_recorder_is_refused) {
+    start_recorder(here, "--no-pt");
+    EXPECT_EQ(2, run("kvmpt record --no-pt -o second"));
+    EXPECT_TRUE(said("another recorder") && said("Stop the other"));
+    EXPECT_NE(0, access("second", F_OK));
+    start_guests(here, "");
+    scene_conclude(here);
+}
+
+SCENE(terminal_gets_a_status_line) {
+    must("script -qec 'stty cols 80; kvmpt record --no-pt --duration 1s' /dev/null </dev/null");
+    EXPECT_TRUE(said("\r0 exits of 0 VMs"));
+}
+
+SCENE(host_without_pt_records_exits) {
+    if (has_pt()) SKIP(return, "this host has Intel PT");
+    EXPECT_EQ(2, run("kvmpt record --require-pt"));
+    EXPECT_TRUE(said("no Intel PT"));
+    must("kvmpt record -- test-vmm -rounds 100");
+    EXPECT_TRUE(said("no Intel PT; recording exits alone"));
+    scene_conclude(here);
+}
+
+TEST_HARNESS_MAIN

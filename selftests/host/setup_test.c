@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+// kvmpt doctor, kvmpt perf, and what record says about a host that is not ready.
+#include "../lib/faults.h"
+#include "../lib/test.h"
+
+// Both commands fail, with the same words.
+#define EXPECT_DIAGNOSIS(prefix, cause, remedy)                      \
+    EXPECT_EQ(1, run(prefix " kvmpt doctor"));                       \
+    EXPECT_TRUE(said(cause) && said(remedy));                        \
+    EXPECT_EQ(2, run(prefix " kvmpt record --require-pt --duration 1ms")); \
+    EXPECT_TRUE(said(cause) && said(remedy))
+
+#define ONLY(capabilities) "setpriv --bounding-set -all,+dac_override" capabilities
+
+SCENE(ready_host_passes) {
+    NEEDS_RIG();
+    EXPECT_EQ(0, run("kvmpt doctor"));
+    EXPECT_TRUE(said("cycle-accurate"));
+    must("kvmpt --version");
+    EXPECT_TRUE(said("\nmodule 0."));
+}
+
+SCENE(missing_privileges) { EXPECT_DIAGNOSIS(ONLY(""), "CAP_PERFMON", "sudo"); }
+
+SCENE(container_root) { EXPECT_DIAGNOSIS("unshare -Urn", "outside any container", "sudo"); }
+
+SCENE(debians_paranoid_setting) {
+    if (run("grep -x 3 /proc/sys/kernel/perf_event_paranoid")) SKIP(return, "perf_event_paranoid is not 3");
+    EXPECT_DIAGNOSIS(ONLY(",+perfmon"), "CAP_PERFMON is not enough", "sysctl kernel.perf_event_paranoid=2");
+}
+
+SCENE(low_memlock_limit) {
+    NEEDS_PT();
+    EXPECT_DIAGNOSIS("prlimit --memlock=0 " ONLY(",+sys_admin"), "memlock limit", "--aux-size");
+}
+
+SCENE(kcore_is_out_of_reach) {
+    NEEDS_PT();
+    must(ONLY(",+sys_admin,+ipc_lock") " kvmpt record -- test-vmm -rounds 10");
+    EXPECT_TRUE(said("/proc/kcore cannot be read"));
+    scene_conclude(here);
+}
+
+SCENE(pt_has_another_user) {
+    NEEDS_PT();
+    pt_open((struct pt_options){.cpu = 1});
+    EXPECT_DIAGNOSIS("", "another program is using Intel PT", "setup_test");
+}
+
+SCENE(missing_module) {
+    NEEDS_RIG();
+    must("rmmod kvmpt");
+    EXPECT_DIAGNOSIS(ONLY(",+sys_admin,+ipc_lock"), "module is not loaded", "modprobe kvmpt");
+    EXPECT_EQ(2, run("kvmpt perf record -e intel_pt// true"));
+    EXPECT_TRUE(said("kvmpt-dkms"));
+    must("insmod $RIG_MODULES/kvmpt.ko");
+}
+
+SCENE(hybrid_cpus_get_common_settings) {
+    NEEDS_RIG();
+    rig(RIG_SET_PLAIN_CPUS, 2);
+    must("taskset -c 0 kvmpt record --aux-size 64M -- taskset -c 1 test-vmm -rounds 100");
+    EXPECT_EQ(0, rig_total(RIG_BAD_CONFIGS));
+    scene_conclude(here);
+}
+
+static void record_with_perf(struct __test_metadata *_metadata, struct scene *in) {
+    if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
+    must("kvmpt perf record -B -N --no-bpf-event -e intel_pt// -m,16M -- sh -c "
+         "'test-vmm -rounds 300 && ! rmmod kvmpt && grep TracerPid /proc/$$/status'");
+    EXPECT_EQ(0, number_after("TracerPid:"));
+    EXPECT_GE(count_of(in->kernel_exits), 300);
+    EXPECT_EQ(0, leaks(in));
+    EXPECT_EQ(0, run("kvmpt verify")) TH_LOG("%s", output);
+}
+
+SCENE(wrapped_perf) {
+    NEEDS_PT();
+    record_with_perf(_metadata, here);
+}
+
+SCENE(wrapped_perf_6_12) {
+    NEEDS_RIG();
+    must("echo $RIG_DEPS/perf-6.12/usr/bin:$PATH | tr -d '\\n'");
+    setenv("PATH", output, 1);
+    record_with_perf(_metadata, here);
+}
+
+SCENE(wrapped_perf_refuses_what_cannot_be_paused) {
+    NEEDS_RIG();
+    if (has_aux_pause()) SKIP(return, "this kernel can pause sampled groups");
+    rig(RIG_SET_INTEL_VENDOR, 1);
+    EXPECT_EQ(2, run("kvmpt perf record -B -N --aux-sample -e '{intel_pt//,cpu-clock}' -- test-vmm -rounds 1"));
+    EXPECT_TRUE(said("Leave out --aux-sample"));
+    EXPECT_EQ(0, count_of(here->kernel_exits));
+}
+
+SCENE(stock_perf_is_flagged) {
+    NEEDS_PT();
+    if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
+    must("perf record -B -N --no-bpf-event -e intel_pt// -m,16M -- test-vmm -rounds 100");
+    EXPECT_EQ(1, run("kvmpt verify"));
+    EXPECT_TRUE(said("non-root"));
+    must("perf record -o user-only -B -N --no-bpf-event -e intel_pt//u -- test-vmm -rounds 100");
+    EXPECT_EQ(1, run("kvmpt verify -i user-only"));
+    EXPECT_TRUE(said("cannot tell"));
+}
+
+SCENE(perf_kvm_stat) {
+    must("perf kvm -o perf.data stat record -B -N --no-bpf-event -- test-vmm -guest mixed -vcpus 2 -rounds 50");
+    EXPECT_EQ(count_of(here->kernel_exits), accounted_exits());
+    EXPECT_EQ(1, run("kvmpt verify"));
+    EXPECT_TRUE(said("guest_rip"));
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+// Netlink requests that are built by hand, so that they can be wrong.
+#ifndef KVMPT_REQUESTS_H
+#define KVMPT_REQUESTS_H
+
+#include <kvmpt.h>
+#include <netlink/netlink.h>
+#include <stdint.h>
+
+struct request {
+    uint8_t command, version;  // a version of 0 stands for the right one
+    uint16_t attribute, size;  // no attribute if 0
+    uint32_t value;
+};
+
+// Why the last request was refused.
+extern char refusal[256];
+
+struct nl_sock *connect_to_module(void);
+// Returns 0 or an errno.
+int ask(struct nl_sock *socket, struct request request);
+// Draws its bytes from random().
+void send_noise(struct nl_sock *socket);
+
+#endif

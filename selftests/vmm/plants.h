@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+// Five ways to make one exit slow.
+#ifndef KVMPT_PLANTS_H
+#define KVMPT_PLANTS_H
+
+#include "guests.h"
+#include "machine.h"
+
+// Call it on the vCPU's thread, before the guest runs.
+void plants_prepare(const struct machine *machine);
+void plant(enum plant which);
+
+#endif
