@@ -97,7 +97,8 @@ void Writer::add(u32 type, u16 misc, Bytes body, Bytes tail) {
     if (size > max_record_size) throw Error("a record of type {} is too large: {} bytes", type, size);
     u8* const start = reserve(size);
     u8* at = start;
-    for (const Bytes part : {bytes_of(perf_event_header{type, misc, u16(size)}), body, tail})
+    const perf_event_header header{type, misc, u16(size)};
+ for (const Bytes part : {bytes_of(header), body, tail})
         at = std::copy(part.begin(), part.end(), at);
     std::fill(at, start + size, 0);
 }

@@ -27,6 +27,7 @@ void Cpu::write_ctl(u64 value, u64 address) {
         if (encoder_.overflowing) encoder_.end_overflow(address);
         divert(address, 0, 0, false);
         encoder_.flush();
+        encoder_.output.write_out();
     }
     encoder_.ctl = value;
     if (was_on || !on) return;

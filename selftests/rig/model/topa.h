@@ -2,33 +2,47 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "qemu.h"
 
-// Writes trace bytes to memory as a Table of Physical Addresses directs.
-struct Topa {
+// Writes trace bytes to memory as a Table of Physical Addresses directs. As on hardware, memory is
+// sure to be up to date only once tracing is disabled.
+class Topa {
+public:
     u64 table = 0, entry = 0, offset = 0;
     bool stopped = false, wants_pmi = false;
     u64 bytes = 0, stops = 0;
 
-    void write(u8* data, u64 size) {
-        constexpr u64 end = 1, interrupt = 4, stop = 16, page_mask = ~0xfffULL;
+    void write(const u8* data, u64 size) {
         while (size && !stopped) {
-            const u64 descriptor = load_physical(table + 8 * entry);
-            const u64 region = 4096ULL << (descriptor >> 6 & 15);
-            const u64 part = std::min(size, region - offset);
-            cpu_physical_memory_rw((descriptor & page_mask) + offset, data, part, true);
-            data += part, size -= part, offset += part, bytes += part;
-            if (offset < region) break;
-            wants_pmi |= (descriptor & interrupt) != 0;
-            if (descriptor & stop) {
-                stopped = true;
-                ++stops;
-                break;
-            }
-            offset = 0;
-            if (const u64 link = load_physical(table + 8 * ++entry); link & end)
-                table = link & page_mask, entry = 0;
+            if (!held_) descriptor_ = load_physical(table + 8 * entry);
+            const u64 region = 4096ULL << (descriptor_ >> 6 & 15);
+            const u64 part = std::min({size, region - offset, buffer_.size() - held_});
+            std::copy_n(data, part, &buffer_[held_]);
+            data += part, size -= part, offset += part, bytes += part, held_ += part;
+            if (offset == region || held_ == buffer_.size()) write_out();
+            if (offset == region) end_region();
         }
     }
+
+    void write_out() {
+        if (held_) cpu_physical_memory_rw((descriptor_ & page_mask) + offset - held_, buffer_.data(), held_, true);
+        held_ = 0;
+    }
+
+private:
+    static constexpr u64 end = 1, interrupt = 4, stop = 16, page_mask = ~0xfffULL;
+
+    void end_region() {
+        wants_pmi |= (descriptor_ & interrupt) != 0;
+        stopped = descriptor_ & stop;
+        stops += stopped ? 1 : 0;
+        if (stopped) return;
+        offset = 0;
+        if (const u64 link = load_physical(table + 8 * ++entry); link & end) table = link & page_mask, entry = 0;
+    }
+
+    std::array<u8, 512> buffer_{};
+    u64 held_ = 0, descriptor_ = 0;
 };
