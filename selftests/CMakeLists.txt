@@ -31,3 +31,13 @@ foreach(source ${host_tests})
   target_link_libraries(${name} PRIVATE test_lib)
   add_dependencies(rig ${name})
 endforeach()
+
+# What the judges and the benchmark run on this machine.
+add_custom_target(tools)
+file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.cpp)
+foreach(source ${tool_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE kvmpt_core)
+  add_dependencies(tools ${name})
+endforeach()

@@ -71,7 +71,7 @@ SCENE(sweep_catches_a_direct_clear_of_trace_enable) {
     NEEDS_RIG();
     move_to_cpu(0, 0);
     must("rmmod kvmpt && insmod $RIG_MODULES/rig/naive_pause.ko");
-    pt_open((struct pt_options){.cpu = 0});
+    pt_open((struct pt_options){.cpu = 0, .watermark = 1 << 21});
     start_guests(here, "");
     advance_guests(here, 200);
     EXPECT_EQ(0, leaks(here));
