@@ -34,3 +34,11 @@ prepare_kernel() {
 	esac
 	"$top/scripts/lib/build-modules" "$1"
 }
+
+# Symbols for the Linux guest, from another boot of its kernel, so that KASLR has moved them.
+prepare_linux_guest() {
+	local symbols=$deps/kernel-6.1/kallsyms
+	[[ ! -s $symbols ]] || return 0
+	"$top/scripts/vm" --kernel 6.1 --no-pt -- cat /proc/kallsyms >"$symbols.new"
+	mv "$symbols.new" "$symbols"
+}

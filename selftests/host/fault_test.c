@@ -6,14 +6,14 @@
 #include "../lib/requests.h"
 #include "../lib/test.h"
 
-static void begin(struct scene *in, const char *recorder, const char *guests) {
+static void begin(struct scene* in, const char* recorder, const char* guests) {
     start_recorder(in, recorder);
     start_guests(in, guests);
 }
 
 SCENE(pmi_at_every_instruction) {
     NEEDS_RIG();
-    begin(here, "--aux-size 256K", "");
+    begin(here, OWN_TASKS "--aux-size 256K", "");
     move_guests(here, 0);
     sweep(here, "kvmpt", "on_entry");
     sweep(here, "kvmpt", "on_exit");
@@ -49,7 +49,7 @@ SCENE(full_buffer_on_each_cpu) {
 
 SCENE(overflow) {
     NEEDS_RIG();
-    begin(here, "--aux-size 64M", "");
+    begin(here, OWN_TASKS "--aux-size 64M", "");
     const uint64_t overflows = rig_total(RIG_OVERFLOWS);
     rig(RIG_SET_OVERFLOW_PERIOD, 20011);
     advance_guests(here, 1000);
@@ -84,7 +84,7 @@ SCENE(other_programs_use_pt) {
 }
 
 SCENE(vcpus_migrate) {
-    begin(here, "", "-vcpus 2 -guest mixed");
+    begin(here, OWN_TASKS, "-vcpus 2 -guest mixed");
     for (int i = 0; i < 40; i++) move_guests(here, i % 2), advance_guests(here, 2);
     scene_conclude(here);
 }
@@ -110,7 +110,7 @@ SCENE(vms_come_and_go) {
 }
 
 SCENE(rmmod_is_refused) {
-    begin(here, "", "");
+    begin(here, "--snapshot --aux-size 1M", "");
     EXPECT_NE(0, run("rmmod kvmpt"));
     EXPECT_TRUE(said("in use"));
     scene_conclude(here);
@@ -139,9 +139,10 @@ SCENE(module_is_reloaded_between_recordings) {
 
 SCENE(kvm_amd_is_reloaded_between_vms) {
     NEEDS_RIG();
-    begin(here, "--aux-size 64M", "");
+    begin(here, OWN_TASKS "--aux-size 64M", "");
     stop_guests(here);
     reload_kvm_amd();
+    sleep(1);  // the recorder saves its code
     start_guests(here, "");
     scene_conclude(here);
 }
@@ -170,7 +171,7 @@ SCENE(recorder_is_killed) {
 }
 
 // The guests run only while the recorder cannot, so that it has seen every exit when it ends.
-static void run_guests_behind_recorder(struct scene *in, const char *meanwhile) {
+static void run_guests_behind_recorder(struct scene* in, const char* meanwhile) {
     freeze(in->recorder);
     start_guests(in, "");
     advance_guests(in, 5000);

@@ -77,8 +77,9 @@ SCENE(top_prints_lines_into_a_pipe) {
 
 SCENE(top_draws_on_a_terminal) {
     start_guests(here, "-name web1");
-    must("(until grep -qs web1 screen; do sleep 0.2; done; printf s; sleep 1; printf q) |"
-         "TERM=vt100 script -qfec 'stty cols 80 rows 24; kvmpt top' screen");
+    must(
+        "(until grep -qs web1 screen; do sleep 0.2; done; printf s; sleep 1; printf q) |"
+        "TERM=vt100 script -qfec 'stty cols 80 rows 24; kvmpt top' screen");
     EXPECT_TRUE(said("web1:") && said("p50") && said("#"));
 }
 

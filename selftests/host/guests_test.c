@@ -12,9 +12,14 @@ SCENE(labels) {
     must("test-vmm -rounds 10 -name sparse -vcpus 3 -id-step 100 -in-turn");
     must("test-vmm -rounds 10 -name moving -threads 3");
     must("test-vmm -rounds 10 -name twins -vms 2");
-    must("for name in left right; do unshare -pf timeout 2 test-vmm -guest halt -name $name & done; wait");
+    must(
+        "for name in left right; do unshare -pf timeout 2 test-vmm -guest halt -name $name & done; "
+        "wait");
     for (int i = 0; i < 2; i++)
-        must("echo 20000 >/proc/sys/kernel/ns_last_pid; test-vmm -rounds 10 -name reused%d; sleep 0.2", i);
+        must(
+            "echo 20000 >/proc/sys/kernel/ns_last_pid; test-vmm -rounds 10 -name reused%d; sleep "
+            "0.2",
+            i);
     scene_conclude(here);
 }
 
@@ -39,22 +44,40 @@ SCENE(guest_state) {
     EXPECT_TRUE(said("Guest addresses:") && said("recorded with --guest-state"));
 }
 
+SCENE(protected_guest_yields_no_state) {
+    NEEDS_RIG();
+    must(
+        "insmod $RIG_MODULES/rig/protected_guest.ko && kvmpt record --no-pt --guest-state -- "
+        "test-vmm -guest mixed -rounds 5 && rmmod protected_guest");
+    scene_conclude(here);
+    EXPECT_EQ(0, run("kvmpt verify"));
+}
+
 SCENE(guest_code) {
     NEEDS_PT();
-    must("kvmpt record --trace-guest --aux-size 64M -- test-vmm -rounds 3000 -tsc 0x123456789abcde");
+    must(
+        "kvmpt record --trace-guest --aux-size 64M -- test-vmm -rounds 3000 -tsc 0x123456789abcde");
     EXPECT_EQ(1, run("kvmpt verify"));
     EXPECT_TRUE(said("Guest trace:") && said("recorded with --trace-guest"));
     EXPECT_EQ(count_of(here->kernel_exits), accounted_exits());
 }
 
-// The first has a kallsyms file, the second an ELF file that KASLR has moved, and the third nothing.
+// The first has a kallsyms file, the second an ELF file that KASLR has moved, and the third
+// nothing.
 SCENE(guest_kernels) {
-    must("vmm=$(command -v test-vmm) && nm -n $vmm | sed -n 's/^00000000\\(.* [tT] \\)/ffffffff\\1/p' |"
-         "sed 's/^ffffffff0/ffffffff8/; s/ . /&alpha_/' >alpha.kallsyms &&"
-         "objcopy --prefix-symbols=beta_ --change-addresses 0xffffffff7e000000 $vmm beta.vmlinux 2>/dev/null");
-    start_recorder(here, "--guest-kernel alpha=alpha.kallsyms --guest-kernel beta=beta.vmlinux --guest-kernel wrong=/proc/kallsyms");
-    must("for name in alpha beta windows; do timeout 1 test-vmm -guest mixed -name $name -place 0xffffffff90000000; done;"
-         "timeout 1 test-vmm -guest mixed -name wrong -place " PLACE "; true");
+    must(
+        "vmm=$(command -v test-vmm) && nm -n $vmm | sed -n 's/^00000000\\(.* [tT] "
+        "\\)/ffffffff\\1/p' |"
+        "sed 's/^ffffffff0/ffffffff8/; s/ . /&alpha_/' >alpha.kallsyms &&"
+        "objcopy --prefix-symbols=beta_ --change-addresses 0xffffffff7e000000 $vmm beta.vmlinux "
+        "2>/dev/null");
+    start_recorder(here,
+                   "--guest-kernel alpha=alpha.kallsyms --guest-kernel beta=beta.vmlinux "
+                   "--guest-kernel wrong=/proc/kallsyms");
+    must(
+        "for name in alpha beta windows; do timeout 1 test-vmm -guest mixed -name $name -place "
+        "0xffffffff90000000; done;"
+        "timeout 1 test-vmm -guest mixed -name wrong -place " PLACE "; true");
     stop_recorder(here, SIGINT);
     EXPECT_TRUE(said("/proc/kallsyms does not match"));
     scene_conclude(here);
@@ -66,14 +89,20 @@ SCENE(compressed) {
 }
 
 SCENE(stream) {
-    must("kvmpt record --aux-size 64M -o - -- test-vmm -guest mixed -rounds 50 | tee stream | kvmpt report --json -i -");
+    must(
+        "kvmpt record --aux-size 64M -o - -- test-vmm -guest mixed -rounds 50 | tee stream | kvmpt "
+        "report --json -i -");
     EXPECT_EQ(count_of(here->kernel_exits), number_after("{\"exits\":"));
-    must("kvmpt record --no-pt -z --guest-state -o - -- test-vmm -guest mixed -rounds 50 >exits-only");
+    must(
+        "kvmpt record --no-pt -z --guest-state -o - -- test-vmm -guest mixed -rounds 50 "
+        ">exits-only");
 }
 
 SCENE(linux_guest) {
     NEEDS_RIG();
-    must("kvmpt record --aux-size 256M --guest-kernel linux=$RIG_DEPS/kernel-6.1/kallsyms -- linux-guest");
+    must(
+        "kvmpt record --aux-size 256M --guest-kernel linux=$RIG_DEPS/kernel-6.1/kallsyms -- "
+        "linux-guest");
     EXPECT_TRUE(said("the guest is up") && said("nothing lost"));
     scene_conclude(here);
 }

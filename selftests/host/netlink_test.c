@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 // Who may talk to the module, and what it makes of bad requests.
 #include <linux/capability.h>
+#include <netlink/genl/genl.h>
 #include <sched.h>
 #include <sys/syscall.h>
 
 #include "../lib/requests.h"
 #include "../lib/test.h"
 
-static const struct request subscribe = {KVMPT_CMD_SUBSCRIBE, .attribute = KVMPT_A_RING_SLOTS, .value = 64};
+static const struct request subscribe = {KVMPT_CMD_SUBSCRIBE, .attribute = KVMPT_A_RING_SLOTS,
+                                         .value = 64};
 
 static void keep_only(uint64_t capabilities) {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
@@ -18,19 +20,20 @@ static void keep_only(uint64_t capabilities) {
 }
 
 // In a child, which the test can do without afterwards.
-#define IN_CHILD(steps)                 \
-    ({                                  \
-        const pid_t child = fork();     \
+#define IN_CHILD(steps)                  \
+    ({                                   \
+        const pid_t child = fork();      \
         if (!child) _exit(({ steps; })); \
-        finish(child, 0);               \
+        finish(child, 0);                \
     })
 
 static int refused_for_privilege(void) {
-    struct nl_sock *socket = connect_to_module();
+    struct nl_sock* socket = connect_to_module();
     int refused = 0;
 
     for (int command = KVMPT_CMD_GET_INFO; command <= KVMPT_CMD_FLUSH; command++)
-        refused += ask(socket, (struct request){command}) == EPERM && strstr(refusal, "CAP_PERFMON");
+        refused +=
+            ask(socket, (struct request){command}) == EPERM && strstr(refusal, "CAP_PERFMON");
     return refused;
 }
 
@@ -39,7 +42,8 @@ SCENE(unprivileged_callers_are_refused) {
 }
 
 SCENE(container_root_is_refused) {
-    EXPECT_EQ(KVMPT_CMD_FLUSH, IN_CHILD(unshare(CLONE_NEWUSER | CLONE_NEWNET) ?: refused_for_privilege()));
+    EXPECT_EQ(KVMPT_CMD_FLUSH,
+              IN_CHILD(unshare(CLONE_NEWUSER | CLONE_NEWNET) ?: refused_for_privilege()));
 }
 
 SCENE(either_capability_is_enough) {
@@ -60,7 +64,7 @@ SCENE(malformed_requests_get_a_reason) {
         {KVMPT_CMD_FLUSH},
         {KVMPT_CMD_FLUSH, .attribute = KVMPT_A_CPU, .value = ~0U},
     };
-    struct nl_sock *socket = connect_to_module();
+    struct nl_sock* socket = connect_to_module();
 
     for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
         EXPECT_NE(0, ask(socket, requests[i])) TH_LOG("request %zu", i);
@@ -72,9 +76,35 @@ SCENE(malformed_requests_get_a_reason) {
 SCENE(noise_leaves_a_recording_whole) {
     start_recorder(here, "--snapshot");
     start_guests(here, "");
-    struct nl_sock *socket = connect_to_module();
+    struct nl_sock* socket = connect_to_module();
     for (int i = 0; i < 2000; i++) send_noise(socket);
     scene_conclude(here);
+}
+
+SCENE(records_come_in_batches) {
+    struct nl_sock* socket = connect_to_module();
+    union {
+        struct nlmsghdr header;
+        char bytes[4096];
+    } batch = {};
+
+    move_to_cpu(0, 0);
+    must("test-vmm -rounds 100");
+    const uint64_t unheard = count_of(here->kernel_exits);
+    ASSERT_EQ(0, ask(socket, subscribe));
+    must("test-vmm -rounds 100");
+    replies = fopen("batch", "w+e");
+    ASSERT_EQ(0, ask(socket, (struct request){KVMPT_CMD_READ}));
+    rewind(replies);
+    ASSERT_GT(fread(&batch, 1, sizeof(batch), replies), 0);
+
+    const struct nlattr* records = nlmsg_find_attr(&batch.header, GENL_HDRLEN, KVMPT_A_RECORDS);
+    uint64_t exits =
+        nla_get_u64(nlmsg_find_attr(&batch.header, GENL_HDRLEN, KVMPT_A_DROPPED_EXITS));
+    ASSERT_EQ(64 * sizeof(struct kvmpt_record), nla_len(records));
+    for (int i = 0; i < 64; i++)
+        exits += ((const struct kvmpt_record*)nla_data(records))[i].type == KVMPT_EXIT;
+    EXPECT_EQ(count_of(here->kernel_exits) - unheard, exits);
 }
 
 SCENE(pin_and_subscription_end_with_the_socket) {

@@ -4,14 +4,17 @@
 #include "../lib/test.h"
 
 // Between the probes lies some of KVM's own code, but not the handling of an exit.
-static uint64_t untraced_per_entry(const char *guests) {
-    const uint64_t untraced = rig(RIG_UNTRACED_KERNEL_INSTRUCTIONS, 0), traced = rig(RIG_TRACED_INSTRUCTIONS, 0);
+static uint64_t untraced_per_entry(const char* guests) {
+    const uint64_t untraced = rig(RIG_UNTRACED_KERNEL_INSTRUCTIONS, 0),
+                   traced = rig(RIG_TRACED_INSTRUCTIONS, 0);
     const uint64_t entries = rig_total(RIG_ENTRIES);
 
     must("test-vmm %s", guests);
-    if (rig(RIG_TRACED_INSTRUCTIONS, 0) - traced < rig(RIG_UNTRACED_KERNEL_INSTRUCTIONS, 0) - untraced)
+    if (rig(RIG_TRACED_INSTRUCTIONS, 0) - traced <
+        rig(RIG_UNTRACED_KERNEL_INSTRUCTIONS, 0) - untraced)
         errx(1, "most of the host's code ran untraced");
-    return (rig(RIG_UNTRACED_KERNEL_INSTRUCTIONS, 0) - untraced) / (rig_total(RIG_ENTRIES) - entries);
+    return (rig(RIG_UNTRACED_KERNEL_INSTRUCTIONS, 0) - untraced) /
+           (rig_total(RIG_ENTRIES) - entries);
 }
 
 SCENE(per_cpu_event_is_paused) {
@@ -85,8 +88,10 @@ SCENE(sampled_group_is_paused_or_reported) {
     NEEDS_RIG();
     move_to_cpu(0, 0);
     const struct pt pt = pt_open((struct pt_options){.cpu = 0});
-    const struct perf_event_attr sampler = {.type = PERF_TYPE_SOFTWARE, .sample_period = 5000000,
-                                            .sample_type = PERF_SAMPLE_AUX, .aux_sample_size = 1024};
+    const struct perf_event_attr sampler = {.type = PERF_TYPE_SOFTWARE,
+                                            .sample_period = 5000000,
+                                            .sample_type = PERF_SAMPLE_AUX,
+                                            .aux_sample_size = 1024};
     const int sibling = open_event(sampler, -1, 0, pt.fd);
     ASSERT_GE(sibling, 0);
     must("test-vmm -rounds 200");

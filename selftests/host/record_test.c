@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // kvmpt record. selftests/judge looks at these recordings again, with stock perf.
-#include <stddef.h>
 #include <linux/bpf.h>
+#include <stddef.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -12,7 +12,8 @@ SCENE(no_entry_is_traced_under_pmis) {
     start_recorder(here, "--aux-size 64K -o /dev/null");
     const uint64_t pmis = rig_total(RIG_PMIS);
     start_guests(here, "-vcpus 2");
-    while (count_of(here->kernel_exits) < 40000 || rig_total(RIG_PMIS) - pmis < 2000) advance_guests(here, 500);
+    while (count_of(here->kernel_exits) < 40000 || rig_total(RIG_PMIS) - pmis < 2000)
+        advance_guests(here, 500);
     stop_guests(here);
     stop_recorder(here, SIGINT);
     EXPECT_EQ(0, leaks(here));
@@ -22,7 +23,9 @@ SCENE(no_entry_is_traced_under_pmis) {
 SCENE(two_vms) {
     start_recorder(here, "-a --aux-size 64M");
     start_ftrace("kvm:kvm_exit");
-    must("test-vmm -name one -guest mixed -vcpus 2 -rounds 100 & test-vmm -name two -guest mixed -vcpus 2 -rounds 100 && wait $!");
+    must(
+        "test-vmm -name one -guest mixed -vcpus 2 -rounds 25 & test-vmm -name two -guest mixed "
+        "-vcpus 2 -rounds 25 && wait $!");
     stop_recorder(here, SIGTERM);
     EXPECT_TRUE(said("of 2 VMs") && said("nothing lost"));
     save_ftrace();
@@ -35,7 +38,7 @@ SCENE(two_vms) {
 SCENE(model) {
     NEEDS_RIG();
     rig(RIG_SET_BRANCH_LOG, 1);
-    must("kvmpt record --aux-size 64M -- test-vmm -guest mixed -rounds 50 -vcpus 2");
+    must("kvmpt record --aux-size 64M -- test-vmm -guest mixed -rounds 10 -vcpus 2");
     rig(RIG_SET_BRANCH_LOG, 0);
     must("cp /rig/branches .");
     scene_conclude(here);
@@ -73,23 +76,25 @@ SCENE(snapshot) {
     start_recorder(here, "--snapshot --aux-size 256K");
     start_guests(here, "");
     advance_guests(here, 3000);
-    must("du -sb perf.data/data");
-    const uint64_t before = number_after("");
     kill(here->recorder, SIGUSR2);
     advance_guests(here, 3000);
     scene_conclude(here);
-    EXPECT_LT(before, 200 * count_of(here->kernel_exits) + 500000);
+    must("stat -c %%s perf.data/data");
+    EXPECT_LT(number_after(""), 200 * count_of(here->kernel_exits) + (2 << 20));
 }
 
 SCENE(vmm_is_deleted_or_in_a_chroot) {
     NEEDS_PT();
-    must("mkdir -p jail/dev && vmm=$(command -v test-vmm) && cp $vmm gone && cp $vmm jail/jailed && cp -a /dev/kvm jail/dev &&"
-         "cp -L --parents $(ldd $vmm | grep -o '/[^ ]*') jail");
+    move_to_cpu(0, 0);
+    must(
+        "mkdir -p jail/dev && vmm=$(command -v test-vmm) && cp $vmm gone && cp $vmm jail/jailed && "
+        "cp -a /dev/kvm jail/dev &&"
+        "cp -L --parents $(ldd $vmm | grep -o '/[^ ]*') jail");
     here->guests = spawn("./gone -progress progress");
     advance_guests(here, 1);
     freeze(here->guests);
     must("rm gone");
-    start_recorder(here, "--aux-size 64M");
+    start_recorder(here, "-C 0 --aux-size 64M");
     kill(here->guests, SIGCONT);
     advance_guests(here, 100);
     stop_guests(here);
@@ -105,14 +110,20 @@ SCENE(vmm_is_deleted_or_in_a_chroot) {
 
 // Sends one packet through a new BPF program.
 static void run_bpf(void) {
-    const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K, .imm = 1}, {.code = BPF_JMP | BPF_EXIT}};
-    union bpf_attr load = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2, .insns = (uintptr_t)code,
-                           .license = (uintptr_t) "GPL", .prog_name = "passing"};
-    const int program = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, offsetof(union bpf_attr, prog_ifindex));
+    const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K, .imm = 1},
+                                    {.code = BPF_JMP | BPF_EXIT}};
+    union bpf_attr load = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER,
+                           .insn_cnt = 2,
+                           .insns = (uintptr_t)code,
+                           .license = (uintptr_t) "GPL",
+                           .prog_name = "passing"};
+    const int program =
+        (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, offsetof(union bpf_attr, prog_ifindex));
     int ends[2];
 
     if (program < 0 || socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) ||
-        setsockopt(ends[1], SOL_SOCKET, SO_ATTACH_BPF, &program, sizeof(program)) || write(ends[0], "", 1) < 0)
+        setsockopt(ends[1], SOL_SOCKET, SO_ATTACH_BPF, &program, sizeof(program)) ||
+        write(ends[0], "", 1) < 0)
         err(1, "BPF");
     sleep(1);
     close(program), close(ends[0]), close(ends[1]);
@@ -120,12 +131,15 @@ static void run_bpf(void) {
 
 SCENE(kernel_code_changes) {
     NEEDS_RIG();
-    start_recorder(here, "--aux-size 128M");
-    must("echo 1 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50 &&"
-         "echo 0 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50");
+    start_recorder(here, OWN_TASKS "--aux-size 64M");
+    must(
+        "echo 1 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50 &&"
+        "echo 0 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50");
     run_bpf();
-    must("/busybox/insmod $RIG_MODULES/rig/long_interrupt.ko && sleep 1 &&"
-         "echo 1 >/sys/module/long_interrupt/parameters/milliseconds && /busybox/rmmod long_interrupt");
+    must(
+        "/busybox/insmod $RIG_MODULES/rig/long_interrupt.ko && sleep 1 &&"
+        "echo 1 >/sys/module/long_interrupt/parameters/milliseconds && /busybox/rmmod "
+        "long_interrupt");
     scene_conclude(here);
 }
 

@@ -4,9 +4,9 @@
 #include "../lib/test.h"
 
 // Both commands fail, with the same words.
-#define EXPECT_DIAGNOSIS(prefix, cause, remedy)                      \
-    EXPECT_EQ(1, run(prefix " kvmpt doctor"));                       \
-    EXPECT_TRUE(said(cause) && said(remedy));                        \
+#define EXPECT_DIAGNOSIS(prefix, cause, remedy)                            \
+    EXPECT_EQ(1, run(prefix " kvmpt doctor"));                             \
+    EXPECT_TRUE(said(cause) && said(remedy));                              \
     EXPECT_EQ(2, run(prefix " kvmpt record --require-pt --duration 1ms")); \
     EXPECT_TRUE(said(cause) && said(remedy))
 
@@ -25,8 +25,10 @@ SCENE(missing_privileges) { EXPECT_DIAGNOSIS(ONLY(""), "CAP_PERFMON", "sudo"); }
 SCENE(container_root) { EXPECT_DIAGNOSIS("unshare -Urn", "outside any container", "sudo"); }
 
 SCENE(debians_paranoid_setting) {
-    if (run("grep -x 3 /proc/sys/kernel/perf_event_paranoid")) SKIP(return, "perf_event_paranoid is not 3");
-    EXPECT_DIAGNOSIS(ONLY(",+perfmon"), "CAP_PERFMON is not enough", "sysctl kernel.perf_event_paranoid=2");
+    if (run("grep -x 3 /proc/sys/kernel/perf_event_paranoid"))
+        SKIP(return, "perf_event_paranoid is not 3");
+    EXPECT_DIAGNOSIS(ONLY(",+perfmon"), "CAP_PERFMON is not enough",
+                     "sysctl kernel.perf_event_paranoid=2");
 }
 
 SCENE(low_memlock_limit) {
@@ -64,10 +66,11 @@ SCENE(hybrid_cpus_get_common_settings) {
     scene_conclude(here);
 }
 
-static void record_with_perf(struct __test_metadata *_metadata, struct scene *in) {
+static void record_with_perf(struct __test_metadata* _metadata, struct scene* in) {
     if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
-    must("kvmpt perf record -B -N --no-bpf-event -e intel_pt// -m,16M -- sh -c "
-         "'test-vmm -rounds 300 && ! rmmod kvmpt && grep TracerPid /proc/$$/status'");
+    must(
+        "kvmpt perf record -B -N --no-bpf-event -e intel_pt// -m,16M -- sh -c "
+        "'test-vmm -rounds 300 && ! rmmod kvmpt && grep TracerPid /proc/$$/status'");
     EXPECT_EQ(0, number_after("TracerPid:"));
     EXPECT_GE(count_of(in->kernel_exits), 300);
     EXPECT_EQ(0, leaks(in));
@@ -90,7 +93,8 @@ SCENE(wrapped_perf_refuses_what_cannot_be_paused) {
     NEEDS_RIG();
     if (has_aux_pause()) SKIP(return, "this kernel can pause sampled groups");
     rig(RIG_SET_INTEL_VENDOR, 1);
-    EXPECT_EQ(2, run("kvmpt perf record -B -N --aux-sample -e '{intel_pt//,cpu-clock}' -- test-vmm -rounds 1"));
+    EXPECT_EQ(2, run("kvmpt perf record -B -N --aux-sample -e '{intel_pt//,cpu-clock}' -- test-vmm "
+                     "-rounds 1"));
     EXPECT_TRUE(said("Leave out --aux-sample"));
     EXPECT_EQ(0, count_of(here->kernel_exits));
 }
@@ -107,7 +111,9 @@ SCENE(stock_perf_is_flagged) {
 }
 
 SCENE(perf_kvm_stat) {
-    must("perf kvm -o perf.data stat record -B -N --no-bpf-event -- test-vmm -guest mixed -vcpus 2 -rounds 50");
+    must(
+        "perf kvm -o perf.data stat record -B -N --no-bpf-event -- test-vmm -guest mixed -vcpus 2 "
+        "-rounds 50");
     EXPECT_EQ(count_of(here->kernel_exits), accounted_exits());
     EXPECT_EQ(1, run("kvmpt verify"));
     EXPECT_TRUE(said("guest_rip"));

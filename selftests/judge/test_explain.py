@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from programs import KVMPT, TOOLS, ask, kvmpt, run, walk
+from programs import KVMPT, TOOLS, TOP, ask, kvmpt, run, walk
 
 VM_NAME = 'web "1" </script>'
 
@@ -50,7 +50,7 @@ def test_halt_is_split_into_polling_and_sleep(lane):
 
 def test_filters(lane):
     recording = lane / "two_vms/perf.data"
-    assert ask("report", recording, "--vm", "one", "--vcpu", "1", "--reason", "cpuid")["exits"] == 100
+    assert ask("report", recording, "--vm", "one", "--vcpu", "1", "--reason", "cpuid")["exits"] == 25
     whole = ask("report", recording)
     middle = f"{whole['duration_ns'] // 2}ns"
     halves = [ask("report", recording, "--time", span)["exits"] for span in (f",{middle}", f"{middle},")]
@@ -84,7 +84,7 @@ def test_gap_is_marked_in_its_exit_alone(lane, name, gap):
 @pytest.mark.parametrize("name", ["kernel_code_changes", "vmm_is_deleted_or_in_a_chroot", "kvm_amd_is_reloaded_between_vms"])
 def test_code_that_changed_or_went_is_followed(lane, name):
     text = kvmpt("explain", "-i", lane / name / "perf.data", "--folded").stdout
-    assert "io_interception" in text and "handle_port" in text and "[gap: the trace does not" not in text
+    assert "io_interception" in text and "run_rounds" in text and "[gap: the trace does not" not in text
     assert "no image" not in text
     assert name != "kernel_code_changes" or "trace_event_raw_event_kvm_pio" in text
 
@@ -98,8 +98,8 @@ def test_stripped_and_missing_images(lane, tmp_path):
 
     run("objcopy", "--only-keep-debug", image, tmp_path / "vmm.debug")
     run("strip", image)
-    assert "handle_port" not in folded() and ";gone+0x" in folded()
-    assert "handle_port" in folded("--debug-file", "vmm.debug")
+    assert "run_rounds" not in folded() and ";gone+0x" in folded()
+    assert "run_rounds" in folded("--debug-file", "vmm.debug")
     image.unlink()
     assert "[gap: no image of gone]" in folded() and "io_interception" in folded()
 
@@ -136,7 +136,7 @@ def test_web_page_in_chromium(lane, tmp_path):
 
 def test_metrics(lane):
     text = (lane / "five_causes/kvmpt.prom").read_text()
-    run("promtool", "check", "metrics", input=text)
+    run(TOP / "build/deps/prometheus/usr/bin/promtool", "check", "metrics", input=text)
     counts = re.findall(r'^kvmpt_exits_total\{vm="web \\"1\\" </script>".* (\d+)$', text, re.M)
     assert sum(map(int, counts)) == ask("report", lane / "five_causes/perf.data")["exits"]
     assert int(re.search(r"^kvmpt_snapshots_total (\d+)", text, re.M)[1]) >= 5

@@ -77,7 +77,7 @@ def test_fault_addresses(lane, perf, name):
     assert "EXEC" in {operation for _, operation in faults}
     assert faults[RAM + SCRATCH + 8, "STORE"] == (USER + RAM + SCRATCH + 8 if name == "vmx_exits" else 0)
     assert f" {RAM + MMIO:x}" in perf.script(recording, "--no-itrace", "-F", "+addr,+phys_addr")
-    assert f"{RAM + MMIO:016x}" in perf.read("report", recording, "--stdio", "--no-itrace", "--mem-mode", "--phys-data")
+    assert f"{RAM + MMIO:016x}" in perf.read("report", recording, "--stdio", "--mem-mode", "--phys-data")
     report = ask("report", recording)
     assert int(report["pages"][0]["address"], 16) == RAM + SCRATCH
     assert {(int(one["address"], 16), one["writes"] > 0) for one in report["mmio"]} == {(RAM + MMIO, True), (RAM + MMIO + 4, False)}
@@ -150,4 +150,4 @@ def test_our_commands_read_a_stream(lane):
     assert "clean" in piped("verify")
     assert piped("explain", "--json") == kvmpt("explain", "--json", "-i", lane / "stream/stream").stdout
     names = {call["name"] for call in walk(ask("explain", lane / "stream/stream", "--reason", "io", "--slowest", "9")["exits"][0]["calls"])}
-    assert {"io_interception", "handle_port"} <= names
+    assert {"io_interception", "run_rounds"} <= names

@@ -33,7 +33,7 @@ def test_damaged_file_is_refused(lane, tmp_path, command, damage, message):
 @pytest.mark.parametrize("arguments, message", [
     ("record --slower-than 5", "ms"), ("record --aux-size 3M", "power of two"), ("record -p web1", "--vm"),
     ("record --guest-kernel vmlinux", "1234=vmlinux"), ("record --no-pt --require-pt", "excludes"),
-    ("report -i nothing", "kvmpt record"), ("explain --exit 12", "no exit id"), ("reprot", "--help")])
+    ("report -i nothing", "kvmpt record"), ("explain --time 3s", "FROM,TO"), ("reprot", "--help")])
 def test_bad_argument_gets_a_remedy(tmp_path, arguments, message):
     assert message in kvmpt(*arguments.split(), cwd=tmp_path, status=2).stderr
     assert not list(tmp_path.iterdir())

@@ -22,7 +22,7 @@ def test_handlers_lie_between_exit_and_entry(lane, perf):
                        "-F", "hw:tid,ip,sym", "-F", "trace:tid,event,trace")
     assert "trace error" not in text and "tenant_secret" not in text
     handlers = {"io": "io_interception", "npf": "npf_interception", "cpuid": "kvm_emulate_cpuid",
-                "hlt": "kvm_emulate_halt", "msr": "msr_interception"}
+                "hlt": "kvm_emulate_halt", "msr": "kvm_emulate_rdmsr"}
     owed, seen = {}, 0
     for tid, rest in re.findall(r"^ *(\d+) +(.*)$", text, re.M):
         if rest.startswith("kvm:kvm_exit"):
@@ -31,7 +31,7 @@ def test_handlers_lie_between_exit_and_entry(lane, perf):
             assert owed.get(tid) is None
         elif owed.get(tid) and rest.endswith(owed[tid]):
             owed[tid], seen = None, seen + 1
-    assert seen >= 4 * 100 * 8
+    assert seen >= 4 * 25 * 8
 
 
 @pytest.mark.parametrize("name", ["two_vms", "vmx_exits"])

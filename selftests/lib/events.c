@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "events.h"
 
-#include <stddef.h>
 #include <err.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,9 +15,9 @@ enum { PAGE = 4096, RECORDS = 256 * PAGE, TRACE = 1024 * PAGE, TSC_PACKETS = 1 <
 
 static const char pt_type[] = "/sys/bus/event_source/devices/intel_pt/type";
 
-static uint32_t number_in(const char *path) {
+static uint32_t number_in(const char* path) {
     char text[32] = "";
-    FILE *file = fopen(path, "re");
+    FILE* file = fopen(path, "re");
 
     if (!file || !fgets(text, sizeof(text), file)) err(1, "%s", path);
     fclose(file);
@@ -27,7 +27,8 @@ static uint32_t number_in(const char *path) {
 bool has_pt(void) { return access(pt_type, R_OK) == 0; }
 
 struct perf_event_attr pt_attr(bool trace_guest) {
-    return (struct perf_event_attr){.type = number_in(pt_type), .config = TSC_PACKETS, .exclude_guest = !trace_guest};
+    return (struct perf_event_attr){
+        .type = number_in(pt_type), .config = TSC_PACKETS, .exclude_guest = !trace_guest};
 }
 
 int open_event(struct perf_event_attr attr, pid_t pid, int cpu, int leader) {
@@ -35,19 +36,20 @@ int open_event(struct perf_event_attr attr, pid_t pid, int cpu, int leader) {
     return (int)syscall(SYS_perf_event_open, &attr, pid, cpu, leader, PERF_FLAG_FD_CLOEXEC);
 }
 
-struct perf_event_attr tracepoint(const char *name) {
+struct perf_event_attr tracepoint(const char* name) {
     char path[128];
 
     snprintf(path, sizeof(path), "/sys/kernel/tracing/events/%s/id", name);
     return (struct perf_event_attr){.type = PERF_TYPE_TRACEPOINT, .config = number_in(path)};
 }
 
-struct perf_event_attr steering(const char *name, uint32_t action) {
+struct perf_event_attr steering(const char* name, uint32_t action) {
     struct perf_event_attr attr = tracepoint(name);
 
     attr.sample_period = 1;
     // aux_action, which Debian 12's headers call reserved.
-    memcpy((char *)&attr + offsetof(struct perf_event_attr, aux_sample_size) + 4, &action, sizeof(action));
+    memcpy((char*)&attr + offsetof(struct perf_event_attr, aux_sample_size) + 4, &action,
+           sizeof(action));
     return attr;
 }
 
@@ -67,24 +69,25 @@ struct pt pt_open(struct pt_options options) {
     pt.page = mmap(NULL, PAGE + RECORDS, PROT_READ | PROT_WRITE, MAP_SHARED, pt.fd, 0);
     if (pt.page == MAP_FAILED) err(1, "map intel_pt's records");
     pt.page->aux_offset = PAGE + RECORDS, pt.page->aux_size = TRACE;
-    pt.trace = mmap(NULL, TRACE, PROT_READ | (options.watermark ? PROT_WRITE : 0), MAP_SHARED, pt.fd, PAGE + RECORDS);
+    pt.trace = mmap(NULL, TRACE, PROT_READ | (options.watermark ? PROT_WRITE : 0), MAP_SHARED,
+                    pt.fd, PAGE + RECORDS);
     if (pt.trace == MAP_FAILED) err(1, "map intel_pt's trace");
     pt_restart(&pt);
     return pt;
 }
 
-void pt_restart(const struct pt *pt) {
+void pt_restart(const struct pt* pt) {
     ioctl(pt->fd, PERF_EVENT_IOC_DISABLE, 0);
     ioctl(pt->fd, PERF_EVENT_IOC_ENABLE, 0);
 }
 
-void pt_discard(const struct pt *pt) {
-    volatile struct perf_event_mmap_page *page = pt->page;
+void pt_discard(const struct pt* pt) {
+    volatile struct perf_event_mmap_page* page = pt->page;
 
     page->aux_tail = page->aux_head, page->data_tail = page->data_head;
 }
 
-void pt_close(const struct pt *pt) {
+void pt_close(const struct pt* pt) {
     munmap(pt->trace, TRACE);
     munmap(pt->page, PAGE + RECORDS);
     close(pt->fd);

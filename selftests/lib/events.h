@@ -19,23 +19,23 @@ struct pt_options {
 
 struct pt {
     int fd;
-    struct perf_event_mmap_page *page;
-    void *trace;
+    struct perf_event_mmap_page* page;
+    void* trace;
 };
 
 bool has_pt(void);
 struct perf_event_attr pt_attr(bool trace_guest);
 // Returns -1 on failure.
 int open_event(struct perf_event_attr attr, pid_t pid, int cpu, int leader);
-struct perf_event_attr tracepoint(const char *name);
+struct perf_event_attr tracepoint(const char* name);
 // A tracepoint that pauses or resumes its group's PT event.
-struct perf_event_attr steering(const char *name, uint32_t action);
+struct perf_event_attr steering(const char* name, uint32_t action);
 uint64_t count_of(int event);
 
 // The event is running when this returns.
 struct pt pt_open(struct pt_options options);
-void pt_restart(const struct pt *pt);
-void pt_discard(const struct pt *pt);
-void pt_close(const struct pt *pt);
+void pt_restart(const struct pt* pt);
+void pt_discard(const struct pt* pt);
+void pt_close(const struct pt* pt);
 
 #endif

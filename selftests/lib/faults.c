@@ -14,7 +14,9 @@ bool has_aux_pause(void) {
     return answer;
 }
 
-void set_cpu_online(int cpu, bool online) { must("echo %d >/sys/devices/system/cpu/cpu%d/online", online, cpu); }
+void set_cpu_online(int cpu, bool online) {
+    must("echo %d >/sys/devices/system/cpu/cpu%d/online", online, cpu);
+}
 
 // Returns the last thread, which is a vCPU's.
 static pid_t move_threads(pid_t pid, int cpu) {
@@ -22,15 +24,16 @@ static pid_t move_threads(pid_t pid, int cpu) {
     pid_t last = 0;
 
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
-    DIR *threads = opendir(path);
+    DIR* threads = opendir(path);
     if (!threads) err(1, "%s", path);
-    for (const struct dirent *entry = NULL; (entry = readdir(threads));)
-        if (entry->d_name[0] != '.') move_to_cpu(last = (pid_t)strtol(entry->d_name, NULL, 10), cpu);
+    for (const struct dirent* entry = NULL; (entry = readdir(threads));)
+        if (entry->d_name[0] != '.')
+            move_to_cpu(last = (pid_t)strtol(entry->d_name, NULL, 10), cpu);
     closedir(threads);
     return last;
 }
 
-void move_guests(const struct scene *scene, int cpu) { move_threads(scene->guests, cpu); }
+void move_guests(const struct scene* scene, int cpu) { move_threads(scene->guests, cpu); }
 
 void kill_a_new_vm(useconds_t after) {
     const pid_t vmm = spawn("test-vmm -guest mixed -vcpus 2");
@@ -48,7 +51,8 @@ void reload_kvm_amd(void) {
 }
 
 static int open_sibling(enum foreign_use use, int cpu, int leader) {
-    struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK, .sample_period = 5000000};
+    struct perf_event_attr attr = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK, .sample_period = 5000000};
 
     if (use == SAMPLED) attr.sample_type = PERF_SAMPLE_AUX, attr.aux_sample_size = 1024;
     // It fires between our pause and the VM entry.
@@ -58,12 +62,14 @@ static int open_sibling(enum foreign_use use, int cpu, int leader) {
     return sibling;
 }
 
-bool use_pt_like_another_program(const struct scene *scene, enum foreign_use use, int cpu) {
+bool use_pt_like_another_program(const struct scene* scene, enum foreign_use use, int cpu) {
     if (use >= SAMPLED && !has_aux_pause()) return false;
 
     const pid_t vcpu = move_threads(scene->guests, cpu);
-    const struct pt pt = pt_open((struct pt_options){
-        .cpu = cpu, .per_task = use == PER_TASK, .pid = vcpu, .watermark = use == UNMAPPED ? 65536 : 0});
+    const struct pt pt = pt_open((struct pt_options){.cpu = cpu,
+                                                     .per_task = use == PER_TASK,
+                                                     .pid = vcpu,
+                                                     .watermark = use == UNMAPPED ? 65536 : 0});
     const int sibling = use == GROUPED || use >= SAMPLED ? open_sibling(use, cpu, pt.fd) : -1;
     for (int i = 0; i < 4; i++) {
         if (use == DISABLED || (sibling >= 0 && i == 0)) pt_restart(&pt);
@@ -76,7 +82,7 @@ bool use_pt_like_another_program(const struct scene *scene, enum foreign_use use
     return true;
 }
 
-void sweep(const struct scene *scene, const char *module, const char *function) {
+void sweep(const struct scene* scene, const char* module, const char* function) {
     must("grep -m1 ' %s.\\[%s]' /proc/kallsyms", function, module);
     const uint64_t done = rig_total(RIG_SWEEPS);
 

@@ -7,16 +7,17 @@
 
 bool has_aux_pause(void);
 void set_cpu_online(int cpu, bool online);
-void move_guests(const struct scene *scene, int cpu);
+void move_guests(const struct scene* scene, int cpu);
 void kill_a_new_vm(useconds_t after);
 void reload_module(void);
 void reload_kvm_amd(void);
 
 enum foreign_use { CLOSED, DISABLED, GROUPED, PER_TASK, UNMAPPED, SAMPLED, STEERED, FOREIGN_USES };
-// One life of another program's exclude_guest PT event. Returns false if the kernel cannot pause it.
-bool use_pt_like_another_program(const struct scene *scene, enum foreign_use use, int cpu);
+// One life of another program's exclude_guest PT event. Returns false if the kernel cannot pause
+// it.
+bool use_pt_like_another_program(const struct scene* scene, enum foreign_use use, int cpu);
 
 // Delivers a PMI at each instruction of a module's function in turn.
-void sweep(const struct scene *scene, const char *module, const char *function);
+void sweep(const struct scene* scene, const char* module, const char* function);
 
 #endif

@@ -6,6 +6,7 @@
 #include <kvmpt.h>
 #include <netlink/netlink.h>
 #include <stdint.h>
+#include <stdio.h>
 
 struct request {
     uint8_t command, version;  // a version of 0 stands for the right one
@@ -16,10 +17,13 @@ struct request {
 // Why the last request was refused.
 extern char refusal[256];
 
-struct nl_sock *connect_to_module(void);
+// If set, gets the replies that are no ack.
+extern FILE* replies;
+
+struct nl_sock* connect_to_module(void);
 // Returns 0 or an errno.
-int ask(struct nl_sock *socket, struct request request);
+int ask(struct nl_sock* socket, struct request request);
 // Draws its bytes from random().
-void send_noise(struct nl_sock *socket);
+void send_noise(struct nl_sock* socket);
 
 #endif

@@ -13,7 +13,7 @@
 
 static char home[PATH_MAX];
 
-void scene_open(struct scene *scene, const char *name) {
+void scene_open(struct scene* scene, const char* name) {
     if (!home[0] && !getcwd(home, sizeof(home))) err(1, "getcwd");
     must("rm -rf /tmp/kvmpt-test/%1$s && mkdir -p /tmp/kvmpt-test/%1$s", name);
     if (chdir("/tmp/kvmpt-test") || chdir(name)) err(1, "chdir");
@@ -29,32 +29,26 @@ void scene_open(struct scene *scene, const char *name) {
     close(progress);
 }
 
-static bool is_recording(const struct scene *scene) {
+static bool is_recording(const struct scene* scene) {
     const int log = open("log", O_RDONLY | O_CLOEXEC);
     const ssize_t size = log < 0 ? 0 : read(log, output, 4096);
 
     if (log >= 0) close(log);
     output[size < 0 ? 0 : size] = 0;
     if (strstr(output, "kvmpt: recording exits")) return true;
-    if (waitpid(scene->recorder, NULL, WNOHANG) && run("cat log") >= 0) errx(1, "the recorder ended: %s", output);
+    if (waitpid(scene->recorder, NULL, WNOHANG) && run("cat log") >= 0)
+        errx(1, "the recorder ended: %s", output);
     return false;
 }
 
-void start_recording_with(struct scene *scene, const char *command) {
+void start_recorder(struct scene* scene, const char* options) {
     unlink("log");
-    scene->recorder = spawn("%s 2>log", command);
+    scene->recorder = spawn("kvmpt record %s 2>log", options);
     WAIT_FOR(is_recording(scene));
     scene->traces = strstr(output, "exits and Intel PT");
 }
 
-void start_recorder(struct scene *scene, const char *options) {
-    char command[1024];
-
-    snprintf(command, sizeof(command), "kvmpt record %s", options);
-    start_recording_with(scene, command);
-}
-
-void stop_recorder(struct scene *scene, int signal) {
+void stop_recorder(struct scene* scene, int signal) {
     const int status = finish(scene->recorder, signal);
 
     run("cat log");
@@ -62,12 +56,12 @@ void stop_recorder(struct scene *scene, int signal) {
     scene->recorder = 0;
 }
 
-void start_guests(struct scene *scene, const char *options) {
+void start_guests(struct scene* scene, const char* options) {
     scene->guests = spawn("test-vmm -progress progress %s >/dev/null", options);
     advance_guests(scene, 1);
 }
 
-void advance_guests(const struct scene *scene, uint64_t rounds) {
+void advance_guests(const struct scene* scene, uint64_t rounds) {
     const uint64_t goal = *scene->rounds + rounds;
 
     for (uint64_t seen = 0; (seen = *scene->rounds) < goal;) {
@@ -75,12 +69,13 @@ void advance_guests(const struct scene *scene, uint64_t rounds) {
     }
 }
 
-void stop_guests(struct scene *scene) {
-    if (scene->guests && finish(scene->guests, SIGKILL) != 128 + SIGKILL) errx(1, "the guests had died");
+void stop_guests(struct scene* scene) {
+    if (scene->guests && finish(scene->guests, SIGKILL) != 128 + SIGKILL)
+        errx(1, "the guests had died");
     scene->guests = 0;
 }
 
-uint64_t leaks(const struct scene *scene) {
+uint64_t leaks(const struct scene* scene) {
     return rig_present() ? rig_total(RIG_TRACED_ENTRIES) - scene->leaks_before : 0;
 }
 
@@ -103,29 +98,37 @@ void wait_until_traced(int cpu) {
 
 uint64_t accounted_exits(void) {
     must("kvmpt report --json --slowest 0");
-    return number_after("{\"exits\":") + number_after("\"losses\":{\"exits\":") + number_after("\"unwritten_exits\":");
+    return number_after("{\"exits\":") + number_after("\"losses\":{\"exits\":") +
+           number_after("\"unwritten_exits\":");
 }
 
-void scene_keep(struct scene *scene) {
+void scene_keep(struct scene* scene) {
     if (chdir(home)) err(1, "chdir");
     close(scene->kernel_exits);
     must("rm -rf %1$s && cp -r /tmp/kvmpt-test/%1$s . && rm -r /tmp/kvmpt-test/%1$s", scene->name);
 }
 
-void scene_conclude(struct scene *scene) {
+void scene_conclude(struct scene* scene) {
     if (scene->guests) advance_guests(scene, 100);
-    for (int cpu = 0; scene->recorder && scene->traces && cpu < sysconf(_SC_NPROCESSORS_ONLN); cpu++)
+    for (int cpu = 0; scene->recorder && scene->traces && cpu < sysconf(_SC_NPROCESSORS_ONLN);
+         cpu++)
         wait_until_traced(cpu);
     stop_guests(scene);
     if (scene->recorder) stop_recorder(scene, SIGINT);
 
     const uint64_t accounted = accounted_exits(), counted = count_of(scene->kernel_exits);
     if (leaks(scene)) errx(1, "%lu VM entries were traced", leaks(scene));
-    if (accounted != counted || !counted) errx(1, "the kernel counts %lu exits, the recording %lu", counted, accounted);
+    if (accounted != counted || !counted)
+        errx(1, "the kernel counts %lu exits, the recording %lu", counted, accounted);
 }
 
-void start_ftrace(const char *events) {
-    must("cd /sys/kernel/tracing && echo 8192 >buffer_size_kb && echo >trace && echo '%s' >set_event", events);
+void start_ftrace(const char* events) {
+    must(
+        "cd /sys/kernel/tracing && echo 8192 >buffer_size_kb && echo >trace && echo '%s' "
+        ">set_event",
+        events);
 }
 
-void save_ftrace(void) { must("echo >/sys/kernel/tracing/set_event && cat /sys/kernel/tracing/trace >ftrace"); }
+void save_ftrace(void) {
+    must("echo >/sys/kernel/tracing/set_event && cat /sys/kernel/tracing/trace >ftrace");
+}

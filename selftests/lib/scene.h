@@ -10,36 +10,37 @@
 #include "shell.h"
 
 struct scene {
-    const char *name;
+    const char* name;
     pid_t recorder, guests;
     bool traces;
-    volatile uint64_t *rounds;
+    volatile uint64_t* rounds;
     int kernel_exits;  // counts the kernel's own kvm_exit in all of this process's children
     uint64_t leaks_before;
 };
 
 // Works in /tmp/NAME, where the recording is perf.data and the recorder's messages are in log.
-void scene_open(struct scene *scene, const char *name);
-void start_recorder(struct scene *scene, const char *options);
-// Starts `command`, which is a recorder, and waits until it records.
-void start_recording_with(struct scene *scene, const char *command);
-void stop_recorder(struct scene *scene, int signal);
-void start_guests(struct scene *scene, const char *options);
-void advance_guests(const struct scene *scene, uint64_t rounds);
-void stop_guests(struct scene *scene);
+void scene_open(struct scene* scene, const char* name);
+// For `options`: only this process and its later children, which makes for far less trace.
+#define OWN_TASKS "-p $PPID "
+// Returns once it is recording.
+void start_recorder(struct scene* scene, const char* options);
+void stop_recorder(struct scene* scene, int signal);
+void start_guests(struct scene* scene, const char* options);
+void advance_guests(const struct scene* scene, uint64_t rounds);
+void stop_guests(struct scene* scene);
 
 // VM entries with tracing on since the scene opened. Only the emulated host can count them.
-uint64_t leaks(const struct scene *scene);
+uint64_t leaks(const struct scene* scene);
 void wait_until_traced(int cpu);
 // Runs report --json into `output`, and returns the exits that were written or counted as lost.
 uint64_t accounted_exits(void);
 // Moves the scene's directory to where the test started, for the checks outside the emulated host.
-void scene_keep(struct scene *scene);
+void scene_keep(struct scene* scene);
 // Ends a recording, and demands all that a fault must leave true.
-void scene_conclude(struct scene *scene);
+void scene_conclude(struct scene* scene);
 
 // The kernel's own log of exits, saved in the file "ftrace".
-void start_ftrace(const char *events);
+void start_ftrace(const char* events);
 void save_ftrace(void);
 
 #endif

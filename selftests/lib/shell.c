@@ -14,10 +14,10 @@
 char output[1 << 20];
 static char command[4096];
 
-#define FORMAT_COMMAND(prefix)                                                                  \
-    va_list arguments;                                                                          \
-    va_start(arguments, format);                                                                \
-    vsnprintf(stpcpy(command, prefix), sizeof(command) - sizeof(prefix), format, arguments);    \
+#define FORMAT_COMMAND(prefix)                                                               \
+    va_list arguments;                                                                       \
+    va_start(arguments, format);                                                             \
+    vsnprintf(stpcpy(command, prefix), sizeof(command) - sizeof(prefix), format, arguments); \
     va_end(arguments)
 
 static pid_t start(int out) {
@@ -38,24 +38,26 @@ static int capture(void) {
     if (pipe2(ends, O_CLOEXEC) < 0) err(1, "pipe");
     const pid_t pid = start(ends[1]);
     close(ends[1]);
-    for (ssize_t got = 0; (got = read(ends[0], output + size, sizeof(output) - 1 - size)) > 0;) size += got;
+    for (ssize_t got = 0; (got = read(ends[0], output + size, sizeof(output) - 1 - size)) > 0;)
+        size += got;
     output[size] = 0;
+    for (char rest[4096]; read(ends[0], rest, sizeof(rest)) > 0;) continue;
     close(ends[0]);
     return finish(pid, 0);
 }
 
-int run(const char *format, ...) {
+int run(const char* format, ...) {
     FORMAT_COMMAND("");
     return capture();
 }
 
-void must(const char *format, ...) {
+void must(const char* format, ...) {
     FORMAT_COMMAND("");
     const int status = capture();
     if (status) errx(1, "status %d from: %s\n%.4000s", status, command, output);
 }
 
-pid_t spawn(const char *format, ...) {
+pid_t spawn(const char* format, ...) {
     FORMAT_COMMAND("exec ");
     return start(-1);
 }
@@ -72,16 +74,17 @@ void freeze(pid_t pid) {
     int status = 0;
 
     kill(pid, SIGSTOP);
-    if (waitpid(pid, &status, WUNTRACED) < 0 || !WIFSTOPPED(status)) errx(1, "process %d has ended", pid);
+    if (waitpid(pid, &status, WUNTRACED) < 0 || !WIFSTOPPED(status))
+        errx(1, "process %d has ended", pid);
 }
 
-bool said(const char *text) {
+bool said(const char* text) {
     if (!strstr(output, text)) fprintf(stderr, "# no '%s' in: %.2000s\n", text, output);
     return strstr(output, text);
 }
 
-uint64_t number_after(const char *key) {
-    const char *found = strstr(output, key);
+uint64_t number_after(const char* key) {
+    const char* found = strstr(output, key);
 
     if (!found) errx(1, "no '%s' in: %.2000s", key, output);
     return strtoull(found + strlen(key), NULL, 0);

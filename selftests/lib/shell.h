@@ -15,21 +15,21 @@
 // What the last run() printed, on either stream.
 extern char output[1 << 20];
 
-PRINTF int run(const char *format, ...);
-PRINTF void must(const char *format, ...);
+PRINTF int run(const char* format, ...);
+PRINTF void must(const char* format, ...);
 // Starts one program, whose pid this returns.
-PRINTF pid_t spawn(const char *format, ...);
+PRINTF pid_t spawn(const char* format, ...);
 // Sends `signal` unless it is 0, and gives the status as a shell would.
 int finish(pid_t pid, int signal);
 // Returns once all its threads have stopped. SIGCONT undoes it.
 void freeze(pid_t pid);
-bool said(const char *text);
+bool said(const char* text);
 // The number that follows `key` in the output.
-uint64_t number_after(const char *key);
+uint64_t number_after(const char* key);
 void move_to_cpu(pid_t thread, int cpu);
 
-#define WAIT_FOR(condition)                                                              \
-    for (const time_t deadline = time(NULL) + 120; !(condition); usleep(10000))          \
+#define WAIT_FOR(condition)                                                     \
+    for (const time_t deadline = time(NULL) + 120; !(condition); usleep(10000)) \
         if (time(NULL) > deadline) errx(1, "%s:%d: timed out: %s", __FILE__, __LINE__, #condition)
 
 #endif

@@ -36,7 +36,7 @@ enum rig_request {
     RIG_SET_INTEL_VENDOR,     // user code sees "GenuineIntel", which stock perf record needs
 };
 
-static inline uint64_t rig_ask(enum rig_request request, uint64_t argument, bool *answered) {
+static inline uint64_t rig_ask(enum rig_request request, uint64_t argument, bool* answered) {
     uint64_t a = RIG_LEAF, b = 0, c = request, d = argument;
 
     __asm__ volatile("cpuid" : "+a"(a), "+b"(b), "+c"(c), "+d"(d));

@@ -16,7 +16,9 @@ namespace {
 struct Branch {
     u64 time, from, to;
 
-    bool operator==(const Branch& other) const { return to == other.to && (!to || from == other.from); }
+    bool operator==(const Branch& other) const {
+        return to == other.to && (!to || from == other.from);
+    }
 };
 using Branches = std::map<u32, std::vector<Branch>>;
 
@@ -27,7 +29,8 @@ Branches read_perf() {
         char *arrow = strstr(line.data(), "=>"), *at = strchr(line.data(), '[');
         if (!arrow || !at) continue;
         const u32 cpu = strtoul(at + 1, &at, 10);
-        const u64 seconds = strtoul(at + 1, &at, 10), time = seconds * second + strtoul(at + 1, &at, 10);
+        const u64 seconds = strtoul(at + 1, &at, 10),
+                  time = seconds * second + strtoul(at + 1, &at, 10);
         all[cpu].push_back({time, strtoul(at + 1, nullptr, 16), strtoul(arrow + 2, nullptr, 16)});
     }
     return all;
@@ -35,8 +38,10 @@ Branches read_perf() {
 
 bool occurs(const std::vector<Branch>& ours, const std::vector<Branch>& perfs) {
     constexpr u64 tolerance = 50 * microsecond;  // the two decoders estimate times differently
-    const auto from = std::ranges::lower_bound(perfs, ours.front().time - tolerance, {}, &Branch::time);
-    const auto to = std::ranges::upper_bound(perfs, ours.back().time + tolerance, {}, &Branch::time);
+    const auto from =
+        std::ranges::lower_bound(perfs, ours.front().time - tolerance, {}, &Branch::time);
+    const auto to =
+        std::ranges::upper_bound(perfs, ours.back().time + tolerance, {}, &Branch::time);
     return std::search(from, to, ours.begin(), ours.end()) != to;
 }
 
@@ -50,9 +55,11 @@ int main(int, char** arguments) try {
     std::vector<std::pair<u32, std::vector<Branch>>> visits;
     u64 exits = 0, branches = 0, wrong = 0, gaps = 0;
     Explainer explainer(recording, [&](u32 cpu, const Step& step) {
-        if (!step.function && step.kind != Step::Kind::pause && step.kind != Step::Kind::lost) ++gaps;
+        if (!step.function && step.kind != Step::Kind::pause && step.kind != Step::Kind::lost)
+            ++gaps;
         if (step.kind == Step::Kind::jump || step.is_gap()) return;
-        if (visits.empty() || visits.back().first != cpu || step.kind == Step::Kind::resume) visits.push_back({cpu, {}});
+        if (visits.empty() || visits.back().first != cpu || step.kind == Step::Kind::resume)
+            visits.push_back({cpu, {}});
         // A visit that begins at a context switch is announced by a resume that the trace lacks.
         if (step.kind != Step::Kind::resume || visits.size() == 1)
             visits.back().second.push_back({step.time, step.from, step.to});
@@ -62,14 +69,18 @@ int main(int, char** arguments) try {
         visits.clear();
         explainer.explain(exit);
         std::erase_if(visits, [](const auto& visit) { return visit.second.empty(); });
-        const bool is_whole = !visits.empty() && !visits.front().second.front().from && !visits.back().second.back().to;
+        const bool is_whole = !visits.empty() && !visits.front().second.front().from &&
+                              !visits.back().second.back().to;
         const bool agrees = std::ranges::all_of(visits, [&](const auto& visit) {
             return branches += visit.second.size(), occurs(visit.second, perfs[visit.first]);
         });
         ++exits;
-        if ((!is_whole || !agrees) && ++wrong <= 10) fmt::print(stderr, "{} {}\n", exit.id(), agrees ? "is cut short" : "differs");
+        if ((!is_whole || !agrees) && ++wrong <= 10)
+            fmt::print(stderr, "{} {}\n", exit.id(), agrees ? "is cut short" : "differs");
     }});
-    fmt::print(R"({{"exits": {}, "branches": {}, "wrong": {}, "gaps": {}}})" "\n", exits, branches, wrong, gaps);
+    fmt::print(R"({{"exits": {}, "branches": {}, "wrong": {}, "gaps": {}}})"
+               "\n",
+               exits, branches, wrong, gaps);
 } catch (const std::exception& error) {
     return fprintf(stderr, "%s\n", error.what()), 1;
 }

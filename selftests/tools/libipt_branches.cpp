@@ -22,7 +22,8 @@ int read_code(u8* into, size_t size, const pt_asid*, u64 address, void* data) {
     const auto& [recording, pid, decoder] = *static_cast<Reading*>(data);
     u64 tsc = 0;
     pt_insn_time(decoder.get(), &tsc, nullptr, nullptr);
-    const Code::Excerpt code = recording.code().at(address, pid, recording.trace().clock().to_time(tsc));
+    const Code::Excerpt code =
+        recording.code().at(address, pid, recording.trace().clock().to_time(tsc));
     std::copy_n(code.bytes.begin(), size = std::min(size, code.size), into);
     return size ? int(size) : -pte_nomap;
 }
@@ -41,7 +42,8 @@ void decode(pt_insn_decoder* decoder, u32 cpu) {
     const auto branch = [&](u64 from, u64 to) { fmt::print("{} {:x} {:x}\n", cpu, from, to); };
     pt_insn last{};
     const auto arrive = [&](u64 address) {
-        if (last.iclass > ptic_other && (last.iclass != ptic_cond_jump || address != last.ip + last.size))
+        if (last.iclass > ptic_other &&
+            (last.iclass != ptic_cond_jump || address != last.ip + last.size))
             branch(last.ip, address);
         last = {};
     };
@@ -57,7 +59,8 @@ void decode(pt_insn_decoder* decoder, u32 cpu) {
             last = next;
         }
     }
-    if (status != -pte_eos) throw Error("CPU {}: {} after {:#x}", cpu, pt_errstr(pt_errcode(status)), last.ip);
+    if (status != -pte_eos)
+        throw Error("CPU {}: {} after {:#x}", cpu, pt_errstr(pt_errcode(status)), last.ip);
 }
 
 }  // namespace

@@ -11,12 +11,17 @@ using namespace kvmpt;
 namespace {
 
 std::string describe(const pt_packet& packet) {
-    const auto with = [](const char* name, u64 value) { return fmt::format("{} {:#x}", name, value); };
+    const auto with = [](const char* name, u64 value) {
+        return fmt::format("{} {:#x}", name, value);
+    };
     const auto& payload = packet.payload;
-    const auto with_ip = [&](const char* name) { return payload.ip.ipc ? with(name, payload.ip.ip) : name; };
+    const auto with_ip = [&](const char* name) {
+        return payload.ip.ipc ? with(name, payload.ip.ip) : name;
+    };
     switch (packet.type) {
         case ppt_tnt_8:
-        case ppt_tnt_64: return fmt::format("TNT {:0{}b}", payload.tnt.payload, int(payload.tnt.bit_size));
+        case ppt_tnt_64:
+            return fmt::format("TNT {:0{}b}", payload.tnt.payload, int(payload.tnt.bit_size));
         case ppt_tip: return with_ip("TIP");
         case ppt_tip_pge: return with_ip("TIP.PGE");
         case ppt_tip_pgd: return with_ip("TIP.PGD");
@@ -42,11 +47,13 @@ int main(int, char** arguments) try {
     Location(arguments[1]).read([](perfdata::Reader& reader) {
         for (perfdata::Record record; reader.next(record);) {
             std::vector<u8> trace;
-            for (Bytes part; !(part = reader.read_trace()).empty();) trace.insert(trace.end(), part.begin(), part.end());
+            for (Bytes part; !(part = reader.read_trace()).empty();)
+                trace.insert(trace.end(), part.begin(), part.end());
             if (trace.empty()) continue;
             Packets packets(trace);
             while (const pt_packet* packet = packets.next())
-                if (packet->type != ppt_pad) fmt::print("{:08x} {}\n", packets.position(), describe(*packet));
+                if (packet->type != ppt_pad)
+                    fmt::print("{:08x} {}\n", packets.position(), describe(*packet));
             if (packets.failed()) throw Error("no packet at {:#x}", packets.position());
         }
     });

@@ -15,19 +15,19 @@ __attribute__((noinline, noclone)) static uint32_t tenant_secret(uint32_t number
     return number;
 }
 
-void guest_io(uint8_t *ram) {
+void guest_io(uint8_t* ram) {
     for (uint32_t round = 0;; round++) OUT(PORT_ROUND, tenant_secret(round));
 }
 
-void guest_cpuid(uint8_t *ram) {
+void guest_cpuid(uint8_t* ram) {
     for (;;) {
         for (int i = 0; i < CPUIDS_PER_ROUND; i++) CPUID();
         OUT(PORT_ROUND, 0);
     }
 }
 
-void guest_mixed(uint8_t *ram) {
-    volatile uint8_t *memory = ram;
+void guest_mixed(uint8_t* ram) {
+    volatile uint8_t* memory = ram;
 
     for (;;) {
         CPUID();
@@ -40,23 +40,23 @@ void guest_mixed(uint8_t *ram) {
     }
 }
 
-void guest_timer(uint8_t *ram) {
+void guest_timer(uint8_t* ram) {
     for (;;) {
         for (int i = 0; i < 10; i++) WRMSR(0x6e0, 0);
         OUT(PORT_ROUND, 0);
     }
 }
 
-void guest_halt(uint8_t *ram) {
+void guest_halt(uint8_t* ram) {
     OUT(PORT_ROUND, 0);
     for (;;) __asm__ volatile("hlt");
 }
 
-void guest_planted(uint8_t *ram) {
+void guest_planted(uint8_t* ram) {
     for (int plant = 0;; plant++) {
         for (int i = 0; i < ROUNDS_BETWEEN_PLANTS; i++) OUT(PORT_ROUND, 0);
         if (plant == SLOW_FAULT)
-            ((volatile uint8_t *)ram)[LAZY_PAGE] = 1;
+            ((volatile uint8_t*)ram)[LAZY_PAGE] = 1;
         else
             OUT(PORT_PLANT, plant);
     }

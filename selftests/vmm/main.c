@@ -29,7 +29,7 @@ static const char usage[] =
     "  -name NAME    is only for others to read";
 
 static struct {
-    void (*guest)(uint8_t *);
+    void (*guest)(uint8_t*);
     long rounds, vms, vcpus, id_step, threads;
     uint64_t place, tsc;
     bool in_turn, bad_entry;
@@ -37,16 +37,17 @@ static struct {
 
 static uint64_t unwatched, *progress = &unwatched, ticks_per_exit;
 
-__attribute__((noinline)) static bool handle_port(const struct vcpu *vcpu) {
-    const struct kvm_run *run = vcpu->run;
+__attribute__((noinline)) static bool handle_port(const struct vcpu* vcpu) {
+    const struct kvm_run* run = vcpu->run;
 
-    if (run->io.port == PORT_DROP_SCRATCH) madvise(vcpu->machine->ram + SCRATCH, 4096, MADV_DONTNEED);
-    if (run->io.port == PORT_PLANT) plant(((const uint8_t *)run)[run->io.data_offset]);
+    if (run->io.port == PORT_DROP_SCRATCH)
+        madvise(vcpu->machine->ram + SCRATCH, 4096, MADV_DONTNEED);
+    if (run->io.port == PORT_PLANT) plant(((const uint8_t*)run)[run->io.data_offset]);
     return run->io.port == PORT_ROUND;
 }
 
-static void *run_rounds(void *argument) {
-    const struct vcpu *vcpu = argument;
+static void* run_rounds(void* argument) {
+    const struct vcpu* vcpu = argument;
 
     if (options.guest == guest_planted) plants_prepare(vcpu->machine);
     const uint64_t start = __rdtsc();
@@ -55,15 +56,17 @@ static void *run_rounds(void *argument) {
         const uint32_t reason = vcpu->run->exit_reason;
         if (reason == KVM_EXIT_IO && handle_port(vcpu))
             round++, __atomic_add_fetch(progress, 1, __ATOMIC_RELAXED);
-        else if (reason != KVM_EXIT_IO && reason != KVM_EXIT_HLT && reason != KVM_EXIT_MMIO && reason != KVM_EXIT_INTR)
+        else if (reason != KVM_EXIT_IO && reason != KVM_EXIT_HLT && reason != KVM_EXIT_MMIO &&
+                 reason != KVM_EXIT_INTR)
             errx(1, "unexpected exit %u", reason);
     }
-    ticks_per_exit = (__rdtsc() - start) / options.rounds / (options.guest == guest_cpuid ? CPUIDS_PER_ROUND + 1 : 1);
+    ticks_per_exit = (__rdtsc() - start) / options.rounds /
+                     (options.guest == guest_cpuid ? CPUIDS_PER_ROUND + 1 : 1);
     return NULL;
 }
 
 // VMX refuses to inject an interrupt into a guest that has them disabled.
-static void fail_an_entry(const struct vcpu *vcpu) {
+static void fail_an_entry(const struct vcpu* vcpu) {
     struct kvm_vcpu_events events;
 
     CHECKED(ioctl(vcpu->fd, KVM_GET_VCPU_EVENTS, &events));
@@ -73,7 +76,7 @@ static void fail_an_entry(const struct vcpu *vcpu) {
     if (vcpu->run->exit_reason != KVM_EXIT_FAIL_ENTRY) errx(1, "the entry did not fail");
 }
 
-static void *run_vcpu(void *vcpu) {
+static void* run_vcpu(void* vcpu) {
     for (long i = 1; i < options.threads; i++) {
         pthread_t thread = 0;
         CHECKED(-pthread_create(&thread, NULL, run_rounds, vcpu));
@@ -84,10 +87,10 @@ static void *run_vcpu(void *vcpu) {
     return NULL;
 }
 
-static void choose_guest(const char *name) {
+static void choose_guest(const char* name) {
     static const struct {
-        const char *name;
-        void (*code)(uint8_t *);
+        const char* name;
+        void (*code)(uint8_t*);
     } guests[] = {{"io", guest_io},       {"cpuid", guest_cpuid}, {"mixed", guest_mixed},
                   {"timer", guest_timer}, {"halt", guest_halt},   {"planted", guest_planted}};
 
@@ -97,36 +100,45 @@ static void choose_guest(const char *name) {
     if (!options.guest) errx(2, "%s", usage);
 }
 
-static void parse(int count, char **words) {
-    static const struct option known[] = {
-        {"guest", 1, 0, 'g'},   {"rounds", 1, 0, 'r'},    {"vms", 1, 0, 'm'},      {"vcpus", 1, 0, 'c'},
-        {"id-step", 1, 0, 's'}, {"in-turn", 0, 0, 'i'},   {"threads", 1, 0, 't'},  {"place", 1, 0, 'p'},
-        {"tsc", 1, 0, 'T'},     {"bad-entry", 0, 0, 'b'}, {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
-        {0}};
+static void parse(int count, char** words) {
+    static const struct option known[] = {{"guest", 1, 0, 'g'},
+                                          {"rounds", 1, 0, 'r'},
+                                          {"vms", 1, 0, 'm'},
+                                          {"vcpus", 1, 0, 'c'},
+                                          {"id-step", 1, 0, 's'},
+                                          {"in-turn", 0, 0, 'i'},
+                                          {"threads", 1, 0, 't'},
+                                          {"place", 1, 0, 'p'},
+                                          {"tsc", 1, 0, 'T'},
+                                          {"bad-entry", 0, 0, 'b'},
+                                          {"progress", 1, 0, 'P'},
+                                          {"name", 1, 0, 'n'},
+                                          {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;
         switch (key) {
-        case 'g': choose_guest(optarg ?: ""); break;
-        case 'r': options.rounds = (long)number; break;
-        case 'm': options.vms = (long)number; break;
-        case 'c': options.vcpus = (long)number; break;
-        case 's': options.id_step = (long)number; break;
-        case 't': options.threads = (long)number; break;
-        case 'p': options.place = number; break;
-        case 'T': options.tsc = number; break;
-        case 'i': options.in_turn = true; break;
-        case 'b': options.bad_entry = true; break;
-        case 'P':
-            progress = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED, (int)CHECKED(open(optarg ?: "", O_RDWR)), 0);
-            break;
-        case 'n': break;
-        default: errx(2, "%s", usage);
+            case 'g': choose_guest(optarg ?: ""); break;
+            case 'r': options.rounds = (long)number; break;
+            case 'm': options.vms = (long)number; break;
+            case 'c': options.vcpus = (long)number; break;
+            case 's': options.id_step = (long)number; break;
+            case 't': options.threads = (long)number; break;
+            case 'p': options.place = number; break;
+            case 'T': options.tsc = number; break;
+            case 'i': options.in_turn = true; break;
+            case 'b': options.bad_entry = true; break;
+            case 'P':
+                progress = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                (int)CHECKED(open(optarg ?: "", O_RDWR)), 0);
+                break;
+            case 'n': break;
+            default: errx(2, "%s", usage);
         }
     }
 }
 
-int main(int count, char **words) {
+int main(int count, char** words) {
     enum { MOST = 1024 };
     static struct machine machines[MOST];
     static struct vcpu vcpus[MOST];
@@ -136,9 +148,10 @@ int main(int count, char **words) {
     const long total = options.vms * options.vcpus;
     if (total > MOST || options.rounds < 1) errx(2, "%s", usage);
     for (long i = 0; i < total; i++) {
-        struct machine *machine = &machines[i / options.vcpus];
+        struct machine* machine = &machines[i / options.vcpus];
         if (i % options.vcpus == 0)
-            machine_create(machine, options.place, options.guest == guest_timer || options.guest == guest_halt);
+            machine_create(machine, options.place,
+                           options.guest == guest_timer || options.guest == guest_halt);
         vcpu_create(&vcpus[i], machine, (int)(i % options.vcpus * options.id_step), options.guest);
         if (options.tsc) vcpu_set_tsc(&vcpus[i], options.tsc);
         CHECKED(-pthread_create(&threads[i], NULL, run_vcpu, &vcpus[i]));

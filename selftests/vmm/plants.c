@@ -28,7 +28,8 @@ static long milliseconds(void) {
 
 static inline __attribute__((always_inline)) void compute(void) {
     for (const long end = milliseconds() + DELAY_MS; milliseconds() < end;)
-        for (int i = 0; i < 1000; i++) __asm__ volatile(".rept 64; rdtsc; .endr" : : : "rax", "rdx");
+        for (int i = 0; i < 1000; i++)
+            __asm__ volatile(".rept 64; rdtsc; .endr" : : : "rax", "rdx");
 }
 
 __attribute__((noinline)) static void disk_write_sector(void) { compute(); }
@@ -39,7 +40,7 @@ __attribute__((noinline)) static void serial_lock_device(void) {
     __asm__ volatile("");  // keeps this frame
 }
 
-static void *serve_fault(void *unused) {
+static void* serve_fault(void* unused) {
     struct uffd_msg fault;
 
     CHECKED(read(faults, &fault, sizeof(fault)));
@@ -49,13 +50,13 @@ static void *serve_fault(void *unused) {
     return NULL;
 }
 
-static void *hog(void *unused) {
+static void* hog(void* unused) {
     sem_wait(&hog_may_run);
     compute();
     return NULL;
 }
 
-static void *hold_lock(void *unused) {
+static void* hold_lock(void* unused) {
     sem_wait(&lock_is_wanted);
     pthread_mutex_lock(&device_lock);
     sem_post(&lock_is_held);
@@ -64,7 +65,7 @@ static void *hold_lock(void *unused) {
     return NULL;
 }
 
-static pthread_t start(void *(*job)(void *), const char *name) {
+static pthread_t start(void* (*job)(void*), const char* name) {
     pthread_t thread = 0;
 
     CHECKED(-pthread_create(&thread, NULL, job, NULL));
@@ -72,14 +73,15 @@ static pthread_t start(void *(*job)(void *), const char *name) {
     return thread;
 }
 
-void plants_prepare(const struct machine *machine) {
+void plants_prepare(const struct machine* machine) {
     cpu_set_t here;
     CPU_ZERO(&here);
     CPU_SET(sched_getcpu(), &here);
     CHECKED(sched_setaffinity(0, sizeof(here), &here));
 
     struct uffdio_api api = {.api = UFFD_API};
-    struct uffdio_register lazy = {{(uint64_t)machine->ram + LAZY_PAGE, 4096}, UFFDIO_REGISTER_MODE_MISSING};
+    struct uffdio_register lazy = {{(uint64_t)machine->ram + LAZY_PAGE, 4096},
+                                   UFFDIO_REGISTER_MODE_MISSING};
     faults = (int)CHECKED(syscall(SYS_userfaultfd, O_CLOEXEC));
     CHECKED(ioctl(faults, UFFDIO_API, &api));
     CHECKED(ioctl(faults, UFFDIO_REGISTER, &lazy));
@@ -91,7 +93,7 @@ void plants_prepare(const struct machine *machine) {
 }
 
 static void raise_long_interrupt(void) {
-    FILE *trigger = fopen("/sys/module/long_interrupt/parameters/milliseconds", "we");
+    FILE* trigger = fopen("/sys/module/long_interrupt/parameters/milliseconds", "we");
 
     if (!trigger) err(1, "long_interrupt.ko");
     fprintf(trigger, "%d", DELAY_MS);

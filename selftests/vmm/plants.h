@@ -7,7 +7,7 @@
 #include "machine.h"
 
 // Call it on the vCPU's thread, before the guest runs.
-void plants_prepare(const struct machine *machine);
+void plants_prepare(const struct machine* machine);
 void plant(enum plant which);
 
 #endif

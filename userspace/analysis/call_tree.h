@@ -68,7 +68,9 @@ private:
     void resume(const Step& step);
     void reach_unseen_caller(const Function* function);
     [[nodiscard]] size_t find(const Function* function, size_t below) const;
-    [[nodiscard]] const Function* function_of(const Frame& frame) const { return nodes_[frame.node].function; }
+    [[nodiscard]] const Function* function_of(const Frame& frame) const {
+        return nodes_[frame.node].function;
+    }
     [[nodiscard]] const std::string& name_of(const Node& node) const {
         return node.function ? node.function->name : absences_[node.absence];
     }

@@ -10,7 +10,9 @@
 namespace kvmpt {
 namespace {
 
-bool is_halted(const Stretch& stretch) { return stretch.phase == Phase::halt_poll || stretch.phase == Phase::halt_sleep; }
+bool is_halted(const Stretch& stretch) {
+    return stretch.phase == Phase::halt_poll || stretch.phase == Phase::halt_sleep;
+}
 
 }  // namespace
 
@@ -20,9 +22,13 @@ Explainer::Explainer(const Recording& recording, Observer observer)
 void Explainer::add_absence(const Stretch& stretch, TreeBuilder& tree) const {
     const std::string other = recording_.facts().task(stretch.other_tid);
     if (stretch.phase == Phase::waiting)
-        tree.begin_absence(Call::Kind::waiting, stretch.other_tid ? "[waiting for a CPU behind " + other + "]" : "[waiting for a CPU]");
+        tree.begin_absence(Call::Kind::waiting, stretch.other_tid
+                                                    ? "[waiting for a CPU behind " + other + "]"
+                                                    : "[waiting for a CPU]");
     else if (stretch.phase == Phase::blocked)
-        tree.begin_absence(Call::Kind::blocked, stretch.other_tid ? "[blocked until woken by " + other + "]" : "[blocked]");
+        tree.begin_absence(Call::Kind::blocked, stretch.other_tid
+                                                    ? "[blocked until woken by " + other + "]"
+                                                    : "[blocked]");
     else
         tree.begin_absence(Call::Kind::blocked, "[halted, not counted]");
     tree.spend(stretch.end, !is_halted(stretch));
@@ -32,7 +38,8 @@ void Explainer::add_absence(const Stretch& stretch, TreeBuilder& tree) const {
 // to the pause, which coarse timing would otherwise put outside.
 void Explainer::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) {
     const u64 begin = visit.front().begin, end = visit.back().end;
-    const bool is_first = begin == exit.begin && exit.guest_since, is_last = end == exit.end && exit.ending == Exit::Ending::entry;
+    const bool is_first = begin == exit.begin && exit.guest_since,
+               is_last = end == exit.end && exit.ending == Exit::Ending::entry;
     const u32 cpu = visit.front().cpu;
     const auto spend = [&](u64 time) {
         for (; visit.size() > 1 && visit.front().end <= time; visit = visit.subspan(1))
@@ -40,20 +47,27 @@ void Explainer::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) 
         tree.spend(std::min(time, end), !is_halted(visit.front()));
     };
     Flow& flow = flows_.try_emplace(cpu, recording_.trace(), blocks_, cpu).first->second;
-    flow.approach(is_first ? std::max(exit.guest_since, begin - std::min(begin, millisecond)) + 1 : begin, exit.pid);
+    flow.approach(
+        is_first ? std::max(exit.guest_since, begin - std::min(begin, millisecond)) + 1 : begin,
+        exit.pid);
 
     // Up to the visit, only the state counts, and the steps since the last resume.
     std::vector<Step> lead{{.kind = Step::Kind::lost}};
     bool has_resumed = false;
     for (const Step* step; (step = flow.peek()) && step->time < begin; flow.pop()) {
-        const bool starts_exit = is_first && step->kind == Step::Kind::resume && step->time > exit.guest_since;
-        if (starts_exit || !has_resumed || !step->function || step->is_gap() || lead.size() > 1000) lead.clear(), has_resumed = starts_exit;
+        const bool starts_exit =
+            is_first && step->kind == Step::Kind::resume && step->time > exit.guest_since;
+        if (starts_exit || !has_resumed || !step->function || step->is_gap() || lead.size() > 1000)
+            lead.clear(), has_resumed = starts_exit;
         lead.push_back(*step);
     }
-    if (!has_resumed && !lead[0].is_gap()) lead[0].kind = lead[0].function ? Step::Kind::resume : Step::Kind::lost;
+    if (!has_resumed && !lead[0].is_gap())
+        lead[0].kind = lead[0].function ? Step::Kind::resume : Step::Kind::lost;
     // With per-task events, the trace resumes within the scheduler's own record of the switch.
     const Step* first = flow.peek();
-    if (lead[0].kind == Step::Kind::lost && first && !first->is_gap() && first->time <= std::min(end, begin + 20 * microsecond)) lead.clear();
+    if (lead[0].kind == Step::Kind::lost && first && !first->is_gap() &&
+        first->time <= std::min(end, begin + 20 * microsecond))
+        lead.clear();
     const auto take = [&](const Step& step) {
         tree.apply(step);
         if (observer_) observer_(cpu, step);
@@ -61,7 +75,9 @@ void Explainer::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) 
     std::ranges::for_each(lead, take);
 
     for (const Step* step; (step = flow.peek()); flow.pop()) {
-        if (step->time > end && (!is_last || step->kind == Step::Kind::resume || step->is_gap() || step->time > end + millisecond)) break;
+        if (step->time > end && (!is_last || step->kind == Step::Kind::resume || step->is_gap() ||
+                                 step->time > end + millisecond))
+            break;
         spend(step->time);
         take(*step);
         if (step->kind == Step::Kind::pause && step->time >= end) break;
@@ -78,12 +94,17 @@ Explanation Explainer::explain(const Exit& exit, u64 shortest_slice) {
             tree.begin_absence(Call::Kind::gap, "[gap: too many context switches to list]");
             tree.spend(all[i].begin, false);
         }
-        while (all[i].on_cpu && end < all.size() && all[end].on_cpu && all[end].cpu == all[i].cpu && all[end].begin == all[end - 1].end) ++end;
+        while (all[i].on_cpu && end < all.size() && all[end].on_cpu && all[end].cpu == all[i].cpu &&
+               all[end].begin == all[end - 1].end)
+            ++end;
         all[i].on_cpu ? add_visit(exit, all.subspan(i, end - i), tree) : add_absence(all[i], tree);
     }
     out.tree = tree.finish();
     if (const u64 unlisted = exit.latency() - std::min(exit.latency(), out.tree.total)) {
-        out.tree.add_child({.name = "[gap: too many context switches to list]", .kind = Call::Kind::gap, .total = unlisted, .self = unlisted});
+        out.tree.add_child({.name = "[gap: too many context switches to list]",
+                            .kind = Call::Kind::gap,
+                            .total = unlisted,
+                            .self = unlisted});
         out.tree.total += unlisted;
     }
     return out;
@@ -92,7 +113,9 @@ Explanation Explainer::explain(const Exit& exit, u64 shortest_slice) {
 size_t ExplainerPool::threads() {
     constexpr int most = 16;  // each has a cache of some megabytes
     cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? std::min(CPU_COUNT(&allowed), most) : most;
+    return sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+               ? std::min(CPU_COUNT(&allowed), most)
+               : most;
 }
 
 ExplainerPool::ExplainerPool(const Recording& recording, Take take) : take_(std::move(take)) {
@@ -116,7 +139,9 @@ void ExplainerPool::flush() {
     for (size_t thread = 0; thread < explainers_.size(); ++thread)
         threads.push_back(std::async(std::launch::async, [&, thread] {
             for (size_t from = 0; (from = next.fetch_add(share)) < waiting_.size();)
-                for (size_t i = from; i < std::min(from + share, waiting_.size()); ++i) take_(thread, waiting_[i].first, explainers_[thread].explain(waiting_[i].second).tree);
+                for (size_t i = from; i < std::min(from + share, waiting_.size()); ++i)
+                    take_(thread, waiting_[i].first,
+                          explainers_[thread].explain(waiting_[i].second).tree);
         }));
     for (std::future<void>& thread : threads) thread.get();
     done_ += std::exchange(waiting_, {}).size();

@@ -16,7 +16,9 @@ public:
 
     explicit Filter(Options options);
     bool passes(const Facts& facts, const RowKey& key, u64 begin, u64 end);
-    bool passes(const Facts& facts, const Exit& exit) { return passes(facts, RowKey::of(exit), exit.begin, exit.end); }
+    bool passes(const Facts& facts, const Exit& exit) {
+        return passes(facts, RowKey::of(exit), exit.begin, exit.end);
+    }
     // The part of a span that lies within --time.
     [[nodiscard]] std::pair<u64, u64> clamp(u64 begin, u64 end) const {
         return {std::max(begin, time_of(from_)), std::min(end, time_of(to_))};
@@ -30,7 +32,9 @@ private:
         bool is_relative = false;  // to the start of the recording
     };
     static Bound parse_bound(std::string_view text, u64 absent);
-    [[nodiscard]] u64 time_of(Bound bound) const { return bound.time + (bound.is_relative ? start_ : 0); }
+    [[nodiscard]] u64 time_of(Bound bound) const {
+        return bound.time + (bound.is_relative ? start_ : 0);
+    }
     bool has_vm(const Vm& vm);
     bool has_reason(const Reason& reason);
 

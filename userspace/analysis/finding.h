@@ -24,7 +24,9 @@ class Slowest {
 public:
     explicit Slowest(size_t limit) : limit_(limit) {}
     void add(Recording& recording, const Exit& exit) {
-        if (exit.has_latency() && limit_ && (kept_.size() < limit_ || exit.latency() > kept_.rbegin()->first)) keep(recording, exit);
+        if (exit.has_latency() && limit_ &&
+            (kept_.size() < limit_ || exit.latency() > kept_.rbegin()->first))
+            keep(recording, exit);
     }
     // The slowest first, each with the cause that its records show.
     [[nodiscard]] std::vector<Finding> findings() const;

@@ -33,18 +33,25 @@ std::map<std::string, Profile> profile(std::deque<Recording>& recordings, const 
         recording.load();
         if (recording.trace().empty()) continue;
         has_trace = true;
-        ExplainerPool pool(recording, [&](size_t thread, const std::string& group, Call tree) { by_thread[thread][group].add(std::move(tree)); });
+        ExplainerPool pool(recording, [&](size_t thread, const std::string& group, Call tree) {
+            by_thread[thread][group].add(std::move(tree));
+        });
         recording.scan({.exit = [&](const Exit& exit) {
-            if (const auto group = exit.has_latency() ? group_of(recording, exit) : std::nullopt) pool.add(*group, exit);
+            if (const auto group = exit.has_latency() ? group_of(recording, exit) : std::nullopt)
+                pool.add(*group, exit);
         }});
         pool.flush();
         recording.unload();
     }
     clear_status();
     if (!has_trace)
-        throw Error("{} has no trace, so it has no functions to show\nkvmpt report needs none. Trace needs a host with Intel PT.", recordings.back().name());
+        throw Error(
+            "{} has no trace, so it has no functions to show\nkvmpt report needs none. Trace needs "
+            "a host with Intel PT.",
+            recordings.back().name());
     for (size_t thread = 1; thread < by_thread.size(); ++thread)
-        for (auto& [group, part] : by_thread[thread]) by_thread[0][group].add(std::move(part.tree), part.exits);
+        for (auto& [group, part] : by_thread[thread])
+            by_thread[0][group].add(std::move(part.tree), part.exits);
     return std::move(by_thread[0]);
 }
 
@@ -57,26 +64,31 @@ Comparison compare(std::deque<Recording>& recordings, Filter& filter) {
         recording.scan({.exit = [&](const Exit& exit) {
             if (!exit.has_latency() || !filter.passes(recording.facts(), exit)) return;
             latencies.add(exit.latency());
-            if (highest.insert(exit.latency()); highest.size() > most_slow) highest.erase(highest.begin());
+            if (highest.insert(exit.latency()); highest.size() > most_slow)
+                highest.erase(highest.begin());
         }});
         if (recording.facts().is_flight()) threshold = recording.facts().info->slower_than;
     }
     filter.require_known_names();
     if (highest.empty() || *highest.rbegin() <= threshold) return {};
     // Slow is the top percent, or what the flight recorder caught.
-    while (highest.size() > 1 && (threshold ? *highest.begin() <= threshold : highest.size() > latencies.count() / 100))
+    while (highest.size() > 1 &&
+           (threshold ? *highest.begin() <= threshold : highest.size() > latencies.count() / 100))
         highest.erase(highest.begin());
     Comparison out{latencies.percentile(50), *highest.begin()};
     const u64 low = latencies.percentile(25) * 31 / 32, high = latencies.percentile(75) * 33 / 32;
     const u64 stride = latencies.count() / 2 / most_typical + 1;
     u64 seen = 0;
-    auto groups = profile(recordings, [&](const Recording& recording, const Exit& exit) -> std::optional<std::string> {
-        if (!filter.passes(recording.facts(), exit)) return {};
-        out.resolution = recording.trace().resolution();
-        if (exit.latency() >= out.slow_latency) return "slow";
-        if (exit.latency() >= low && exit.latency() <= high && seen++ % stride == 0) return "typical";
-        return {};
-    });
+    auto groups =
+        profile(recordings,
+                [&](const Recording& recording, const Exit& exit) -> std::optional<std::string> {
+                    if (!filter.passes(recording.facts(), exit)) return {};
+                    out.resolution = recording.trace().resolution();
+                    if (exit.latency() >= out.slow_latency) return "slow";
+                    if (exit.latency() >= low && exit.latency() <= high && seen++ % stride == 0)
+                        return "typical";
+                    return {};
+                });
     out.typical = std::move(groups["typical"]), out.slow = std::move(groups["slow"]);
     return out;
 }

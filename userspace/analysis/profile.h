@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "analysis/filter.h"
 #include "analysis/explainer.h"
+#include "analysis/filter.h"
 
 namespace kvmpt {
 

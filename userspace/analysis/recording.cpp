@@ -17,14 +17,18 @@ void Recording::scan(const Handlers& handlers) {
     std::map<std::pair<u64, u32>, Exit> caught;
     Tracker tracker([&](const Exit& exit) {
         // The recorder saw every record, and the file has only some. Its notes have the slow exits.
-        if (!facts_.is_flight() || (exit.is_paired() && exit.latency() <= facts_.info->slower_than &&
-                                    !caught.contains({exit.begin, exit.tid})))
+        if (!facts_.is_flight() ||
+            (exit.is_paired() && exit.latency() <= facts_.info->slower_than &&
+             !caught.contains({exit.begin, exit.tid})))
             handlers.exit(exit);
     });
     Source::Handlers from_file{.guest_state = handlers.guest_state, .note = [&](const Note& note) {
-        if (const auto* exit = std::get_if<Exit>(&note)) caught[{exit->begin, exit->tid}] = *exit;
-        if (const auto* period = std::get_if<Period>(&note); period && handlers.period) handlers.period(*period);
-    }};
+                                   if (const auto* exit = std::get_if<Exit>(&note))
+                                       caught[{exit->begin, exit->tid}] = *exit;
+                                   if (const auto* period = std::get_if<Period>(&note);
+                                       period && handlers.period)
+                                       handlers.period(*period);
+                               }};
     if (handlers.exit) from_file.event = [&](const Event& event) { tracker.add(event); };
     if (loads)
         from_file.record = [&](const perfdata::Record& record, const perfdata::Reader& reader) {
@@ -34,10 +38,14 @@ void Recording::scan(const Handlers& handlers) {
     // Later scans leave the facts whole, for those who use them meanwhile.
     Facts again;
     location_.read([&](perfdata::Reader& reader) {
-        Source(facts_.has_kvm_events ? again : facts_, from_file, loads && location_.unpacks() ? location_.directory() : "").read(reader);
+        Source(facts_.has_kvm_events ? again : facts_, from_file,
+               loads && location_.unpacks() ? location_.directory() : "")
+            .read(reader);
     });
     if (!facts_.has_kvm_events)
-        throw Error("{} has no kvm:kvm_exit event\nRecord with kvmpt record, or with perf kvm stat record.", name());
+        throw Error(
+            "{} has no kvm:kvm_exit event\nRecord with kvmpt record, or with perf kvm stat record.",
+            name());
     if (!handlers.exit) return;
     tracker.finish(facts_.last_time);
     for (const auto& [key, exit] : caught) handlers.exit(exit);
@@ -52,7 +60,8 @@ void Recording::load() {
 std::deque<Recording> open_recordings(const std::string& path, const Recording::Options& options) {
     std::deque<Recording> recordings;
     if (path != "-")
-        for (const fs::path& earlier : directory::rotated(directory::normal(path))) recordings.emplace_back(earlier, options);
+        for (const fs::path& earlier : directory::rotated(directory::normal(path)))
+            recordings.emplace_back(earlier, options);
     recordings.emplace_back(path, options);
     if (recordings.size() == 1 && options.for_decoding) recordings[0].load_with_next_scan();
     return recordings;

@@ -12,11 +12,14 @@ public:
 
     void read(Recording& recording) {
         recording_ = &recording;
-        recording.scan({std::bind_front(&Summarizer::on_exit, this), std::bind_front(&Summarizer::on_period, this),
+        recording.scan({std::bind_front(&Summarizer::on_exit, this),
+                        std::bind_front(&Summarizer::on_period, this),
                         std::bind_front(&Summarizer::on_guest_state, this)});
         const Facts& facts = recording.facts();
-        for (const auto& [key, row] : std::exchange(rows_, {})) out_.rows[{index_of(key.vm), key.vcpu, key.reason}].add(row);
-        for (const auto& [tid, time] : std::exchange(behind_, {})) out_.waited_behind[facts.task(tid)] += time;
+        for (const auto& [key, row] : std::exchange(rows_, {}))
+            out_.rows[{index_of(key.vm), key.vcpu, key.reason}].add(row);
+        for (const auto& [tid, time] : std::exchange(behind_, {}))
+            out_.waited_behind[facts.task(tid)] += time;
         out_.losses.add(facts.losses);
         const auto [from, to] = filter_.clamp(facts.first_time, facts.last_time);
         out_.duration += to - std::min(from, to);
@@ -35,7 +38,8 @@ private:
     [[nodiscard]] const Facts& facts() const { return recording_->facts(); }
 
     u32 index_of(u32 serial) {
-        const auto [known, is_new] = indices_.try_emplace({facts().info ? facts().info->run : 0, serial}, out_.vms.size());
+        const auto [known, is_new] =
+            indices_.try_emplace({facts().info ? facts().info->run : 0, serial}, out_.vms.size());
         if (is_new) out_.vms.push_back(facts().vm(serial));
         return known->second;
     }
@@ -57,11 +61,14 @@ private:
 
     void on_exit(const Exit& exit) {
         const bool is_flight = facts().is_flight();
-        if (!filter_.passes(facts(), exit) || (is_flight && exit.latency() <= facts().info->slower_than)) return;
+        if (!filter_.passes(facts(), exit) ||
+            (is_flight && exit.latency() <= facts().info->slower_than))
+            return;
         slowest_.add(*recording_, exit);
         if (exit.is_paired() && exit.split[Phase::waiting])
             for (const Stretch& stretch : exit.stretches)
-                if (stretch.phase == Phase::waiting) behind_[stretch.other_tid] += stretch.end - stretch.begin;
+                if (stretch.phase == Phase::waiting)
+                    behind_[stretch.other_tid] += stretch.end - stretch.begin;
         if (is_flight) return;
         rows_[RowKey::of(exit)].add(exit);
         if (exit.is_paired()) add_to_interval(exit.begin, {1, exit.latency(), exit.latency()});
@@ -70,19 +77,23 @@ private:
     void on_period(const Period& period) {
         if (!filter_.passes(facts(), period.key, period.begin, period.end)) return;
         rows_[period.key].add(period.row);
-        add_to_interval(period.begin, {period.row.latency.count(), period.row.latency.sum(), period.row.latency.max()});
+        add_to_interval(period.begin, {period.row.latency.count(), period.row.latency.sum(),
+                                       period.row.latency.max()});
     }
 
     void on_guest_state(const GuestState& state) {
         const Event& exit = state.exit;
-        if (!state.has_fault || !filter_.passes(facts(), {exit.vm, exit.vcpu, Reason::of(exit)}, exit.time, exit.time)) return;
+        if (!state.has_fault ||
+            !filter_.passes(facts(), {exit.vm, exit.vcpu, Reason::of(exit)}, exit.time, exit.time))
+            return;
         Summary::Addresses& all = state.is_mmio ? out_.mmio : out_.pages;
         // Forgetting the rarest keeps the memory bounded, and the hottest stay.
         for (u64 rare = 1; all.size() >= max_addresses; rare *= 2) {
             std::erase_if(all, [&](const auto& entry) { return entry.second.total <= rare; });
             out_.addresses_are_estimates = true;
         }
-        Summary::Accesses& seen = all[{index_of(exit.vm), state.is_mmio ? state.gpa : state.gpa & ~(page_size - 1)}];
+        Summary::Accesses& seen =
+            all[{index_of(exit.vm), state.is_mmio ? state.gpa : state.gpa & ~(page_size - 1)}];
         ++seen.total;
         seen.reads += state.access == Access::read, seen.writes += state.access == Access::write;
         seen.fetches += state.access == Access::execute;

@@ -35,8 +35,10 @@ struct Summary {
 // The `count` entries of a map whose values weigh the most.
 template <typename Map>
 auto heaviest(const Map& map, size_t count, auto weight) {
-    std::vector<std::pair<typename Map::key_type, typename Map::mapped_type>> list(map.begin(), map.end());
-    std::ranges::stable_sort(list, std::greater(), [&](const auto& entry) { return std::invoke(weight, entry.second); });
+    std::vector<std::pair<typename Map::key_type, typename Map::mapped_type>> list(map.begin(),
+                                                                                   map.end());
+    std::ranges::stable_sort(list, std::greater(),
+                             [&](const auto& entry) { return std::invoke(weight, entry.second); });
     list.resize(std::min(count, list.size()));
     return list;
 }

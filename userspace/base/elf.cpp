@@ -64,8 +64,9 @@ std::vector<Symbol> ElfFile::linkage_tables() const {
     GElf_Shdr header;
     if (elf_getshdrstrndx(elf_.get(), &names) != 0) return found;
     for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section));) {
-        const char* name =
-            gelf_getshdr(section, &header) ? elf_strptr(elf_.get(), names, header.sh_name) : nullptr;
+        const char* name = gelf_getshdr(section, &header)
+                               ? elf_strptr(elf_.get(), names, header.sh_name)
+                               : nullptr;
         if (name && std::string_view(name).starts_with(".plt"))
             found.push_back({header.sh_addr, header.sh_size, name, 't', ""});
     }
@@ -77,11 +78,14 @@ std::vector<u64> ElfFile::function_starts() const {
     std::vector<u64> starts;
     GElf_Phdr header;
     for (int i = 0; gelf_getphdr(elf_.get(), i, &header); ++i) {
-        if (header.p_type != PT_GNU_EH_FRAME || header.p_filesz < 12 || header.p_filesz > size_of(fd())) continue;
+        if (header.p_type != PT_GNU_EH_FRAME || header.p_filesz < 12 ||
+            header.p_filesz > size_of(fd()))
+            continue;
         std::vector<u8> table(header.p_filesz);
         Parser in(Bytes(table).first(read_at(fd(), table, header.p_offset)));
         if (in.get<std::array<u32, 3>>()[0] != usual_encodings) continue;
-        while (in.rest().size() >= 8) starts.push_back(header.p_vaddr + in.get<std::array<int, 2>>()[0]);
+        while (in.rest().size() >= 8)
+            starts.push_back(header.p_vaddr + in.get<std::array<int, 2>>()[0]);
     }
     return starts;
 }
@@ -120,8 +124,9 @@ std::vector<Symbol> parse_kallsyms(std::string_view text) {
         const std::string_view address = field(), type = field(), name = field(), module = field();
         if (type.size() != 1 || !contains("tTwW", type) || name.empty()) continue;
         if (const auto value = to_number(address, 16))
-            symbols.push_back({*value, 0, std::string(name), type[0],
-                               std::string(module.size() > 2 ? module.substr(1, module.size() - 2) : "")});
+            symbols.push_back(
+                {*value, 0, std::string(name), type[0],
+                 std::string(module.size() > 2 ? module.substr(1, module.size() - 2) : "")});
     }
     sort_by_address(symbols);
     return symbols;

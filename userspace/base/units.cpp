@@ -19,7 +19,8 @@ u64 parse_quantity(std::string_view text, const Units& units, std::string_view k
     const size_t digits = std::min(typed.find_first_not_of("0123456789."), typed.size());
     const std::string name = lower(trim(typed.substr(digits)));
     const auto refuse = [&](std::string_view why) {
-        return Error("'{}' is not a {}: {}; write it like {}", printable(text), kind, why, examples);
+        return Error("'{}' is not a {}: {}; write it like {}", printable(text), kind, why,
+                     examples);
     };
     long double number = 0;
     const auto [end, error] = std::from_chars(typed.data(), typed.data() + digits, number);
@@ -36,13 +37,29 @@ u64 parse_quantity(std::string_view text, const Units& units, std::string_view k
 
 u64 parse_time(std::string_view text) {
     constexpr u64 minute = 60 * second, hour = 60 * minute, day = 24 * hour;
-    static const Units units{
-        {"ns", 1}, {"nsec", 1}, {"us", microsecond}, {"usec", microsecond},
-        {"\u00b5s", microsecond}, {"\u03bcs", microsecond}, {"ms", millisecond},
-        {"msec", millisecond}, {"s", second}, {"sec", second}, {"secs", second},
-        {"second", second}, {"seconds", second}, {"m", minute}, {"min", minute},
-        {"minute", minute}, {"minutes", minute}, {"h", hour}, {"hour", hour}, {"hours", hour},
-        {"d", day}, {"day", day}, {"days", day}};
+    static const Units units{{"ns", 1},
+                             {"nsec", 1},
+                             {"us", microsecond},
+                             {"usec", microsecond},
+                             {"\u00b5s", microsecond},
+                             {"\u03bcs", microsecond},
+                             {"ms", millisecond},
+                             {"msec", millisecond},
+                             {"s", second},
+                             {"sec", second},
+                             {"secs", second},
+                             {"second", second},
+                             {"seconds", second},
+                             {"m", minute},
+                             {"min", minute},
+                             {"minute", minute},
+                             {"minutes", minute},
+                             {"h", hour},
+                             {"hour", hour},
+                             {"hours", hour},
+                             {"d", day},
+                             {"day", day},
+                             {"days", day}};
     return parse_quantity(text, units, "time", "500us, 1.5ms or 2s");
 }
 
@@ -61,7 +78,8 @@ std::set<u32> parse_cpus(std::string_view text) {
     for (const std::string_view range : split(text, ", \t\r\n")) {
         const size_t dash = range.find('-');
         const auto first = to_number(range.substr(0, dash));
-        const auto last = dash == std::string_view::npos ? first : to_number(range.substr(dash + 1));
+        const auto last =
+            dash == std::string_view::npos ? first : to_number(range.substr(dash + 1));
         if (!first || !last || *first > *last || *last >= max_cpus) {
             cpus.clear();
             break;

@@ -19,8 +19,12 @@ constexpr u32 some_vm = ~0U;
 }  // namespace
 
 Collector::Collector(const Options& options, Listener& listener, Losses& losses)
-    : target_(options.target), listener_(listener), losses_(losses), sideband_(options.with_code),
-      clock_(sideband_.clock()), processes_(options.target.pids, options.with_code),
+    : target_(options.target),
+      listener_(listener),
+      losses_(losses),
+      sideband_(options.with_code),
+      clock_(sideband_.clock()),
+      processes_(options.target.pids, options.with_code),
       translator_(listener, losses, std::bind_front(&Collector::identify, this), clock_) {
     channel_.subscribe(ring_slots, (clock_ ? KVMPT_WANT_TSC : 0) |
                                        (options.guest_state ? KVMPT_WANT_GUEST_STATE : 0) |
@@ -54,8 +58,10 @@ void Collector::on_switch(Event event) {
 void Collector::drain_sideband() {
     sideband_.drain([&](const Record& record, const Origin& origin) {
         latest_ = std::max(latest_, origin.time);
-        if (record.type == PERF_RECORD_SWITCH_CPU_WIDE) return on_switch(switch_event(record, origin));
-        changes_.emplace_back(Draft{record.type, record.misc, {record.body.begin(), record.body.end()}}, origin);
+        if (record.type == PERF_RECORD_SWITCH_CPU_WIDE)
+            return on_switch(switch_event(record, origin));
+        changes_.emplace_back(
+            Draft{record.type, record.misc, {record.body.begin(), record.body.end()}}, origin);
     });
     std::ranges::stable_sort(changes_, {}, [](const auto& change) { return change.second.time; });
     for (const auto& [change, origin] : changes_) {
@@ -66,7 +72,8 @@ void Collector::drain_sideband() {
             events_.push_back({.time = origin.time, .cpu = u16(origin.cpu), .kind = Kind::gap});
         } else if (record.type == PERF_RECORD_EXIT) {
             const auto end = in.get<Lineage>();
-            events_.push_back({.time = end.time, .pid = end.pid, .tid = end.tid, .kind = Kind::thread_end});
+            events_.push_back(
+                {.time = end.time, .pid = end.pid, .tid = end.tid, .kind = Kind::thread_end});
         }
         processes_.apply(record, origin.time);
         listener_.on_sideband(record, origin);
@@ -83,11 +90,13 @@ u32 Collector::identify(u32 pid, u32 token) {
     if (!token) return some_vm;
 
     Vmm& vmm = vmms_[pid];
-    if (const auto serial = vmm.serials.find(token); serial != vmm.serials.end()) return serial->second;
+    if (const auto serial = vmm.serials.find(token); serial != vmm.serials.end())
+        return serial->second;
     drain_sideband();  // for its name and its mappings
     if (vmm.born != process.born) vmm.born = process.born, vmm.first = vmm.serials.size();
     const Vm vm{++last_serial_, pid, u32(vmm.serials.size() - vmm.first),
-                vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("")), process.command};
+                vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("")),
+                process.command};
     vmm.serials[token] = vm.serial;
     listener_.on_vm(vms_[vm.serial] = vm);
     return vm.serial;
@@ -96,13 +105,15 @@ u32 Collector::identify(u32 pid, u32 token) {
 void Collector::forget_ended_processes() {
     for (const u32 pid : processes_.sweep())
         if (const auto vmm = vmms_.extract(pid))
-            for (const auto& [token, serial] : vmm.mapped().serials) listener_.on_vm_gone(vms_.extract(serial).mapped());
+            for (const auto& [token, serial] : vmm.mapped().serials)
+                listener_.on_vm_gone(vms_.extract(serial).mapped());
 }
 
 u64 Collector::poll() {
     const u64 complete = now();
     drain_sideband();
-    channel_.read([&](const Batch& batch) { translator_.translate(batch, target_.has_cpu(batch.cpu)); });
+    channel_.read(
+        [&](const Batch& batch) { translator_.translate(batch, target_.has_cpu(batch.cpu)); });
     translator_.end_dump();
     if (complete - last_sweep_ > sweep_period) forget_ended_processes(), last_sweep_ = complete;
     return complete;

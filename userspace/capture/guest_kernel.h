@@ -17,7 +17,9 @@ public:
     // Takes "PID=FILE" or "NAME=FILE". Throws if the file has no usable symbols.
     explicit GuestKernel(const std::string& argument);
 
-    [[nodiscard]] bool is_for(const Vm& vm) const { return vm_ == std::to_string(vm.pid) || vm_ == vm.name; }
+    [[nodiscard]] bool is_for(const Vm& vm) const {
+        return vm_ == std::to_string(vm.pid) || vm_ == vm.name;
+    }
     [[nodiscard]] const std::string& vm() const { return vm_; }
     [[nodiscard]] const std::string& path() const { return path_; }
     // Empty for a kallsyms file.
@@ -28,7 +30,8 @@ public:
     [[nodiscard]] std::string kallsyms(u64 slide) const;
 
 private:
-    // Whether the file has, at `address`, code that would exit for `reason`. Empty if it cannot say.
+    // Whether the file has, at `address`, code that would exit for `reason`. Empty if it cannot
+    // say.
     [[nodiscard]] std::optional<bool> explains(u64 address, const Reason& reason) const;
 
     std::string vm_, path_;

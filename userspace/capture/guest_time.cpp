@@ -15,7 +15,8 @@ constexpr size_t clocks_kept = 1 << 16, tsc_payload_size = 7;
 }  // namespace
 
 void GuestTime::add(const GuestClock& clock) {
-    if (!clock.ratio || (!clocks_.empty() && clocks_.back().offset == clock.offset && clocks_.back().ratio == clock.ratio))
+    if (!clock.ratio || (!clocks_.empty() && clocks_.back().offset == clock.offset &&
+                         clocks_.back().ratio == clock.ratio))
         return;
     clocks_.push_back(clock);
     if (clocks_.size() > clocks_kept) clocks_.pop_front();
@@ -25,10 +26,13 @@ void GuestTime::add(const GuestClock& clock) {
 std::optional<u64> GuestTime::to_host(u64 guest_tsc) const {
     auto clock = std::ranges::upper_bound(clocks_, last_tsc_, {}, &GuestClock::tsc);
     for (clock -= clock != clocks_.begin() ? 1 : 0; clock != clocks_.end(); ++clock) {
-        const u64 at_start = u64(__uint128_t(clock->tsc) * clock->ratio >> ratio_shift_) + clock->offset;
+        const u64 at_start =
+            u64(__uint128_t(clock->tsc) * clock->ratio >> ratio_shift_) + clock->offset;
         const u64 elapsed = (guest_tsc - at_start) & tsc_packet_mask;
-        const __uint128_t tsc = clock->tsc + ((__uint128_t(elapsed) << ratio_shift_) + clock->ratio - 1) / clock->ratio;
-        const u64 until = clock + 1 == clocks_.end() ? clock->tsc + tsc_packet_mask / 4 : clock[1].tsc;
+        const __uint128_t tsc =
+            clock->tsc + ((__uint128_t(elapsed) << ratio_shift_) + clock->ratio - 1) / clock->ratio;
+        const u64 until =
+            clock + 1 == clocks_.end() ? clock->tsc + tsc_packet_mask / 4 : clock[1].tsc;
         if (tsc + 1 >= last_tsc_ && tsc <= until) return u64(tsc);
     }
     return {};

@@ -22,14 +22,19 @@ constexpr size_t paths_remembered = 100'000;
 Fd own_vdso() {
     Fd file(check(memfd_create("vdso", MFD_CLOEXEC), "copy the vdso"));
     if (const auto* header = reinterpret_cast<const Elf64_Ehdr*>(getauxval(AT_SYSINFO_EHDR))) {
-        const Bytes all(reinterpret_cast<const u8*>(header), header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr));
+        const Bytes all(reinterpret_cast<const u8*>(header),
+                        header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr));
         check(write_all(file.get(), all) ? 0 : -1, "copy the vdso");
     }
     return file;
 }
 
-bool is_vdso(const CodeMapping& mapping) { return mapping.path == "[vdso]" && mapping.start >= 4 * gib; }
-bool is_file(const CodeMapping& mapping) { return mapping.path.starts_with('/') && !mapping.path.starts_with("//"); }
+bool is_vdso(const CodeMapping& mapping) {
+    return mapping.path == "[vdso]" && mapping.start >= 4 * gib;
+}
+bool is_file(const CodeMapping& mapping) {
+    return mapping.path.starts_with('/') && !mapping.path.starts_with("//");
+}
 
 fs::path name_for(const CodeMapping& mapping) {
     std::string path = is_vdso(mapping) ? "vdso.so" : mapping.path;
@@ -40,13 +45,17 @@ fs::path name_for(const CodeMapping& mapping) {
 }  // namespace
 
 Images::Images(fs::path root, bool is_lasting)
-    : root_(std::move(root)), is_lasting_(is_lasting), vdso_(own_vdso()),
-      vdso_id_(ElfFile(Fd(dup(vdso_.get()))).build_id()), worker_(std::bind_front(&Images::work, this)) {}
+    : root_(std::move(root)),
+      is_lasting_(is_lasting),
+      vdso_(own_vdso()),
+      vdso_id_(ElfFile(Fd(dup(vdso_.get()))).build_id()),
+      worker_(std::bind_front(&Images::work, this)) {}
 
 CodeMapping Images::identified(CodeMapping mapping) const {
     if (is_vdso(mapping)) mapping.build_id = vdso_id_;
     // The kernel gives no id if the file's first page is not in memory.
-    else if (is_file(mapping) && mapping.build_id.empty()) mapping.build_id = ElfFile(open_mapped_file(mapping)).build_id();
+    else if (is_file(mapping) && mapping.build_id.empty())
+        mapping.build_id = ElfFile(open_mapped_file(mapping)).build_id();
     return mapping;
 }
 
@@ -57,7 +66,8 @@ CodeMapping Images::as_recorded(CodeMapping mapping) {
     const auto [known, is_new] = reachable_.try_emplace(mapping.build_id + mapping.path);
     std::error_code gone;
     if (is_new)
-        known->second = fs::is_regular_file(mapping.path, gone) && ElfFile(try_open(mapping.path)).build_id() == mapping.build_id;
+        known->second = fs::is_regular_file(mapping.path, gone) &&
+                        ElfFile(try_open(mapping.path)).build_id() == mapping.build_id;
     if (!known->second) mapping.path = root_ / name_for(mapping);
     return mapping;
 }
@@ -66,7 +76,8 @@ bool Images::save(const CodeMapping& unidentified) {
     const CodeMapping mapping = identified(unidentified);
     if (!is_vdso(mapping) && !is_file(mapping)) return false;
     const fs::path name = name_for(mapping);
-    if (!saved_.insert(mapping.build_id.empty() ? name.string() : mapping.build_id).second) return false;
+    if (!saved_.insert(mapping.build_id.empty() ? name.string() : mapping.build_id).second)
+        return false;
     if (std::error_code absent; !old_root_.empty() && fs::exists(old_root_ / name, absent)) {
         link(old_root_ / name, mapping.build_id, name);
         return true;
@@ -83,7 +94,8 @@ bool Images::save(const CodeMapping& unidentified) {
 void Images::link(const fs::path& original, const std::string& build_id, const fs::path& name) {
     fs::create_directories((root_ / name).parent_path());
     // Some file systems have no hard links.
-    if (::link(original.c_str(), (root_ / name).c_str()) < 0) fs::copy_file(original, root_ / name, fs::copy_options::skip_existing);
+    if (::link(original.c_str(), (root_ / name).c_str()) < 0)
+        fs::copy_file(original, root_ / name, fs::copy_options::skip_existing);
     index(build_id, name);
 }
 
@@ -96,7 +108,8 @@ void Images::index(const std::string& build_id, const fs::path& name) {
     const fs::path links = root_ / directory::images / ".build-id" / build_id.substr(0, 2);
     fs::create_directories(links);
     if (!fs::is_symlink(links / build_id.substr(2)))
-        fs::create_symlink("../.." / name.lexically_relative(directory::images), links / build_id.substr(2));
+        fs::create_symlink("../.." / name.lexically_relative(directory::images),
+                           links / build_id.substr(2));
 }
 
 void Images::copy(const Job& job) {

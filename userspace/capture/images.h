@@ -3,8 +3,8 @@
 
 #include <condition_variable>
 #include <deque>
-#include <set>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "base/files.h"
@@ -50,7 +50,7 @@ private:
     std::set<std::string> saved_;
     std::map<std::string, bool> reachable_;  // by build id and path
 
-    std::mutex lock_;  // guards the next two
+    std::mutex lock_;       // guards the next two
     std::deque<Job> jobs_;  // the first is being copied
     u64 failures_ = 0;
     std::condition_variable_any changed_;

@@ -25,20 +25,27 @@ std::set<std::string> live_modules(std::string_view listing) {
 
 std::vector<Symbol> with_sizes(std::vector<Symbol> symbols) {
     for (size_t i = 0; i < symbols.size(); ++i)
-        symbols[i].size = i + 1 < symbols.size() ? std::min(longest_function, symbols[i + 1].address - symbols[i].address)
-                                                 : longest_function;
+        symbols[i].size =
+            i + 1 < symbols.size()
+                ? std::min(longest_function, symbols[i + 1].address - symbols[i].address)
+                : longest_function;
     return symbols;
 }
 
-std::string id_in(const fs::path& notes) { return build_id_in_notes(as_bytes(read_file(notes).value_or(""))); }
+std::string id_in(const fs::path& notes) {
+    return build_id_in_notes(as_bytes(read_file(notes).value_or("")));
+}
 
 }  // namespace
 
 std::vector<BuildId> kernel_build_ids() {
-    std::vector<BuildId> ids{{-1, PERF_RECORD_MISC_KERNEL, id_in("/sys/kernel/notes"), "[kernel.kallsyms]"}};
+    std::vector<BuildId> ids{
+        {-1, PERF_RECORD_MISC_KERNEL, id_in("/sys/kernel/notes"), "[kernel.kallsyms]"}};
     for (const std::string& module : live_modules(read_file("/proc/modules").value_or(""))) {
         const std::string name = module.substr(0, module.find(' '));
-        ids.push_back({-1, PERF_RECORD_MISC_KERNEL, id_in("/sys/module/" + name + "/notes/.note.gnu.build-id"), "[" + name + "]"});
+        ids.push_back({-1, PERF_RECORD_MISC_KERNEL,
+                       id_in("/sys/module/" + name + "/notes/.note.gnu.build-id"),
+                       "[" + name + "]"});
     }
     std::erase_if(ids, [](const BuildId& id) { return id.id.empty(); });
     return ids;
@@ -51,7 +58,8 @@ KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/
     std::vector<Symbol> symbols = with_sizes(parse_kallsyms(kallsyms));
     core_ = {address_of(symbols, "_text"), round_up(address_of(symbols, "_etext"), page_size)};
     if (!core_.start) core_.start = address_of(symbols, "_stext");
-    if (!core_.start || core_.end <= core_.start) throw Error("/proc/kallsyms does not say where the kernel's code is");
+    if (!core_.start || core_.end <= core_.start)
+        throw Error("/proc/kallsyms does not say where the kernel's code is");
     write_file(directory / "kallsyms", kallsyms);
     write_file(directory / "modules", listing);
     std::erase_if(symbols, [](const Symbol& symbol) { return symbol.module.empty(); });
@@ -61,7 +69,8 @@ KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/
 std::vector<KernelText::Range> KernelText::ranges_of(const std::vector<Symbol>& symbols) {
     std::vector<Range> ranges;
     for (const Symbol& symbol : symbols) {
-        if (ranges.empty() || symbol.address > ranges.back().end) ranges.push_back({symbol.address, 0});
+        if (ranges.empty() || symbol.address > ranges.back().end)
+            ranges.push_back({symbol.address, 0});
         ranges.back().end = symbol.address + symbol.size;
     }
     return ranges;
@@ -91,16 +100,22 @@ void KernelText::write_kcore(const fs::path& path, const std::vector<Range>& mod
                 put(offset + at - start, read({at, std::min(at + mib, range.end)}));
         offset += round_up(size, page_size);
     }
-    const Elf64_Ehdr header{.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
-                            .e_type = ET_CORE, .e_machine = EM_X86_64, .e_version = EV_CURRENT,
-                            .e_phoff = sizeof(header), .e_ehsize = sizeof(header), .e_phentsize = sizeof(Elf64_Phdr),
-                            .e_phnum = u16(table.bytes().size() / sizeof(Elf64_Phdr))};
+    const Elf64_Ehdr header{
+        .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+        .e_type = ET_CORE,
+        .e_machine = EM_X86_64,
+        .e_version = EV_CURRENT,
+        .e_phoff = sizeof(header),
+        .e_ehsize = sizeof(header),
+        .e_phentsize = sizeof(Elf64_Phdr),
+        .e_phnum = u16(table.bytes().size() / sizeof(Elf64_Phdr))};
     put(0, Builder().put(header).append(table.bytes()).bytes());
 }
 
 KernelText::Drafts KernelText::describe() const {
     // The poke changes nothing. It makes perf load kcore now, and not after the symbols below.
-    Drafts out{draft(CodeMapping{u32(-1), 0, core_.start, core_.end - core_.start, core_.start, "[kernel.kallsyms]_text", ""},
+    Drafts out{draft(CodeMapping{u32(-1), 0, core_.start, core_.end - core_.start, core_.start,
+                                 "[kernel.kallsyms]_text", ""},
                      PERF_RECORD_MISC_KERNEL),
                draft(TextPoke{core_.start, read({core_.start, core_.start + 1})})};
     for (const auto& [address, symbol] : new_symbols_) out.push_back(draft(symbol));
@@ -114,8 +129,10 @@ void KernelText::remember(u64 address, Bytes bytes) {
     if (old != new_code_.begin()) --old;
     while (old != new_code_.end() && old->first < end) {
         auto& [start, code] = *old;
-        if (start <= address && start + code.size() >= end) return (void)std::ranges::copy(bytes, &code[address - start]);
-        if (start + code.size() > end) new_code_[end].assign(code.begin() + i64(end - start), code.end());
+        if (start <= address && start + code.size() >= end)
+            return (void)std::ranges::copy(bytes, &code[address - start]);
+        if (start + code.size() > end)
+            new_code_[end].assign(code.begin() + i64(end - start), code.end());
         code.resize(std::min<u64>(code.size(), address - std::min(address, start)));
         old = code.empty() ? new_code_.erase(old) : std::next(old);
     }
@@ -123,7 +140,8 @@ void KernelText::remember(u64 address, Bytes bytes) {
 }
 
 void KernelText::add_symbol(const KernelSymbol& symbol, Drafts& out) {
-    new_symbols_.erase(new_symbols_.lower_bound(symbol.address), new_symbols_.lower_bound(symbol.address + symbol.size));
+    new_symbols_.erase(new_symbols_.lower_bound(symbol.address),
+                       new_symbols_.lower_bound(symbol.address + symbol.size));
     out.push_back(draft(new_symbols_[symbol.address] = symbol));
 }
 
@@ -158,8 +176,11 @@ KernelText::Drafts KernelText::follow_modules() {
     modules_ = std::move(live);
     Drafts out;
     if (fresh.empty()) return out;
-    std::vector<Symbol> symbols = with_sizes(parse_kallsyms(read_file("/proc/kallsyms").value_or("")));
-    std::erase_if(symbols, [&](const Symbol& symbol) { return !fresh.contains(symbol.module) || !symbol.size; });
+    std::vector<Symbol> symbols =
+        with_sizes(parse_kallsyms(read_file("/proc/kallsyms").value_or("")));
+    std::erase_if(symbols, [&](const Symbol& symbol) {
+        return !fresh.contains(symbol.module) || !symbol.size;
+    });
     // perf drops what a poke has past the end of its symbol's mapping.
     for (const Symbol& symbol : symbols) {
         add_symbol({symbol.address, u32(symbol.size), false, symbol.name}, out);

@@ -24,8 +24,9 @@ Mapping map_event(const Fd& event, u64 size, int protection, u64 offset) {
     Mapping mapping(event.get(), size, protection, offset);
     if (mapping) return mapping;
     throw Error("cannot map a perf buffer of {}: {}\n{}", format_size(size), strerror(errno),
-                errno == EPERM ? "The memlock limit is too low. Run kvmpt with sudo, or lower --aux-size."
-                               : "Free some memory, or lower --aux-size.");
+                errno == EPERM
+                    ? "The memlock limit is too low. Run kvmpt with sudo, or lower --aux-size."
+                    : "Free some memory, or lower --aux-size.");
 }
 
 PerfRing::PerfRing(const Fd& event, u64 size)
@@ -37,13 +38,15 @@ std::optional<perfdata::Clock> PerfRing::clock() const {
         const u32 version = shared.lock;
         const perfdata::Clock clock{shared.time_shift, shared.time_mult, shared.time_zero};
         const bool is_valid = shared.cap_user_time_zero;
-        if (version % 2 == 0 && version == shared.lock) return is_valid ? std::optional(clock) : std::nullopt;
+        if (version % 2 == 0 && version == shared.lock)
+            return is_valid ? std::optional(clock) : std::nullopt;
     }
 }
 
 bool PerfRing::is_full() const {
     constexpr u64 room_for_a_record = 256;
-    return std::atomic_ref(page().data_head).load() - page().data_tail + room_for_a_record > page().data_size;
+    return std::atomic_ref(page().data_head).load() - page().data_tail + room_for_a_record >
+           page().data_size;
 }
 
 Bytes PerfRing::bytes_at(u64 position, u64 size) {

@@ -32,9 +32,11 @@ public:
         u64 tail = page().data_tail;
         if (tail == head) return;
         while (tail < head) {
-            const auto header = Parser(bytes_at(tail, sizeof(perf_event_header))).get<perf_event_header>();
+            const auto header =
+                Parser(bytes_at(tail, sizeof(perf_event_header))).get<perf_event_header>();
             Parser in(bytes_at(tail + sizeof(header), header.size - sizeof(header)));
-            const perfdata::Record record{header.type, header.misc, in.take(in.rest().size() - sizeof(perfdata::Origin))};
+            const perfdata::Record record{header.type, header.misc,
+                                          in.take(in.rest().size() - sizeof(perfdata::Origin))};
             take(record, in.get<perfdata::Origin>());
             tail += header.size;
         }

@@ -20,8 +20,10 @@ constexpr size_t longest_name = 255;
 std::string qemu_guest_name(std::string_view value) {
     std::vector<std::string> options(1);
     for (size_t i = 0; i < value.size(); ++i) {
-        if (value[i] != ',' || (value.substr(i + 1).starts_with(',') && ++i)) options.back() += value[i];
-        else options.emplace_back();
+        if (value[i] != ',' || (value.substr(i + 1).starts_with(',') && ++i))
+            options.back() += value[i];
+        else
+            options.emplace_back();
     }
     for (const std::string& option : options)
         if (option.starts_with("guest=")) return option.substr(6);
@@ -61,32 +63,40 @@ u32 process_of(u32 task) {
     const std::string status = read_file(fmt::format("/proc/{}/status", task)).value_or("");
     for (const std::string_view line : split(status, "\n"))
         if (line.starts_with("Tgid:")) return to_number(trim(line.substr(5))).value_or(task);
-    throw Error("there is no process {}\nGive the pid of the VMM; pgrep -a qemu shows QEMU's.", task);
+    throw Error("there is no process {}\nGive the pid of the VMM; pgrep -a qemu shows QEMU's.",
+                task);
 }
 
 u32 find_vm(const std::string& name) {
     std::vector<u32> matches;
     std::set<std::string> others;
     for (const u32 pid : list_tasks("/proc")) {
-        const std::string found = vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or(""));
+        const std::string found =
+            vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or(""));
         if (found.empty() || !has_descriptor(pid, "anon_inode:kvm-vm")) continue;
         if (found == name) matches.push_back(pid);
         others.insert(found);
     }
     if (matches.size() > 1)
-        throw Error("several VMs are named '{}'\nChoose one with -p: {}", name, fmt::join(matches, ", "));
+        throw Error("several VMs are named '{}'\nChoose one with -p: {}", name,
+                    fmt::join(matches, ", "));
     if (!matches.empty()) return matches[0];
-    if (others.empty()) throw Error("no running VM has a name on its command line\nGive the VMM's pid with -p.");
-    throw Error("no running VM is named '{}'\nThe running ones are: {}", name, fmt::join(others, ", "));
+    if (others.empty())
+        throw Error("no running VM has a name on its command line\nGive the VMM's pid with -p.");
+    throw Error("no running VM is named '{}'\nThe running ones are: {}", name,
+                fmt::join(others, ", "));
 }
 
 Fd open_mapped_file(const CodeMapping& mapping) {
     for (const std::string& path :
-         {fmt::format("/proc/{}/map_files/{:x}-{:x}", mapping.pid, mapping.start, mapping.start + mapping.size),
+         {fmt::format("/proc/{}/map_files/{:x}-{:x}", mapping.pid, mapping.start,
+                      mapping.start + mapping.size),
           fmt::format("/proc/{}/root{}", mapping.pid, mapping.path), mapping.path}) {
         std::error_code gone;
         if (!fs::is_regular_file(path, gone)) continue;
-        if (Fd file = try_open(path); file && (mapping.build_id.empty() || ElfFile(Fd(dup(file.get()))).build_id() == mapping.build_id))
+        if (Fd file = try_open(path);
+            file && (mapping.build_id.empty() ||
+                     ElfFile(Fd(dup(file.get()))).build_id() == mapping.build_id))
             return file;
     }
     return Fd();
@@ -105,13 +115,21 @@ void Processes::scan_code(u32 pid, Process& process) {
     const std::string maps = read_file(fmt::format("/proc/{}/maps", pid)).value_or("");
     for (const std::string_view line : split(maps, "\n")) {
         const std::vector<std::string_view> fields = split(line, " ");
-        if (fields.size() < 5 || !contains(fields[1], "x") || fields.back() == "[vsyscall]") continue;
+        if (fields.size() < 5 || !contains(fields[1], "x") || fields.back() == "[vsyscall]")
+            continue;
         const std::vector<std::string_view> range = split(fields[0], "-");
         const auto number = [](std::string_view text) { return to_number(text, 16).value_or(0); };
-        CodeMapping mapping{pid, pid, number(range[0]), number(range[1]) - number(range[0]), number(fields[2]),
-                            fields.size() > 5 ? std::string(fields[5].begin(), line.end()) : "//anon", ""};
+        CodeMapping mapping{
+            pid,
+            pid,
+            number(range[0]),
+            number(range[1]) - number(range[0]),
+            number(fields[2]),
+            fields.size() > 5 ? std::string(fields[5].begin(), line.end()) : "//anon",
+            ""};
         if (fields[4] != "0") {
-            const auto [id, is_new] = build_ids_.try_emplace(fmt::format("{} {}", fields[3], fields[4]));
+            const auto [id, is_new] =
+                build_ids_.try_emplace(fmt::format("{} {}", fields[3], fields[4]));
             if (is_new) id->second = ElfFile(open_mapped_file(mapping)).build_id();
             mapping.build_id = id->second;
         }
@@ -151,13 +169,15 @@ void Processes::apply(const Record& record, u64 time) {
         const auto fork = Parser(record.body).get<Lineage>();
         Process &parent = (*this)[fork.parent_pid], &child = (*this)[fork.pid];
         const auto name = parent.thread_names.find(fork.parent_tid);
-        const std::string inherited = name == parent.thread_names.end() ? parent.command : name->second;
+        const std::string inherited =
+            name == parent.thread_names.end() ? parent.command : name->second;
         // Another CPU's ring may have told of the child's exec already.
         if (fork.pid == fork.tid && child.execed < time) {
             child = {.command = inherited, .code = parent.code};
             for (auto& [start, mapping] : child.code) mapping.pid = mapping.tid = fork.pid;
         }
-        if (fork.pid == fork.tid) child.born = time, child.is_placed = true, child.is_target = parent.is_target;
+        if (fork.pid == fork.tid)
+            child.born = time, child.is_placed = true, child.is_target = parent.is_target;
         child.thread_names.try_emplace(fork.tid, inherited);
     }
 }
@@ -176,7 +196,8 @@ std::vector<u32> Processes::target_threads() const {
     std::vector<u32> threads;
     for (const auto& [pid, process] : table_)
         if (process.is_target)
-            std::ranges::copy(list_tasks(fmt::format("/proc/{}/task", pid)), std::back_inserter(threads));
+            std::ranges::copy(list_tasks(fmt::format("/proc/{}/task", pid)),
+                              std::back_inserter(threads));
     return threads;
 }
 

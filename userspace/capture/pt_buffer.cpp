@@ -27,24 +27,29 @@ PtBuffer::PtBuffer(const Setup& setup, u32 cpu, const std::vector<u32>* threads,
     : setup_(setup), cpu_(cpu), offset_(first_offset) {
     if (threads) {
         for (const u32 tid : *threads) follow(tid);
-    } else if (Fd event = open_event(with_watermark(setup), -1, int(cpu)); event || errno != ENODEV) {
+    } else if (Fd event = open_event(with_watermark(setup), -1, int(cpu));
+               event || errno != ENODEV) {
         check(event.get(), "open Intel PT on CPU {} (kvmpt doctor may say why)", cpu);
         events_.push_back(std::move(event));
     }
     if (events_.empty()) return;
-    perf_event_mmap_page& page = records_.emplace(events_[0], record_ring_size(setup.overwrite)).page();
+    perf_event_mmap_page& page =
+        records_.emplace(events_[0], record_ring_size(setup.overwrite)).page();
     page.aux_offset = page.data_offset + page.data_size;
     page.aux_size = setup.size;
     // A buffer whose reader cannot move the tail overwrites itself.
-    trace_ = map_event(events_[0], setup.size, PROT_READ | (setup.overwrite ? 0 : PROT_WRITE), page.aux_offset);
-    for (size_t i = 1; i < events_.size(); ++i) control_event(events_[i], PERF_EVENT_IOC_SET_OUTPUT, fd());
+    trace_ = map_event(events_[0], setup.size, PROT_READ | (setup.overwrite ? 0 : PROT_WRITE),
+                       page.aux_offset);
+    for (size_t i = 1; i < events_.size(); ++i)
+        control_event(events_[i], PERF_EVENT_IOC_SET_OUTPUT, fd());
 }
 
 void PtBuffer::follow(u32 tid) {
     perf_event_attr attr = with_watermark(setup_);
     attr.inherit = 1;
     Fd event = open_event(attr, int(tid), int(cpu_));
-    if (!event && (errno == ESRCH || errno == ENODEV || (errno == EBUSY && !events_.empty()))) return;
+    if (!event && (errno == ESRCH || errno == ENODEV || (errno == EBUSY && !events_.empty())))
+        return;
     check(event.get(), "open Intel PT for thread {} (try -a, which needs less)", tid);
     if (trace_) control_event(event, PERF_EVENT_IOC_SET_OUTPUT, fd());
     events_.push_back(std::move(event));
@@ -60,12 +65,16 @@ void PtBuffer::disable() {
     is_enabled_ = false;
 }
 
-u64 PtBuffer::head() const { return std::atomic_ref(records_->page().aux_head).load(std::memory_order_acquire); }
+u64 PtBuffer::head() const {
+    return std::atomic_ref(records_->page().aux_head).load(std::memory_order_acquire);
+}
 
 // The head moves only when the driver stops. The module touches only exclude_guest events.
 u64 PtBuffer::flush() {
-    if (is_enabled_ && setup_.attr.exclude_guest) setup_.channel.flush_pt(cpu_);
-    else if (is_enabled_ && setup_.overwrite) disable(), enable();
+    if (is_enabled_ && setup_.attr.exclude_guest)
+        setup_.channel.flush_pt(cpu_);
+    else if (is_enabled_ && setup_.overwrite)
+        disable(), enable();
     return head();
 }
 
@@ -74,11 +83,13 @@ bool PtBuffer::drain_records() {
     const u64 used = head() - records_->page().aux_tail;
     bool stopped = records_->is_full() && used >= setup_.size / 4 * 3;
     records_->drain([&](const Record& record, const Origin& origin) {
-        if (record.type == PERF_RECORD_ITRACE_START) setup_.on_record(record, origin), has_begun_ = true;
+        if (record.type == PERF_RECORD_ITRACE_START)
+            setup_.on_record(record, origin), has_begun_ = true;
         if (record.type != PERF_RECORD_AUX) return;
         const u64 flags = Parser(record.body).get<AuxUpdate>().flags;
         stopped |= (flags & PERF_AUX_FLAG_TRUNCATED) != 0;
-        if (flags & PERF_AUX_FLAG_PARTIAL) ++setup_.losses[Loss::trace_partial], setup_.on_record(record, origin);
+        if (flags & PERF_AUX_FLAG_PARTIAL)
+            ++setup_.losses[Loss::trace_partial], setup_.on_record(record, origin);
     });
     return stopped && !setup_.overwrite;
 }
@@ -126,13 +137,17 @@ void PtBuffer::drain(bool all) {
 std::vector<u8> PtBuffer::copy_window(u64 tsc) {
     constexpr u64 witness_size = 256;
     const u64 end = flush();
-    const auto last = [&](u64 size) { return joined(ring_parts(trace_.bytes(), end - size, size)); };
+    const auto last = [&](u64 size) {
+        return joined(ring_parts(trace_.bytes(), end - size, size));
+    };
     const std::vector<u8> witness = last(witness_size);
     std::vector<u8> window;
-    for (u64 size = setup_.correct || !tsc ? setup_.size : 256 * kib; window.size() < setup_.size; size *= 4) {
+    for (u64 size = setup_.correct || !tsc ? setup_.size : 256 * kib; window.size() < setup_.size;
+         size *= 4) {
         window = last(std::min(size, setup_.size));
         const auto first = find_sync_point(window, 0, __rdtsc());
-        const auto second = first ? find_sync_point(window, first->position + psb_size, first->tsc) : first;
+        const auto second =
+            first ? find_sync_point(window, first->position + psb_size, first->tsc) : first;
         if (second && second->tsc <= tsc) break;
     }
     const u64 reach = ((flush() - end) & (setup_.size - 1)) + window.size();

@@ -26,7 +26,8 @@ PtFeatures features_here() {
     constexpr u32 has_pt = 1 << 25, has_psb_and_cyc = 1 << 1, has_mtc = 1 << 3;
     const Cpuid basic(0x14, 0), detail(0x14, 1);
     const u32 psb_and_cyc = basic.b & has_psb_and_cyc ? detail.b : 0;
-    return {(Cpuid(7, 0).b & has_pt) != 0, basic.b & has_mtc ? detail.a >> 16 : 0, psb_and_cyc & 0xffff, psb_and_cyc >> 16};
+    return {(Cpuid(7, 0).b & has_pt) != 0, basic.b & has_mtc ? detail.a >> 16 : 0,
+            psb_and_cyc & 0xffff, psb_and_cyc >> 16};
 }
 
 // The offered setting that is closest to `wanted` from below, or else the lowest.
@@ -41,8 +42,10 @@ u64 PtFeatures::config() const {
     constexpr u64 explicit_branch_bit = 1, branches = 1 << 13, psb_period_shift = 24;
     constexpr u32 every_8_crystal_ticks = 3, after_64_cycles = 7, every_16_kib = 3;
     u64 config = explicit_branch_bit | branches | pt_tsc;
-    if (mtc_periods) config |= pt_mtc | pick(mtc_periods, every_8_crystal_ticks) << pt_mtc_period_shift;
-    if (cyc_thresholds) config |= pt_cyc | pick(cyc_thresholds, after_64_cycles) << pt_cyc_threshold_shift;
+    if (mtc_periods)
+        config |= pt_mtc | pick(mtc_periods, every_8_crystal_ticks) << pt_mtc_period_shift;
+    if (cyc_thresholds)
+        config |= pt_cyc | pick(cyc_thresholds, after_64_cycles) << pt_cyc_threshold_shift;
     if (psb_periods) config |= pick(psb_periods, every_16_kib) << psb_period_shift;
     return config;
 }
@@ -63,8 +66,10 @@ std::optional<PtUnit> PtUnit::detect() {
             CPU_ZERO(&only);
             CPU_SET(cpu, &only);
             if (sched_setaffinity(0, sizeof(only), &only) < 0) continue;
-            if (const PtFeatures here = features_here(); here.present) all.push_back(here);
-            else unit.cpus_without.insert(cpu);
+            if (const PtFeatures here = features_here(); here.present)
+                all.push_back(here);
+            else
+                unit.cpus_without.insert(cpu);
         }
     }).join();
     if (!all.empty()) unit.common = all[0];
@@ -83,9 +88,13 @@ perf_event_attr PtUnit::attr(bool trace_guest) const {
 
 PtInfo PtUnit::info(const Clock& clock, bool snapshot) const {
     const Cpuid ratio(0x15, 0);
-    return {.pmu_type = type, .clock = clock, .snapshot = snapshot, .tsc_ratio_numerator = ratio.b,
+    return {.pmu_type = type,
+            .clock = clock,
+            .snapshot = snapshot,
+            .tsc_ratio_numerator = ratio.b,
             .tsc_ratio_denominator = ratio.a,
-            .max_nonturbo_ratio = to_number(read_line(fs::path(sysfs) / "max_nonturbo_ratio")).value_or(0)};
+            .max_nonturbo_ratio =
+                to_number(read_line(fs::path(sysfs) / "max_nonturbo_ratio")).value_or(0)};
 }
 
 }  // namespace kvmpt

@@ -11,8 +11,8 @@ constexpr u64 ring_size = 1 * mib;
 // perf drops a CPU's events for good when it goes offline, and their clocks stand still.
 bool is_alive(const Fd& event) {
     std::array<u64, 2> before{}, after{};
-    return read(event.get(), &before, sizeof(before)) > 0 && read(event.get(), &after, sizeof(after)) > 0 &&
-           before != after;
+    return read(event.get(), &before, sizeof(before)) > 0 &&
+           read(event.get(), &after, sizeof(after)) > 0 && before != after;
 }
 
 }  // namespace
@@ -24,12 +24,14 @@ Sideband::Sideband(bool with_code) : with_code_(with_code) {
 }
 
 bool Sideband::open(u32 cpu) {
-    perf_event_attr changes{.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY,
+    perf_event_attr changes{.type = PERF_TYPE_SOFTWARE,
+                            .config = PERF_COUNT_SW_DUMMY,
                             .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED};
     perf_event_attr switches = changes;
     switches.context_switch = 1;
     changes.comm = changes.comm_exec = changes.task = 1;
-    changes.mmap = changes.mmap2 = changes.build_id = changes.ksymbol = changes.text_poke = with_code_;
+    changes.mmap = changes.mmap2 = changes.build_id = changes.ksymbol = changes.text_poke =
+        with_code_;
     Fd first = open_event(changes, -1, int(cpu));
     Fd second = first ? open_event(switches, -1, int(cpu)) : Fd();
     if (!second && errno == ENODEV) return false;  // it went offline just now
@@ -48,7 +50,8 @@ void Sideband::start() {
 std::set<u32> Sideband::follow_hotplug() {
     std::set<u32> fresh;
     for (const u32 cpu : online_cpus())
-        if (!(cpus_.contains(cpu) && is_alive(cpus_.at(cpu).changes)) && open(cpu)) fresh.insert(cpu);
+        if (!(cpus_.contains(cpu) && is_alive(cpus_.at(cpu).changes)) && open(cpu))
+            fresh.insert(cpu);
     if (!fresh.empty()) start();
     return fresh;
 }

@@ -19,7 +19,9 @@ public:
     void start();
     // Covers CPUs that came online since the last call, and returns them. Drain first.
     std::set<u32> follow_hotplug();
-    [[nodiscard]] std::optional<perfdata::Clock> clock() const { return cpus_.begin()->second.ring.clock(); }
+    [[nodiscard]] std::optional<perfdata::Clock> clock() const {
+        return cpus_.begin()->second.ring.clock();
+    }
 
     void drain(auto&& take) {
         for (auto& [number, cpu] : cpus_) cpu.ring.drain(take);

@@ -8,27 +8,37 @@ namespace {
 
 Access access_of(const GuestState& state) {
     const Reason reason = Reason::of(state.exit);
-    if (reason.isa == KVMPT_ISA_VMX && reason.code == EXIT_REASON_EPT_MISCONFIG) return Access::unknown;
+    if (reason.isa == KVMPT_ISA_VMX && reason.code == EXIT_REASON_EPT_MISCONFIG)
+        return Access::unknown;
     // An EPT violation's qualification, or a nested page fault's error code.
     const u64 write = 1 << 1, fetch = reason.isa == KVMPT_ISA_VMX ? 1 << 2 : 1 << 4;
-    return state.qualification & write ? Access::write : state.qualification & fetch ? Access::execute : Access::read;
+    return state.qualification & write   ? Access::write
+           : state.qualification & fetch ? Access::execute
+                                         : Access::read;
 }
 
 }  // namespace
 
-Translator::Translator(Listener& listener, Losses& losses, Identify identify, std::optional<perfdata::Clock> clock)
-    : listener_(listener), losses_(losses), identify_(std::move(identify)), clock_(clock.value_or(perfdata::Clock{})) {}
+Translator::Translator(Listener& listener, Losses& losses, Identify identify,
+                       std::optional<perfdata::Clock> clock)
+    : listener_(listener),
+      losses_(losses),
+      identify_(std::move(identify)),
+      clock_(clock.value_or(perfdata::Clock{})) {}
 
 Translator::Cpu& Translator::account(const Batch& batch, Losses& losses) {
     Cpu& cpu = cpus_[batch.cpu];
     if (batch.sequence != cpu.sequence)
-        throw Error("the module's records for CPU {} skip from {} to {}", batch.cpu, cpu.sequence, batch.sequence);
+        throw Error("the module's records for CPU {} skip from {} to {}", batch.cpu, cpu.sequence,
+                    batch.sequence);
     cpu.sequence += batch.size();
     // The module counts an exit before it counts the record, so the total can lag.
-    const u64 others = std::max(cpu.dropped, batch.dropped - std::min(batch.dropped, batch.dropped_exits));
+    const u64 others =
+        std::max(cpu.dropped, batch.dropped - std::min(batch.dropped, batch.dropped_exits));
     cpu.new_drops |= others != cpu.dropped || batch.dropped_exits != cpu.dropped_exits;
     losses[Loss::records] += others - std::exchange(cpu.dropped, others);
-    losses[Loss::exits] += batch.dropped_exits - std::exchange(cpu.dropped_exits, batch.dropped_exits);
+    losses[Loss::exits] +=
+        batch.dropped_exits - std::exchange(cpu.dropped_exits, batch.dropped_exits);
     return cpu;
 }
 
@@ -40,8 +50,10 @@ void Translator::discard(const Batch& batch) {
 void Translator::keep_detail(Cpu& cpu, const kvmpt_detail& detail) {
     cpu.has_detail = true;
     if (detail.type == KVMPT_GUEST_REGISTERS) {
-        cpu.state = {.rip = detail.registers.rip, .cr3 = detail.registers.cr3,
-                     .qualification = detail.registers.qualification, .cpl = u8(detail.cpl)};
+        cpu.state = {.rip = detail.registers.rip,
+                     .cr3 = detail.registers.cr3,
+                     .qualification = detail.registers.qualification,
+                     .cpl = u8(detail.cpl)};
     } else if (detail.type == KVMPT_GUEST_FAULT && cpu.state) {
         cpu.state->has_fault = true;
         cpu.state->gpa = detail.fault.gpa, cpu.state->gva = detail.fault.gva;
@@ -52,7 +64,8 @@ void Translator::keep_detail(Cpu& cpu, const kvmpt_detail& detail) {
 
 void Translator::use_details(Cpu& cpu, const Event& event, u64 tsc) {
     cpu.has_detail = false;
-    if (auto clock = std::exchange(cpu.clock, {})) listener_.on_guest_clock(event.cpu, {tsc, clock->offset, clock->ratio});
+    if (auto clock = std::exchange(cpu.clock, {}))
+        listener_.on_guest_clock(event.cpu, {tsc, clock->offset, clock->ratio});
     auto state = std::exchange(cpu.state, {});
     if (!state || !event.vm) return;
     state->exit = event;
@@ -94,9 +107,11 @@ void Translator::translate(const Batch& batch, bool selected) {
         if (record.pid != pid || (record.vm && record.vm != token)) [[unlikely]]
             vm = identify_(pid = record.pid, token = record.vm);
         const u64 before = std::exchange(time, clock.to_time(record.time));
-        *event = {time, record.value, record.pid, record.tid, vm, record.vcpu, u16(batch.cpu), Kind(record.type), record.flags};
+        *event = {time,        record.value,   record.pid,        record.tid,  vm,
+                  record.vcpu, u16(batch.cpu), Kind(record.type), record.flags};
         const bool is_known = record.type != 0 && record.type < KVMPT_MMIO;
-        if (!selected || !vm || !is_known || cpu.has_detail || (record.flags & KVMPT_F_AFTER_GAP)) [[unlikely]] {
+        if (!selected || !vm || !is_known || cpu.has_detail || (record.flags & KVMPT_F_AFTER_GAP))
+            [[unlikely]] {
             if (!selected && record.type != KVMPT_WAKE) event->vm = 0;
             if (record.flags & KVMPT_F_AFTER_GAP) {
                 listener_.on_events({events_.data(), event});

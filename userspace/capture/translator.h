@@ -18,7 +18,8 @@ public:
     using Identify = std::function<u32(u32 pid, u32 token)>;
 
     // With a clock, the records' times are TSC values.
-    Translator(Listener& listener, Losses& losses, Identify identify, std::optional<perfdata::Clock> clock);
+    Translator(Listener& listener, Losses& losses, Identify identify,
+               std::optional<perfdata::Clock> clock);
 
     // Of a CPU that is not `selected`, only wake-ups count.
     void translate(const Batch& batch, bool selected = true);

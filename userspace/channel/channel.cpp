@@ -42,11 +42,16 @@ int on_refusal(sockaddr_nl*, nlmsgerr* refusal, void* data) {
 
 const char* remedy_for(int error) {
     switch (error) {
-        case EBUSY: return "\nStop the other kvmpt record or kvmpt top first; pgrep -a kvmpt shows it.";
+        case EBUSY:
+            return "\nStop the other kvmpt record or kvmpt top first; pgrep -a kvmpt shows it.";
         case EPERM: return "\nRun kvmpt with sudo, on the host and outside any container.";
-        case EPROTONOSUPPORT: return "\nThe module is of another release. Upgrade the older of the two; kvmpt --version shows both.";
+        case EPROTONOSUPPORT:
+            return "\nThe module is of another release. Upgrade the older of the two; kvmpt "
+                   "--version shows both.";
         case EINVAL:
-        case EOPNOTSUPP: return "\nUpgrade the module to " KVMPT_RELEASE " and reload it: sudo modprobe -r kvmpt";
+        case EOPNOTSUPP:
+            return "\nUpgrade the module to " KVMPT_RELEASE
+                   " and reload it: sudo modprobe -r kvmpt";
         default: return "";
     }
 }

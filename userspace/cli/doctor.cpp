@@ -18,11 +18,14 @@ int run_doctor(bool load, bool json) {
         return ok ? 0 : status_finding;
     }
     constexpr std::array grades{"ok", "limited", "no PT", "FAILED"};
-    constexpr std::array verdicts{"kvmpt can record and trace this host.", "kvmpt can record and trace this host, with the limits above.",
-                                  "kvmpt can record exits here, but not trace them.", "kvmpt record will fail until that is mended."};
+    constexpr std::array verdicts{"kvmpt can record and trace this host.",
+                                  "kvmpt can record and trace this host, with the limits above.",
+                                  "kvmpt can record exits here, but not trace them.",
+                                  "kvmpt record will fail until that is mended."};
     for (const Check& check : checks) {
         const char* grade = grades[size_t(check.grade)];
-        for (const std::string message = check.message(); const std::string_view line : split(message, "\n"))
+        for (const std::string message = check.message();
+             const std::string_view line : split(message, "\n"))
             fmt::print("{:<8}{}\n", std::exchange(grade, ""), printable(line));
     }
     fmt::print("\n{}\n", verdicts[size_t(worst())]);

@@ -25,13 +25,18 @@ int run_export(const ReadArguments& arguments) {
     u64 exits = 0;
     for (Recording& recording : recordings)
         recording.scan({.exit = [&](const Exit& exit) {
-            if (exit.has_latency() && filter.passes(recording.facts(), exit)) trace.add(recording.facts(), exit), ++exits;
+            if (exit.has_latency() && filter.passes(recording.facts(), exit))
+                trace.add(recording.facts(), exit), ++exits;
         }});
     for (const Finding& finding : findings) trace.add(finding);
     trace.finish();
-    notice("exported {}, {} with calls; open the file at https://ui.perfetto.dev\n{}", count_of(exits, "exit"),
-           std::ranges::count_if(findings, [](const Finding& finding) { return finding.tree.has_value(); }),
-           exits > most_that_viewers_like ? "A browser may not hold so many; narrow them with --time or --vm." : "");
+    notice("exported {}, {} with calls; open the file at https://ui.perfetto.dev\n{}",
+           count_of(exits, "exit"),
+           std::ranges::count_if(findings,
+                                 [](const Finding& finding) { return finding.tree.has_value(); }),
+           exits > most_that_viewers_like
+               ? "A browser may not hold so many; narrow them with --time or --vm."
+               : "");
     return 0;
 }
 

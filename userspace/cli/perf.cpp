@@ -26,21 +26,27 @@ void forward_signal(int number, siginfo_t* info, void*) {
 }
 
 bool is_uncore(u32 type) {
-    return type >= PERF_TYPE_MAX && std::ranges::any_of(fs::directory_iterator("/sys/bus/event_source/devices"), [&](const fs::path& pmu) {
-        return read_line(pmu / "type") == std::to_string(type) && fs::exists(pmu / "cpumask");
-    });
+    return type >= PERF_TYPE_MAX &&
+           std::ranges::any_of(fs::directory_iterator("/sys/bus/event_source/devices"),
+                               [&](const fs::path& pmu) {
+                                   return read_line(pmu / "type") == std::to_string(type) &&
+                                          fs::exists(pmu / "cpumask");
+                               });
 }
 
 class EventWatcher {
 public:
-    EventWatcher(std::optional<u32> pt_type, bool has_aux_pause) : pt_type_(pt_type), has_aux_pause_(has_aux_pause) {}
+    EventWatcher(std::optional<u32> pt_type, bool has_aux_pause)
+        : pt_type_(pt_type), has_aux_pause_(has_aux_pause) {}
 
     // Returns whether perf has opened all its events.
     bool on_system_call() {
         __ptrace_syscall_info call{};
-        if (ptrace(PTRACE_GET_SYSCALL_INFO, perf_pid, sizeof(call), &call) < 0) return false;  // perf was killed
+        if (ptrace(PTRACE_GET_SYSCALL_INFO, perf_pid, sizeof(call), &call) < 0)
+            return false;  // perf was killed
         if (call.op == PTRACE_SYSCALL_INFO_EXIT) {
-            if (const auto opened = std::exchange(opening_, {}); opened && !call.exit.is_error) groups_[int(call.exit.rval)] = *opened;
+            if (const auto opened = std::exchange(opening_, {}); opened && !call.exit.is_error)
+                groups_[int(call.exit.rval)] = *opened;
             return false;
         }
         const auto& arguments = call.entry.args;
@@ -58,20 +64,29 @@ private:
     };
 
     void before_open(u64 address, int leader) {
-        const Fd memory(check(open(fmt::format("/proc/{}/mem", perf_pid).c_str(), O_RDWR | O_CLOEXEC), "reach perf's memory"));
+        const Fd memory(
+            check(open(fmt::format("/proc/{}/mem", perf_pid).c_str(), O_RDWR | O_CLOEXEC),
+                  "reach perf's memory"));
         perf_event_attr attr{};
-        if (pread(memory.get(), &attr, perfdata::attr_size, off_t(address)) < PERF_ATTR_SIZE_VER0) return;
+        if (pread(memory.get(), &attr, perfdata::attr_size, off_t(address)) < PERF_ATTR_SIZE_VER0)
+            return;
         Group& group = groups_.contains(leader) ? groups_[leader] : opening_.emplace();
         group.has_pt |= attr.type == pt_type_;
         group.has_uncore |= !has_aux_pause_ && is_uncore(attr.type);
         opening_ = Group(group);
         if (group.has_pt && group.has_uncore)
-            throw Error("on this kernel the module cannot pause PT in a group with an uncore event\nTake it out of the braces, or boot 6.12.");
-        if (group.has_pt && !has_aux_pause_ && attr.size > offsetof(perf_event_attr, aux_sample_size) && attr.aux_sample_size)
-            throw Error("on this kernel the module cannot pause PT that is sampled\nLeave out --aux-sample, or boot 6.12.");
+            throw Error(
+                "on this kernel the module cannot pause PT in a group with an uncore event\nTake "
+                "it out of the braces, or boot 6.12.");
+        if (group.has_pt && !has_aux_pause_ &&
+            attr.size > offsetof(perf_event_attr, aux_sample_size) && attr.aux_sample_size)
+            throw Error(
+                "on this kernel the module cannot pause PT that is sampled\nLeave out "
+                "--aux-sample, or boot 6.12.");
         if (attr.type != pt_type_) return;
         attr.exclude_guest = saw_pt_ = true;
-        check(pwrite(memory.get(), &attr, PERF_ATTR_SIZE_VER0, off_t(address)), "set exclude_guest in perf's event");
+        check(pwrite(memory.get(), &attr, PERF_ATTR_SIZE_VER0, off_t(address)),
+              "set exclude_guest in perf's event");
     }
 
     std::optional<u32> pt_type_;
@@ -86,16 +101,22 @@ int follow_perf(EventWatcher& watcher) {
         check(waitpid(perf_pid, &status, 0), "wait for perf");
         if (!WIFSTOPPED(status)) return status;
         const int number = WSTOPSIG(status), event = status >> 16;
-        if (number == (SIGTRAP | 0x80)) ptrace(watcher.on_system_call() ? PTRACE_DETACH : PTRACE_SYSCALL, perf_pid, 0, 0);
-        else if (event == PTRACE_EVENT_STOP && number != SIGTRAP) ptrace(PTRACE_LISTEN, perf_pid, 0, 0);
-        else ptrace(PTRACE_SYSCALL, perf_pid, 0, long(event ? 0 : number));
+        if (number == (SIGTRAP | 0x80))
+            ptrace(watcher.on_system_call() ? PTRACE_DETACH : PTRACE_SYSCALL, perf_pid, 0, 0);
+        else if (event == PTRACE_EVENT_STOP && number != SIGTRAP)
+            ptrace(PTRACE_LISTEN, perf_pid, 0, 0);
+        else
+            ptrace(PTRACE_SYSCALL, perf_pid, 0, long(event ? 0 : number));
     }
 }
 
 }  // namespace
 
 int run_perf(const std::vector<std::string>& arguments) {
-    if (arguments.empty()) throw Error("kvmpt perf takes perf's arguments\nFor example: kvmpt perf record -e intel_pt// -a -- sleep 1");
+    if (arguments.empty())
+        throw Error(
+            "kvmpt perf takes perf's arguments\nFor example: kvmpt perf record -e intel_pt// -a -- "
+            "sleep 1");
     std::vector<std::string> command{"perf"};
     command.insert(command.end(), arguments.begin(), arguments.end());
     // perf must not outlive the pin.
@@ -108,8 +129,10 @@ int run_perf(const std::vector<std::string>& arguments) {
     struct sigaction forwarding {};
     forwarding.sa_sigaction = forward_signal;
     forwarding.sa_flags = SA_SIGINFO | SA_RESTART;
-    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) sigaction(number, &forwarding, nullptr);
-    check(ptrace(PTRACE_SEIZE, perf_pid, 0, long(PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL)),
+    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})
+        sigaction(number, &forwarding, nullptr);
+    check(ptrace(PTRACE_SEIZE, perf_pid, 0,
+                 long(PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL)),
           "trace perf (is kernel.yama.ptrace_scope 3?)");
     perf.release();
     EventWatcher watcher(PtUnit::pmu_type(), module.info().features & KVMPT_FEATURE_AUX_PAUSE);

@@ -17,19 +17,27 @@ constexpr u64 smallest_aux = 16 * kib, largest_aux = 1 * gib;
 void validate(const RecordOptions& options) {
     if (options.output.empty()) throw Error("-o needs a path");
     if (options.output == "-" && isatty(STDOUT_FILENO))
-        throw Error("-o - writes binary data, and standard output is a terminal\nPipe it on, as in: kvmpt record -o - | kvmpt report -i -");
-    if (options.output == "-" && options.keep) throw Error("--keep rotates files, and -o - writes none\nGive -o a path.");
-    if (const u64 size = options.aux_size; size && (!std::has_single_bit(size) || size < smallest_aux || size > largest_aux))
-        throw Error("--aux-size must be a power of two from 16K to 1G\nTry {}K.", std::clamp(std::bit_floor(size), smallest_aux, largest_aux) / kib);
+        throw Error(
+            "-o - writes binary data, and standard output is a terminal\nPipe it on, as in: kvmpt "
+            "record -o - | kvmpt report -i -");
+    if (options.output == "-" && options.keep)
+        throw Error("--keep rotates files, and -o - writes none\nGive -o a path.");
+    if (const u64 size = options.aux_size;
+        size && (!std::has_single_bit(size) || size < smallest_aux || size > largest_aux))
+        throw Error("--aux-size must be a power of two from 16K to 1G\nTry {}K.",
+                    std::clamp(std::bit_floor(size), smallest_aux, largest_aux) / kib);
 }
 
 // Leaves the host without PT if it is not to be used.
 void choose_tracing(const RecordArguments& arguments, Host& host) {
     if (!arguments.no_pt) host.inspect_pt(arguments.options.target.cpus);
     std::vector<Check> checks = check_pt(host, arguments.options.aux_size);
-    if (const auto obstacle = std::ranges::find(checks, Check::Grade::no_pt, &Check::grade); obstacle != checks.end()) {
-        if (arguments.require_pt || arguments.options.trace_guest) throw Error("{}", obstacle->message());
-        if (!arguments.no_pt) notice("{}; recording exits alone\n{}", obstacle->text, obstacle->remedy);
+    if (const auto obstacle = std::ranges::find(checks, Check::Grade::no_pt, &Check::grade);
+        obstacle != checks.end()) {
+        if (arguments.require_pt || arguments.options.trace_guest)
+            throw Error("{}", obstacle->message());
+        if (!arguments.no_pt)
+            notice("{}; recording exits alone\n{}", obstacle->text, obstacle->remedy);
         host.pt.reset();
         checks = check_pt(host, 0);
     }
@@ -52,13 +60,16 @@ Target TargetArguments::resolve() const {
     Target target;
     for (const std::string_view pid : split(pids, ", \n")) {
         const u64 number = to_number(pid).value_or(0);
-        if (!number || number > INT32_MAX) throw Error("-p takes process ids, like 1234,5678; got '{}'\nTo name a VM, use --vm.", pid);
+        if (!number || number > INT32_MAX)
+            throw Error("-p takes process ids, like 1234,5678; got '{}'\nTo name a VM, use --vm.",
+                        pid);
         target.pids.insert(process_of(number));
     }
     for (const std::string& name : vms) target.pids.insert(find_vm(name));
     if (cpus.empty()) return target;
     target.cpus = parse_cpus(cpus);
-    if (const std::string possible = read_line("/sys/devices/system/cpu/possible"); !std::ranges::includes(parse_cpus(possible), target.cpus))
+    if (const std::string possible = read_line("/sys/devices/system/cpu/possible");
+        !std::ranges::includes(parse_cpus(possible), target.cpus))
         throw Error("-C {} names a CPU that this host lacks\nIt has CPUs {}.", cpus, possible);
     return target;
 }
@@ -73,7 +84,8 @@ int run_record(RecordArguments arguments) {
         workload.emplace(options.command, [&] {
             if (options.output == "-") dup2(STDERR_FILENO, STDOUT_FILENO);
         });
-        if (!options.system_wide && options.target.pids.empty() && options.target.cpus.empty()) options.target.pids = {u32(workload->pid())};
+        if (!options.system_wide && options.target.pids.empty() && options.target.cpus.empty())
+            options.target.pids = {u32(workload->pid())};
     }
     GuestSymbols guests(options.guest_kernels);
     raise_descriptor_limit();

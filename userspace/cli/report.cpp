@@ -8,15 +8,19 @@ namespace kvmpt {
 
 int run_report(const ReadArguments& arguments) {
     if (arguments.html && arguments.output.empty() && isatty(STDOUT_FILENO))
-        throw Error("--html prints a web page\nSend it to a file: kvmpt report --html -o report.html");
+        throw Error(
+            "--html prints a web page\nSend it to a file: kvmpt report --html -o report.html");
     Filter filter(arguments.filter);
     std::deque<Recording> recordings = open_input(arguments, arguments.html);
     Summary summary = summarize(recordings, filter, arguments.slowest.value_or(5));
     if (arguments.html) decode(summary.slowest);
     redirect_output(arguments);
-    if (arguments.html) fmt::print("{}", html_of(summary));
-    else if (arguments.json) fmt::print("{}\n", json_of(summary));
-    else print_summary(summary, terminal_width(STDOUT_FILENO));
+    if (arguments.html)
+        fmt::print("{}", html_of(summary));
+    else if (arguments.json)
+        fmt::print("{}\n", json_of(summary));
+    else
+        print_summary(summary, terminal_width(STDOUT_FILENO));
     return 0;
 }
 

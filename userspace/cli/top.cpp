@@ -17,8 +17,10 @@ namespace {
 class Monitor : private Listener {
 public:
     explicit Monitor(const Target& target)
-        : collector_({target}, *this, losses_), tracker_([this](const Exit& exit) { rows_[RowKey::of(exit)].add(exit); }),
-          since_(collector_.start()), now_(since_) {}
+        : collector_({target}, *this, losses_),
+          tracker_([this](const Exit& exit) { rows_[RowKey::of(exit)].add(exit); }),
+          since_(collector_.start()),
+          now_(since_) {}
 
     // Returns the time since the last summary.
     u64 poll() {
@@ -28,10 +30,12 @@ public:
     }
 
     Summary summarize() {
-        Summary out{.losses = std::exchange(losses_, {}), .duration = now_ - std::exchange(since_, now_)};
+        Summary out{.losses = std::exchange(losses_, {}),
+                    .duration = now_ - std::exchange(since_, now_)};
         u32 last = 0;
         for (const auto& [key, row] : std::exchange(rows_, {})) {
-            if (const auto vm = collector_.vms().find(key.vm); std::exchange(last, key.vm) != key.vm)
+            if (const auto vm = collector_.vms().find(key.vm);
+                std::exchange(last, key.vm) != key.vm)
                 out.vms.push_back(vm == collector_.vms().end() ? Vm() : vm->second);
             out.rows[{u32(out.vms.size() - 1), key.vcpu, key.reason}] = row;
             out.total.add(row);
@@ -59,7 +63,8 @@ void print_update(const Summary& summary, size_t order, bool json) {
     } else {
         fmt::print("{}\n{} VM\n", top_totals(summary), row_heading());
         for (const RowKey& key : sorted_rows(summary, order))
-            fmt::print("{} {}\n", row_text(key, summary.rows.at(key), summary.duration), printable(summary.vms[key.vm].label()));
+            fmt::print("{} {}\n", row_text(key, summary.rows.at(key), summary.duration),
+                       printable(summary.vms[key.vm].label()));
         fmt::print("{}\n", summary.losses.describe());
     }
     check(fflush(stdout), "write the output");
@@ -69,7 +74,9 @@ void print_update(const Summary& summary, size_t order, bool json) {
 
 int run_top(const TopArguments& arguments) {
     const size_t order = std::ranges::find(top_orders, lower(arguments.sort)) - top_orders.begin();
-    if (order == top_orders.size()) throw Error("--sort takes one of {}; got '{}'", fmt::join(top_orders, ", "), arguments.sort);
+    if (order == top_orders.size())
+        throw Error("--sort takes one of {}; got '{}'", fmt::join(top_orders, ", "),
+                    arguments.sort);
     const Target target = arguments.target.resolve();
     require(check_basics(Host::inspect(true)));
     const Signals signals{SIGINT, SIGTERM, SIGHUP};
@@ -81,7 +88,8 @@ int run_top(const TopArguments& arguments) {
         poll(nullptr, 0, 20);
         if (screen && !screen->handle_keys()) break;
         if (monitor.poll() < arguments.interval) continue;
-        screen ? screen->show(monitor.summarize()) : print_update(monitor.summarize(), order, arguments.json);
+        screen ? screen->show(monitor.summarize())
+               : print_update(monitor.summarize(), order, arguments.json);
         ++updates;
     }
     return 0;

@@ -10,7 +10,8 @@ namespace {
 void print_findings(const char* title, const Audit::Findings& findings) {
     if (!findings.empty()) fmt::print("{}\n", title);
     for (const auto& [what, evidence] : findings)
-        fmt::print("  {}: {}\n    first in {}\n", printable(what), grouped(evidence.count), printable(evidence.first));
+        fmt::print("  {}: {}\n    first in {}\n", printable(what), grouped(evidence.count),
+                   printable(evidence.first));
 }
 
 }  // namespace
@@ -23,15 +24,18 @@ int run_verify(const ReadArguments& arguments) {
     if (arguments.json) {
         fmt::print("{}\n", json_of(found));
     } else {
-        fmt::print("{}\n", emphasized(verdict == "clean" ? "clean: no guest trace and no guest addresses"
-                                      : verdict == "found" ? "found: the recording holds data of a guest"
-                                                           : "cannot tell whether the recording holds data of a guest"));
+        fmt::print("{}\n",
+                   emphasized(verdict == "clean" ? "clean: no guest trace and no guest addresses"
+                              : verdict == "found"
+                                  ? "found: the recording holds data of a guest"
+                                  : "cannot tell whether the recording holds data of a guest"));
         print_findings("Guest trace:", found.guest_trace);
         print_findings("Guest addresses:", found.guest_state);
         print_findings("Could hide a guest:", found.doubts);
         if (found.marked_guest_state) fmt::print("It was recorded with --guest-state.\n");
         if (found.marked_trace_guest) fmt::print("It was recorded with --trace-guest.\n");
-        fmt::print("Checked {} and {} of trace.\n", count_of(found.records, "record"), format_size(found.trace_bytes));
+        fmt::print("Checked {} and {} of trace.\n", count_of(found.records, "record"),
+                   format_size(found.trace_bytes));
     }
     return verdict == "clean" ? 0 : status_finding;
 }

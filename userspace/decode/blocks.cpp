@@ -25,7 +25,9 @@ Block::End end_of(const ZydisDecodedInstruction& instruction) {
         case ZYDIS_MNEMONIC_VMLAUNCH:
         case ZYDIS_MNEMONIC_VMRESUME: return indirect_jump;
         case ZYDIS_MNEMONIC_XBEGIN: return none;
-        default: return instruction.meta.category == ZYDIS_CATEGORY_COND_BR && is_direct ? conditional : none;
+        default:
+            return instruction.meta.category == ZYDIS_CATEGORY_COND_BR && is_direct ? conditional
+                                                                                    : none;
     }
 }
 
@@ -37,11 +39,16 @@ Blocks::Blocks(Code& code) : code_(code), cache_(1 << cache_bits) {
 
 Block Blocks::decode(u64 address, u32 pid, u64 time) {
     const Code::Excerpt code = code_.at(address, pid, time);
-    Block block{.start = address, .since = code.since, .until = code.until, .function = code.function, .pid = pid,
+    Block block{.start = address,
+                .since = code.since,
+                .until = code.until,
+                .function = code.function,
+                .pid = pid,
                 .starts_function = code.starts_function};
     ZydisDecodedInstruction instruction;
     while (block.end <= Block::End::none && block.size < code.size &&
-           ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder_, nullptr, &code.bytes[block.size], code.size - block.size, &instruction))) {
+           ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder_, nullptr, &code.bytes[block.size],
+                                                      code.size - block.size, &instruction))) {
         block.size += block.last_size = instruction.length;
         block.end = end_of(instruction);
         block.target = block.next() + instruction.raw.imm[0].value.u;

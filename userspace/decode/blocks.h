@@ -45,7 +45,8 @@ public:
     const Block& at(u64 address, u32 pid, u64 time) {
         if (is_kernel_address(address)) pid = 0;
         Block& block = cache_[address * 0x9e3779b97f4a7c15 >> (64 - cache_bits)];
-        if (block.start != address || block.pid != pid || time < block.since || time >= block.until) [[unlikely]]
+        if (block.start != address || block.pid != pid || time < block.since || time >= block.until)
+            [[unlikely]]
             block = decode(address, pid, time);
         return block;
     }

@@ -23,8 +23,10 @@ public:
         u64 since = 0, until = forever;  // when all this holds
 
         void changes_at(u64 change, u64 now) {
-            if (change <= now) since = std::max(since, change);
-            else until = std::min(until, change);
+            if (change <= now)
+                since = std::max(since, change);
+            else
+                until = std::min(until, change);
         }
     };
 
@@ -50,12 +52,15 @@ private:
     void name_kernel(u64 address, u64 time, Excerpt& excerpt);
     void read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt);
     const perfdata::CodeMapping* mapping_at(u64 address, u32 pid, u64 time, Excerpt& excerpt) const;
-    const Function* intern(Function function) { return &*functions_.insert(std::move(function)).first; }
+    const Function* intern(Function function) {
+        return &*functions_.insert(std::move(function)).first;
+    }
 
     fs::path recording_;
     std::vector<fs::path> debug_paths_;
     std::unordered_map<u64, std::vector<Poke>> pokes_;  // by page, each in time order
-    std::unordered_map<u64, std::multimap<u64, perfdata::KernelSymbol>> new_symbols_;  // by page and time
+    std::unordered_map<u64, std::multimap<u64, perfdata::KernelSymbol>>
+        new_symbols_;  // by page and time
     std::unordered_map<u32, Process> processes_;
 
     std::mutex lock_;  // guards the rest, which is loaded on demand

@@ -13,7 +13,8 @@ void Flow::approach(u64 time, u32 pid) {
     pid_ = pid;
     const u64 tsc = trace_.clock().to_tsc(time);
     // Walking on through one more piece is cheaper than seeking.
-    const bool is_near = !piece_.next || tsc < piece_.next->tsc + (piece_.next->tsc - piece_.start.tsc) / 2;
+    const bool is_near =
+        !piece_.next || tsc < piece_.next->tsc + (piece_.next->tsc - piece_.start.tsc) / 2;
     if (decoder_ && passed_ < time && is_near) return;
     const auto start = trace_.seek(cpu_, tsc);
     if (!start || (decoder_ && passed_ < time && start->position <= piece_.start.position)) return;
@@ -57,11 +58,14 @@ bool Flow::stop(Step::Kind kind, State state) {
 }
 
 bool Flow::arrive(Step::Kind kind, u64 from, u64 to, u64 return_address) {
-    if (u64 tsc = 0; !event_ && pt_qry_time(decoder_.get(), &tsc, nullptr, nullptr) >= 0) set_time(tsc);
+    if (u64 tsc = 0; !event_ && pt_qry_time(decoder_.get(), &tsc, nullptr, nullptr) >= 0)
+        set_time(tsc);
     const Block& block = blocks_.at(ip_ = to, pid_, time_);
-    if (kind == Step::Kind::resume && block.end == Block::End::missing && state_ == State::astray) return false;
+    if (kind == Step::Kind::resume && block.end == Block::End::missing && state_ == State::astray)
+        return false;
     state_ = State::following;
-    step_ = {kind, block.starts_function, time_, from, to, return_address, function_ = block.function};
+    step_ = {kind,           block.starts_function,     time_, from, to,
+             return_address, function_ = block.function};
     return true;
 }
 
@@ -73,7 +77,8 @@ bool Flow::fail(int error) {
 
 // Moves to the next piece. Returns whether that makes a step.
 bool Flow::refill() {
-    const bool is_broken = status_ < 0 && status_ != -pte_eos, continues = !piece_.gap_follows && !is_broken;
+    const bool is_broken = status_ < 0 && status_ != -pte_eos,
+               continues = !piece_.gap_follows && !is_broken;
     if (!continues) stop(is_broken ? Step::Kind::mismatch : Step::Kind::lost, State::ended);
     if (piece_.next) load(*piece_.next, continues);
     return !continues;
@@ -95,14 +100,20 @@ bool Flow::take_event() {
             break;
         case ptev_async_branch: {
             const auto [from, to] = event.variant.async_branch;
-            if (!was_following || in_guest_) resume_at_ = to;
-            else stepped = arrive(std::exchange(aborting_, false) ? Step::Kind::jump : Step::Kind::interrupt, from, to, from);
+            if (!was_following || in_guest_)
+                resume_at_ = to;
+            else
+                stepped = arrive(
+                    std::exchange(aborting_, false) ? Step::Kind::jump : Step::Kind::interrupt,
+                    from, to, from);
             break;
         }
         case ptev_paging:
         case ptev_async_paging:
-            in_guest_ = event.type == ptev_paging ? event.variant.paging.non_root : event.variant.async_paging.non_root;
-            if (in_guest_ && was_following) stepped = stop(Step::Kind::pause, State::astray), depth_ = 0;
+            in_guest_ = event.type == ptev_paging ? event.variant.paging.non_root
+                                                  : event.variant.async_paging.non_root;
+            if (in_guest_ && was_following)
+                stepped = stop(Step::Kind::pause, State::astray), depth_ = 0;
             break;
         case ptev_tsx: aborting_ = event.variant.tsx.aborted; break;
         default: break;
@@ -120,7 +131,8 @@ bool Flow::branch(const Block& block) {
         if (!taken || !depth_) return fail(-pte_bad_query);
         to = returns_[top_ % returns_.size()];
     } else if (block.end >= indirect_jump) {
-        if (const int status = note(pt_qry_indirect_branch(decoder_.get(), &to)); status < 0) return fail(status);
+        if (const int status = note(pt_qry_indirect_branch(decoder_.get(), &to)); status < 0)
+            return fail(status);
     }
     if (block.end == ret && depth_) --top_, --depth_;
     if (block.end == indirect_call || (block.end == call && to != next)) {
@@ -148,13 +160,15 @@ bool Flow::walk() {
     if (++blind_blocks_ > longest_blind_walk) return blind_blocks_ = 0, fail(-pte_bad_query);
     if (event_) {
         const bool needs_trace = block.end == conditional || block.end >= indirect_jump;
-        const u64 at = event_->type == ptev_async_branch ? event_->variant.async_branch.from : event_->variant.async_disabled.at;
+        const u64 at = event_->type == ptev_async_branch ? event_->variant.async_branch.from
+                                                         : event_->variant.async_disabled.at;
         if (event_->type == ptev_disabled ? needs_trace : block.holds(at)) return take_event();
         if (needs_trace) return fail(-pte_bad_query);
     }
     if (block.end == conditional) {
         int taken = 0;
-        if (const int status = note(pt_qry_cond_branch(decoder_.get(), &taken)); status < 0) return fail(status);
+        if (const int status = note(pt_qry_cond_branch(decoder_.get(), &taken)); status < 0)
+            return fail(status);
         ip_ = taken ? block.target : block.next();
     } else if (block.end == jump || block.end == none) {
         ip_ = block.end == jump ? block.target : block.next();
@@ -167,7 +181,8 @@ bool Flow::walk() {
 // With no code to follow, skips trace up to the next packet that gives an address.
 bool Flow::wander() {
     int taken = 0, status = note(pt_qry_cond_branch(decoder_.get(), &taken));
-    if (u64 to = 0; status == -pte_bad_query && (status = note(pt_qry_indirect_branch(decoder_.get(), &to))) >= 0)
+    if (u64 to = 0; status == -pte_bad_query &&
+                    (status = note(pt_qry_indirect_branch(decoder_.get(), &to))) >= 0)
         resume_at_ = status & pts_ip_suppressed ? 0 : to;
     if (status < 0) status_ = status;
     return false;
@@ -178,13 +193,18 @@ bool Flow::advance() {
         if (!event_ && status_ > 0 && (status_ & pts_event_pending)) {
             status_ = pt_qry_event(decoder_.get(), &event_.emplace(), sizeof(pt_event));
             const auto type = event_->type;
-            const bool is_bound = type == ptev_async_branch || type == ptev_async_disabled || type == ptev_disabled;
-            if (status_ < 0) event_.reset();
-            else if (!is_bound || (state_ != State::following && (!resume_at_ || in_guest_))) stepped = take_event();
+            const bool is_bound =
+                type == ptev_async_branch || type == ptev_async_disabled || type == ptev_disabled;
+            if (status_ < 0)
+                event_.reset();
+            else if (!is_bound || (state_ != State::following && (!resume_at_ || in_guest_)))
+                stepped = take_event();
         } else if (resume_at_) {
             const u64 to = std::exchange(resume_at_, 0);
-            if (in_guest_) state_ = State::astray;
-            else stepped = arrive(Step::Kind::resume, 0, to);
+            if (in_guest_)
+                state_ = State::astray;
+            else
+                stepped = arrive(Step::Kind::resume, 0, to);
         } else if (!event_ && (status_ < 0 || (status_ & pts_eos))) {
             stepped = refill();
         } else if (state_ == State::following) {

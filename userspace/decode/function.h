@@ -22,7 +22,9 @@ struct Function {
     Home home = Home::kernel;
     Role role = Role::plain;
 
-    [[nodiscard]] bool is_thunk() const { return role == Role::thunk || role == Role::return_thunk; }
+    [[nodiscard]] bool is_thunk() const {
+        return role == Role::thunk || role == Role::return_thunk;
+    }
     auto operator<=>(const Function&) const = default;
 };
 

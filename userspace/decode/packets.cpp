@@ -25,7 +25,8 @@ const pt_packet* Packets::next() {
 }
 
 std::optional<u64> find_psb(Bytes trace) {
-    constexpr std::string_view psb = "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
+    constexpr std::string_view psb =
+        "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
     if (trace.size() < psb_size) return {};
     const void* found = memmem(trace.data(), trace.size(), psb.data(), psb.size());
     if (!found) return {};
@@ -43,7 +44,8 @@ std::optional<SyncPoint> find_sync_point(Bytes trace, u64 from, u64 near_tsc) {
         Packets packets(trace.subspan(from, std::min(longest_header, trace.size() - from)));
         while (const pt_packet* packet = packets.next()) {
             if (packet->type == ppt_tsc) tsc = packet->payload.tsc.tsc;
-            if (packet->type == ppt_psbend && tsc) return SyncPoint{from, widen_tsc(*tsc, near_tsc)};
+            if (packet->type == ppt_psbend && tsc)
+                return SyncPoint{from, widen_tsc(*tsc, near_tsc)};
         }
         from += psb_size;
     }

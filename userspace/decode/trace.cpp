@@ -35,18 +35,22 @@ const Trace::Chunk* Trace::Cpu::chunk_at(u64 position) const {
 
 void Trace::Cpu::truncate(u64 size) {
     while (!chunks.empty() && chunks.back().position >= size) chunks.pop_back();
-    if (!chunks.empty()) chunks.back().size = std::min(chunks.back().size, size - chunks.back().position);
+    if (!chunks.empty())
+        chunks.back().size = std::min(chunks.back().size, size - chunks.back().position);
     while (!gaps.empty() && gaps.back() > size) gaps.pop_back();
 }
 
 void Trace::index(const Record& record, const Reader& reader) {
-    if (record.type == record_auxtrace) add(Parser(record.body).get<AuxtraceRecord>(), reader.trace_position());
+    if (record.type == record_auxtrace)
+        add(Parser(record.body).get<AuxtraceRecord>(), reader.trace_position());
     if (record.type != record_auxtrace_info) return;
     info_ = parse_pt_info(record.body);
-    if (info_.type != auxtrace_intel_pt || !info_.clock.mult) throw Error("its trace is not Intel PT with a clock");
+    if (info_.type != auxtrace_intel_pt || !info_.clock.mult)
+        throw Error("its trace is not Intel PT with a clock");
     for (const Attribute& attribute : reader.attributes())
         if (attribute.attr.type == info_.pmu_type) event_config_ = attribute.attr.config;
-    if (reader.features().contains(feature_cpuid)) model_ = model_in(decode_text(reader.features().at(feature_cpuid)));
+    if (reader.features().contains(feature_cpuid))
+        model_ = model_in(decode_text(reader.features().at(feature_cpuid)));
 }
 
 // Drops what a snapshot repeats of the ones before it. Returns whether it continues them.
@@ -65,8 +69,10 @@ void Trace::add(const AuxtraceRecord& record, u64 file_position) {
     Chunk chunk{0, record.size, file_position, record.reference};
     const u64 advance = record.offset - std::exchange(cpu.last_offset, record.offset);
     bool continues = !cpu.chunks.empty() && advance <= cpu.chunks.back().size;
-    if (info_.snapshot) continues = cut_overlap(cpu, chunk);
-    else if (continues) cpu.truncate(cpu.chunks.back().position + advance);  // drops the padding
+    if (info_.snapshot)
+        continues = cut_overlap(cpu, chunk);
+    else if (continues)
+        cpu.truncate(cpu.chunks.back().position + advance);  // drops the padding
     chunk.position = cpu.size();
     if (!continues) cpu.gaps.push_back(chunk.position);
     if (chunk.size) cpu.chunks.push_back(chunk);
@@ -86,11 +92,15 @@ pt_config Trace::config(Bytes packets) const {
 u64 Trace::resolution() const {
     // Without MTC, the only times are those of the PSBs and of each resume.
     constexpr u64 about_a_psb_period = 100 * microsecond, fewest_cycles = 16;
-    const auto duration = [&](u64 ticks) { return std::max<u64>(clock().to_time(ticks) - clock().zero, 1); };
+    const auto duration = [&](u64 ticks) {
+        return std::max<u64>(clock().to_time(ticks) - clock().zero, 1);
+    };
     if (event_config_ & pt_cyc)
-        return duration(std::max<u64>(fewest_cycles, (1ULL << (event_config_ >> pt_cyc_threshold_shift & 15)) / 2));
+        return duration(std::max<u64>(
+            fewest_cycles, (1ULL << (event_config_ >> pt_cyc_threshold_shift & 15)) / 2));
     if (!(event_config_ & pt_mtc) || !info_.tsc_ratio_denominator) return about_a_psb_period;
-    return duration((info_.tsc_ratio_numerator << (event_config_ >> pt_mtc_period_shift & 15)) / info_.tsc_ratio_denominator);
+    return duration((info_.tsc_ratio_numerator << (event_config_ >> pt_mtc_period_shift & 15)) /
+                    info_.tsc_ratio_denominator);
 }
 
 void Trace::read(const Cpu& cpu, u64 begin, u64 end, std::vector<u8>& into) const {
@@ -98,7 +108,8 @@ void Trace::read(const Cpu& cpu, u64 begin, u64 end, std::vector<u8>& into) cons
     for (u64 at = begin; at < end;) {
         const Chunk& chunk = *cpu.chunk_at(at);
         const u64 size = std::min(end, chunk.position + chunk.size) - at;
-        if (read_at(file_.get(), std::span(into).subspan(at - begin, size), chunk.file_position + at - chunk.position) < size)
+        if (read_at(file_.get(), std::span(into).subspan(at - begin, size),
+                    chunk.file_position + at - chunk.position) < size)
             throw Error("the recording's trace is cut off");
         at += size;
     }
@@ -121,9 +132,12 @@ std::optional<SyncPoint> Trace::search(const Cpu& cpu, u64 tsc) const {
     if (!best) return {};
     // The answer is `best`, or lies between it and `high`.
     for (u64 high = cpu.size(); high > best->position + psb_size;) {
-        const u64 low = best->position + psb_size, middle = high - low > search_step ? (low + high) / 2 : low;
-        if (const auto sync = sync_from(cpu, middle); sync && sync->tsc <= tsc) best = sync;
-        else high = middle;
+        const u64 low = best->position + psb_size,
+                  middle = high - low > search_step ? (low + high) / 2 : low;
+        if (const auto sync = sync_from(cpu, middle); sync && sync->tsc <= tsc)
+            best = sync;
+        else
+            high = middle;
     }
     return best;
 }

@@ -44,7 +44,9 @@ private:
         std::vector<u64> gaps;  // the positions that do not continue what is before them
         u64 last_offset = 0;
 
-        [[nodiscard]] u64 size() const { return chunks.empty() ? 0 : chunks.back().position + chunks.back().size; }
+        [[nodiscard]] u64 size() const {
+            return chunks.empty() ? 0 : chunks.back().position + chunks.back().size;
+        }
         [[nodiscard]] u64 gap_after(u64 position) const;
         [[nodiscard]] const Chunk* chunk_at(u64 position) const;
         void truncate(u64 size);

@@ -22,7 +22,9 @@ struct TimeSplit {
     u64& operator[](Phase phase) { return parts[size_t(phase)]; }
     u64 operator[](Phase phase) const { return parts[size_t(phase)]; }
     [[nodiscard]] u64 total() const { return std::accumulate(parts.begin(), parts.end(), u64(0)); }
-    [[nodiscard]] u64 halted() const { return (*this)[Phase::halt_poll] + (*this)[Phase::halt_sleep]; }
+    [[nodiscard]] u64 halted() const {
+        return (*this)[Phase::halt_poll] + (*this)[Phase::halt_sleep];
+    }
     void add(const TimeSplit& other) {
         for (size_t i = 0; i < parts.size(); ++i) parts[i] += other.parts[i];
     }
@@ -59,10 +61,14 @@ struct Exit {
 
     // How long the guest was kept waiting: all but the time that it was halted.
     [[nodiscard]] u64 latency() const { return end - begin - split.halted(); }
-    [[nodiscard]] std::string id() const { return std::to_string(tid) + "@" + format_timestamp(begin); }
+    [[nodiscard]] std::string id() const {
+        return std::to_string(tid) + "@" + format_timestamp(begin);
+    }
     // Counted by perf kvm stat too.
     [[nodiscard]] bool is_paired() const { return ending == Ending::entry && guest_since; }
-    [[nodiscard]] bool has_latency() const { return ending == Ending::entry || ending == Ending::open; }
+    [[nodiscard]] bool has_latency() const {
+        return ending == Ending::entry || ending == Ending::open;
+    }
 };
 
 }  // namespace kvmpt

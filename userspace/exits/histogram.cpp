@@ -26,7 +26,8 @@ u64 Histogram::percentile(double percent) const {
     u64 seen = 0;
     for (const auto& [bucket, count] : buckets())
         if ((seen += count) >= rank)
-            return std::min(max_, lowest_in(bucket) + (lowest_in(bucket + 1) - lowest_in(bucket)) / 2);
+            return std::min(max_,
+                            lowest_in(bucket) + (lowest_in(bucket + 1) - lowest_in(bucket)) / 2);
     return max_;
 }
 

@@ -12,7 +12,8 @@ namespace kvmpt {
 class Timeline {
 public:
     void add(const Event& event) {
-        if (!pending_.empty() && event.time < pending_.back().time) run_starts_.push_back(pending_.size());
+        if (!pending_.empty() && event.time < pending_.back().time)
+            run_starts_.push_back(pending_.size());
         pending_.push_back(event);
     }
 
@@ -35,8 +36,9 @@ private:
     // Each CPU's events come in long sorted runs, so merging beats sorting.
     void merge_runs() {
         const auto at = [&](size_t run) {
-            return run == 0 ? pending_.begin()
-                   : run > run_starts_.size() ? pending_.end() : pending_.begin() + i64(run_starts_[run - 1]);
+            return run == 0                   ? pending_.begin()
+                   : run > run_starts_.size() ? pending_.end()
+                                              : pending_.begin() + i64(run_starts_[run - 1]);
         };
         for (size_t width = 1; width <= run_starts_.size(); width *= 2)
             for (size_t run = 0; run + width <= run_starts_.size(); run += 2 * width)

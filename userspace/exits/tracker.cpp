@@ -34,7 +34,9 @@ void Tracker::change(Thread& thread, const Event& event, Phase phase) {
     Exit sums;
     settle(middle, to->begin, sums);
     thread.dropped.add(sums.split);
-    std::erase_if(thread.halts, [&](const Halt& halt) { return halt.begin >= from->begin && halt.end <= to->begin; });
+    std::erase_if(thread.halts, [&](const Halt& halt) {
+        return halt.begin >= from->begin && halt.end <= to->begin;
+    });
     stretches.erase(from, to);
 }
 
@@ -43,8 +45,8 @@ void Tracker::settle(const Thread& thread, u64 end, Exit& into) {
     std::vector<Stretch> stretches = std::move(into.stretches);
     stretches.clear();
     const Exit& from = thread.exit;
-    into = {from.begin, end, from.guest_since, from.pid, from.tid, from.vm, from.vcpu, from.reason,
-            from.nested, Exit::Ending::open, thread.dropped, {}};
+    into = {from.begin, end,         from.guest_since, from.pid,           from.tid,       from.vm,
+            from.vcpu,  from.reason, from.nested,      Exit::Ending::open, thread.dropped, {}};
     auto halt = thread.halts.begin();
     for (const Stretch& whole : from.stretches) {
         for (u64 at = whole.begin; at < std::min(whole.end, end);) {
@@ -106,18 +108,21 @@ u32 Tracker::longest_on(u16 cpu, u64 begin, u64 end) const {
         const u64 since = std::clamp(turn->since, begin, end);
         times[turn->tid] += std::exchange(end, since) - since;
     }
-    const auto longest = std::ranges::max_element(times, {}, [](auto& entry) { return entry.second; });
+    const auto longest =
+        std::ranges::max_element(times, {}, [](auto& entry) { return entry.second; });
     return longest == times.end() ? 0 : longest->first;
 }
 
 void Tracker::advance(Thread& thread, const Event& event) {
     Stretch& current = thread.exit.stretches.back();
     Halt* open_halt = !thread.halts.empty() && thread.halts.back().begin >= thread.halt_could_begin
-                          ? &thread.halts.back() : nullptr;
+                          ? &thread.halts.back()
+                          : nullptr;
     switch (event.kind) {
         case Kind::to_vmm:
             // Without an interrupt controller in the kernel, the VMM does the halting.
-            if ((thread.halted_in_vmm = event.value == KVM_EXIT_HLT)) thread.halts.push_back({event.time});
+            if ((thread.halted_in_vmm = event.value == KVM_EXIT_HLT))
+                thread.halts.push_back({event.time});
             thread.in_vmm = true;
             return change(thread, event, Phase::vmm);
         case Kind::from_vmm:
@@ -127,13 +132,19 @@ void Tracker::advance(Thread& thread, const Event& event) {
             if (std::exchange(thread.in_vmm, false)) change(thread, event, Phase::kvm);
             return;
         case Kind::halt_sleep:
-            if (open_halt) open_halt->end = forever;  // the last wake-up was for nothing
-            else thread.halts.push_back({thread.halt_could_begin});
+            if (open_halt)
+                open_halt->end = forever;  // the last wake-up was for nothing
+            else
+                thread.halts.push_back({thread.halt_could_begin});
             return;
         case Kind::halt_end: {
-            const u64 begin = std::max(thread.halt_could_begin, event.time - std::min(event.value, event.time));
-            if (open_halt) *open_halt = {begin, std::clamp(open_halt->end, begin, std::max(begin, event.time))};
-            else thread.halts.push_back({begin, std::max(begin, event.time)});
+            const u64 begin =
+                std::max(thread.halt_could_begin, event.time - std::min(event.value, event.time));
+            if (open_halt)
+                *open_halt = {begin,
+                              std::clamp(open_halt->end, begin, std::max(begin, event.time))};
+            else
+                thread.halts.push_back({begin, std::max(begin, event.time)});
             thread.halt_could_begin = event.time + 1;
             // Starts a stretch, so that the cap on stretches also bounds the halts.
             return change(thread, event, Phase::kvm);
@@ -144,11 +155,14 @@ void Tracker::advance(Thread& thread, const Event& event) {
             current.other_tid = u32(event.value);
             return change(thread, event, Phase::waiting);
         case Kind::switch_out: {
-            if (open_halt && thread.halted_in_vmm && !(event.flags & flag_preempted)) open_halt->end = forever;
-            return change(thread, event, event.flags & flag_preempted ? Phase::waiting : Phase::blocked);
+            if (open_halt && thread.halted_in_vmm && !(event.flags & flag_preempted))
+                open_halt->end = forever;
+            return change(thread, event,
+                          event.flags & flag_preempted ? Phase::waiting : Phase::blocked);
         }
         case Kind::switch_in:
-            if (current.phase == Phase::waiting) current.other_tid = longest_on(event.cpu, current.begin, event.time);
+            if (current.phase == Phase::waiting)
+                current.other_tid = longest_on(event.cpu, current.begin, event.time);
             return change(thread, event, thread.in_vmm ? Phase::vmm : Phase::kvm);
         default: return;
     }
@@ -185,10 +199,12 @@ void Tracker::add(const Event& event) {
 
 void Tracker::visit_open(u64 now, u64 latency, const Sink& visit) {
     for (const auto& [tid, thread] : threads_) {
-        if (!thread.in_exit || now < thread.exit.stretches.back().begin || now - thread.exit.begin <= latency)
+        if (!thread.in_exit || now < thread.exit.stretches.back().begin ||
+            now - thread.exit.begin <= latency)
             continue;
         // A halt is reported only when its polling ends.
-        if (thread.exit.reason.is_halt() && thread.halts.empty() && !thread.in_vmm && now - thread.exit.begin < second)
+        if (thread.exit.reason.is_halt() && thread.halts.empty() && !thread.in_vmm &&
+            now - thread.exit.begin < second)
             continue;
         settle(thread, now, settled_);
         Stretch* last = settled_.stretches.empty() ? nullptr : &settled_.stretches.back();

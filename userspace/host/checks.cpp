@@ -13,20 +13,25 @@ using enum Check::Grade;
 Check check_kvm(const Host& host) {
     if (!host.has_kvm)
         return {"kvm", failed, "KVM is not running on this host",
-                "Enable virtualization in the firmware, then: sudo modprobe kvm_intel || sudo modprobe kvm_amd"};
+                "Enable virtualization in the firmware, then: sudo modprobe kvm_intel || sudo "
+                "modprobe kvm_amd"};
     return {"kvm", ok, "KVM is running"};
 }
 
 Check check_tracepoints(const Host& host) {
     if (!host.probe_mismatch.empty())
-        return {"tracepoints", failed, "this kernel's tracepoints do not fit the module: " + host.probe_mismatch,
+        return {"tracepoints", failed,
+                "this kernel's tracepoints do not fit the module: " + host.probe_mismatch,
                 "Do not load the module. Upgrade kvmpt, or boot Debian's 6.1 or 6.12."};
-    return {"tracepoints", ok, host.has_btf ? "KVM's tracepoints fit the module" : "the kernel has no BTF to check them against"};
+    return {"tracepoints", ok,
+            host.has_btf ? "KVM's tracepoints fit the module"
+                         : "the kernel has no BTF to check them against"};
 }
 
 Check check_privileges(const Host& host) {
     if (!host.can_monitor)
-        return {"privileges", failed, "kvmpt needs CAP_SYS_ADMIN or CAP_PERFMON, outside any container",
+        return {"privileges", failed,
+                "kvmpt needs CAP_SYS_ADMIN or CAP_PERFMON, outside any container",
                 "Run it on the host, with sudo."};
     return {"privileges", ok, host.is_admin ? "has CAP_SYS_ADMIN" : "has CAP_PERFMON"};
 }
@@ -40,19 +45,26 @@ Check check_paranoid(const Host& host) {
 }
 
 Check check_signing(const Host& host) {
-    const std::string lockdown = host.lockdown.empty() ? "" : fmt::format(" (lockdown: {})", host.lockdown);
+    const std::string lockdown =
+        host.lockdown.empty() ? "" : fmt::format(" (lockdown: {})", host.lockdown);
     if (!host.signatures_enforced) return {"signing", ok, "module signatures are not enforced"};
     if (host.module_loaded) return {"signing", ok, "module signatures are enforced" + lockdown};
-    return {"signing", failed, "the module is not loaded, and this kernel loads only modules with a trusted signature" + lockdown,
-            "DKMS does the signing with a key of its own. Enrol that key, and confirm at the next boot:\n"
-            "sudo mokutil --import /var/lib/dkms/mok.pub && sudo reboot\n"
-            "Then: sudo modprobe kvmpt"};
+    return {
+        "signing", failed,
+        "the module is not loaded, and this kernel loads only modules with a trusted signature" +
+            lockdown,
+        "DKMS does the signing with a key of its own. Enrol that key, and confirm at the next "
+        "boot:\n"
+        "sudo mokutil --import /var/lib/dkms/mok.pub && sudo reboot\n"
+        "Then: sudo modprobe kvmpt"};
 }
 
 Check check_module(const Host& host) {
     if (!host.module_loaded && !host.load_failure.empty())
-        return {"module", failed, "the kvmpt module does not load: " + host.load_failure,
-                fmt::format("Build it for this kernel: sudo apt install kvmpt-dkms linux-headers-{}", host.kernel)};
+        return {
+            "module", failed, "the kvmpt module does not load: " + host.load_failure,
+            fmt::format("Build it for this kernel: sudo apt install kvmpt-dkms linux-headers-{}",
+                        host.kernel)};
     if (!host.module_loaded)
         return {"module", failed, "the kvmpt module is not loaded", "Load it: sudo modprobe kvmpt"};
     if (!host.module && host.can_monitor) return {"module", failed, host.module_refusal};
@@ -62,8 +74,10 @@ Check check_module(const Host& host) {
                 fmt::format("another program's PT event, which this kernel cannot pause, traced {}",
                             count_of(host.module->unpaused_entries, "guest run")),
                 "Do not use perf record --aux-sample on this kernel, or boot 6.12."};
-    return {"module", ok, fmt::format("module {} is loaded, and pauses by {}", host.module->release,
-                                      host.module->features & KVMPT_FEATURE_AUX_PAUSE ? "AUX pause" : "stop and start")};
+    return {"module", ok,
+            fmt::format(
+                "module {} is loaded, and pauses by {}", host.module->release,
+                host.module->features & KVMPT_FEATURE_AUX_PAUSE ? "AUX pause" : "stop and start")};
 }
 
 Check check_memlock(const Host& host, u64 aux_size) {
@@ -71,61 +85,75 @@ Check check_memlock(const Host& host, u64 aux_size) {
     if (host.can_lock_memory || host.paranoid < 0 || host.lockable_memory >= needed)
         return {"memlock", ok, fmt::format("may lock {} of buffers", format_size(needed))};
     return {"memlock", failed,
-            fmt::format("the buffers need {} of locked memory, and the memlock limit allows {}", format_size(needed),
-                        format_size(host.lockable_memory)),
+            fmt::format("the buffers need {} of locked memory, and the memlock limit allows {}",
+                        format_size(needed), format_size(host.lockable_memory)),
             "Run kvmpt with sudo, lower --aux-size, or: sudo prlimit --memlock=unlimited --pid $$"};
 }
 
 Check check_features(const PtUnit& pt) {
     const u64 config = pt.common.config();
-    const std::string timing = config & perfdata::pt_cyc ? "cycle-accurate timing" : config & perfdata::pt_mtc ? "MTC timing" : "coarse timing";
+    const std::string timing = config & perfdata::pt_cyc   ? "cycle-accurate timing"
+                               : config & perfdata::pt_mtc ? "MTC timing"
+                                                           : "coarse timing";
     if (!pt.cpus_without.empty())
-        return {"pt", limited, fmt::format("CPUs {} have no Intel PT, and are not traced", format_cpus(pt.cpus_without)),
+        return {"pt", limited,
+                fmt::format("CPUs {} have no Intel PT, and are not traced",
+                            format_cpus(pt.cpus_without)),
                 "Keep vCPUs off them with taskset, or take their exits without call trees."};
-    return {"pt", ok, fmt::format("Intel PT with {}{}", timing, pt.cpus_differ ? ", which all of the differing CPUs accept" : "")};
+    return {"pt", ok,
+            fmt::format("Intel PT with {}{}", timing,
+                        pt.cpus_differ ? ", which all of the differing CPUs accept" : "")};
 }
 
 Check check_with_kvm(const Host& host) {
     if (host.pt_for_guests)
         return {"pt_with_kvm", no_pt, "kvm_intel has pt_mode=1, which gives Intel PT to the guests",
-                "Stop the VMs, then: sudo modprobe -r kvmpt kvm_intel && sudo modprobe kvm_intel pt_mode=0"};
+                "Stop the VMs, then: sudo modprobe -r kvmpt kvm_intel && sudo modprobe kvm_intel "
+                "pt_mode=0"};
     if (host.module && !(host.module->features & KVMPT_FEATURE_PT_WITH_KVM))
-        return {"pt_with_kvm", no_pt, "this CPU cannot trace while VMX is on", "Call trees need a Skylake or later CPU."};
+        return {"pt_with_kvm", no_pt, "this CPU cannot trace while VMX is on",
+                "Call trees need a Skylake or later CPU."};
     return {"pt_with_kvm", ok, "PT is left to the host while KVM runs"};
 }
 
 Check check_tsc(const Host& host) {
     if (host.stable_tsc) return {"tsc", ok, "the TSC is stable"};
-    return {"tsc", no_pt, "the kernel does not keep time by the TSC, so trace cannot be matched to exits",
+    return {"tsc", no_pt,
+            "the kernel does not keep time by the TSC, so trace cannot be matched to exits",
             "See why: sudo dmesg | grep -i tsc\nIf the TSC is sound, boot with tsc=reliable."};
 }
 
 Check check_pt_is_free(const Host& host) {
     if (!host.pt_is_busy) return {"pt_free", ok, "no other program uses PT"};
-    return {"pt_free", failed, "another program is using Intel PT, which has one user at a time",
-            fmt::format("Stop it, or record exits alone with --no-pt. These have perf events open: {}", host.perf_users)};
+    return {
+        "pt_free", failed, "another program is using Intel PT, which has one user at a time",
+        fmt::format("Stop it, or record exits alone with --no-pt. These have perf events open: {}",
+                    host.perf_users)};
 }
 
 Check check_kernel_code(const Host& host) {
-    if (host.can_read_kcore && host.sees_kernel_addresses) return {"kcore", ok, "the kernel's code can be saved"};
+    if (host.can_read_kcore && host.sees_kernel_addresses)
+        return {"kcore", ok, "the kernel's code can be saved"};
     return {"kcore", limited,
             fmt::format("{}, so call trees will lack the kernel",
-                        host.can_read_kcore ? "/proc/kallsyms hides its addresses" : "/proc/kcore cannot be read"),
+                        host.can_read_kcore ? "/proc/kallsyms hides its addresses"
+                                            : "/proc/kcore cannot be read"),
             host.lockdown == "confidentiality" ? "Boot with lockdown=integrity."
-            : host.can_read_kcore              ? "Run kvmpt with sudo, after: sudo sysctl kernel.kptr_restrict=1"
-                                               : "Run kvmpt with sudo."};
+            : host.can_read_kcore ? "Run kvmpt with sudo, after: sudo sysctl kernel.kptr_restrict=1"
+                                  : "Run kvmpt with sudo."};
 }
 
 }  // namespace
 
 std::vector<Check> check_basics(const Host& host) {
-    return {check_privileges(host), check_paranoid(host), check_kvm(host), check_tracepoints(host),
-            check_signing(host),    check_module(host)};
+    return {check_privileges(host),  check_paranoid(host), check_kvm(host),
+            check_tracepoints(host), check_signing(host),  check_module(host)};
 }
 
 std::vector<Check> check_pt(const Host& host, u64 aux_size) {
     if (!host.pt)
-        return {{"pt", no_pt, "this host has no Intel PT", "Call trees need an Intel CPU, and usually bare metal."},
+        return {{"pt", no_pt, "this host has no Intel PT",
+                 "Call trees need an Intel CPU, and usually bare metal."},
                 check_memlock(host, 0)};
     return {check_features(*host.pt), check_with_kvm(host),          check_tsc(host),
             check_pt_is_free(host),   check_memlock(host, aux_size), check_kernel_code(host)};

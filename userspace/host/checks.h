@@ -17,7 +17,9 @@ struct Check {
     Grade grade = Grade::ok;
     std::string text, remedy;
 
-    [[nodiscard]] std::string message() const { return remedy.empty() ? text : text + "\n" + remedy; }
+    [[nodiscard]] std::string message() const {
+        return remedy.empty() ? text : text + "\n" + remedy;
+    }
 };
 
 // What recording exits needs.

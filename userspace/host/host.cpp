@@ -26,8 +26,12 @@ bool has_capability(u32 capability) {
 
 // Returns what modprobe said if it failed.
 std::string load() {
-    const Owned<FILE, pclose> modprobe(popen("PATH=/usr/sbin:/sbin:$PATH modprobe " KVMPT_GENL_NAME " 2>&1", "r"));
-    return modprobe ? std::string(trim(read_file(fmt::format("/proc/self/fd/{}", fileno(modprobe.get()))).value_or(""))) : "";
+    const Owned<FILE, pclose> modprobe(
+        popen("PATH=/usr/sbin:/sbin:$PATH modprobe " KVMPT_GENL_NAME " 2>&1", "r"));
+    return modprobe
+               ? std::string(trim(read_file(fmt::format("/proc/self/fd/{}", fileno(modprobe.get())))
+                                      .value_or("")))
+               : "";
 }
 
 // The file reads "none [integrity] confidentiality".
@@ -42,7 +46,8 @@ std::string list_perf_users() {
     std::vector<std::string> users;
     for (const u32 pid : list_tasks("/proc"))
         if (pid != u32(getpid()) && has_descriptor(pid, "anon_inode:[perf_event]"))
-            users.push_back(fmt::format("{} (pid {})", read_line(fmt::format("/proc/{}/comm", pid)), pid));
+            users.push_back(
+                fmt::format("{} (pid {})", read_line(fmt::format("/proc/{}/comm", pid)), pid));
     return fmt::format("{}", fmt::join(users, ", "));
 }
 
@@ -64,8 +69,10 @@ Host Host::inspect(bool load_module) {
     host.has_kvm = fs::exists("/sys/class/misc/kvm");
     host.has_btf = fs::exists("/sys/kernel/btf/vmlinux");
     // A loaded module is past checking, and parsing BTF takes a while.
-    if (host.has_kvm && host.has_btf && !(load_module && is_loaded())) host.probe_mismatch = compare_prototypes("/sys/kernel/btf");
-    if (load_module && !is_loaded() && host.has_kvm && host.probe_mismatch.empty() && has_capability(CAP_SYS_MODULE))
+    if (host.has_kvm && host.has_btf && !(load_module && is_loaded()))
+        host.probe_mismatch = compare_prototypes("/sys/kernel/btf");
+    if (load_module && !is_loaded() && host.has_kvm && host.probe_mismatch.empty() &&
+        has_capability(CAP_SYS_MODULE))
         host.load_failure = load();
     host.module_loaded = is_loaded();
     try {
@@ -74,7 +81,8 @@ Host Host::inspect(bool load_module) {
         host.module_refusal = refusal.what();
     }
     host.lockdown = lockdown_mode();
-    host.signatures_enforced = read_line("/sys/module/module/parameters/sig_enforce") == "Y" || !host.lockdown.empty();
+    host.signatures_enforced =
+        read_line("/sys/module/module/parameters/sig_enforce") == "Y" || !host.lockdown.empty();
 
     host.is_admin = has_capability(CAP_SYS_ADMIN);
     host.can_monitor = host.is_admin || has_capability(CAP_PERFMON);
@@ -83,8 +91,9 @@ Host Host::inspect(bool load_module) {
     host.cpus = online_cpus().size();
     rlimit memlock{};
     getrlimit(RLIMIT_MEMLOCK, &memlock);
-    host.lockable_memory = std::min<u64>(memlock.rlim_cur, 1024 * gib) +
-                           host.cpus * kib * to_number(read_line("/proc/sys/kernel/perf_event_mlock_kb")).value_or(0);
+    host.lockable_memory =
+        std::min<u64>(memlock.rlim_cur, 1024 * gib) +
+        host.cpus * kib * to_number(read_line("/proc/sys/kernel/perf_event_mlock_kb")).value_or(0);
     return host;
 }
 
@@ -94,7 +103,8 @@ void Host::inspect_pt(const std::set<u32>& only_cpus) {
     pt_for_guests = read_line("/sys/module/kvm_intel/parameters/pt_mode") == "1";
     can_read_kcore = bool(try_open("/proc/kcore"));
     sees_kernel_addresses = sees_addresses();
-    if (const Fd own = open_event({.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, 0, -1))
+    if (const Fd own =
+            open_event({.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, 0, -1))
         stable_tsc = PerfRing(own, 0).clock().has_value();
     for (const u32 cpu : only_cpus.empty() ? online_cpus() : only_cpus)
         pt_is_busy |= !open_event(pt->attr(false), -1, int(cpu)) && errno == EBUSY;

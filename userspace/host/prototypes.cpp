@@ -23,10 +23,13 @@ constexpr std::array<std::pair<const char*, const char*>, 9> probes{{
     {"sched_waking", "task_struct*, "},
 }};
 
-const btf_type* resolved(const btf* types, u32 id) { return btf__type_by_id(types, btf__resolve_type(types, id)); }
+const btf_type* resolved(const btf* types, u32 id) {
+    return btf__type_by_id(types, btf__resolve_type(types, id));
+}
 
 std::string arguments_of(const btf* types, const std::string& tracepoint) {
-    const int id = btf__find_by_name_kind(types, ("btf_trace_" + tracepoint).c_str(), BTF_KIND_TYPEDEF);
+    const int id =
+        btf__find_by_name_kind(types, ("btf_trace_" + tracepoint).c_str(), BTF_KIND_TYPEDEF);
     const btf_type* pointer = id > 0 ? resolved(types, id) : nullptr;
     const btf_type* function = pointer ? btf__type_by_id(types, pointer->type) : nullptr;
     if (!function || !btf_is_func_proto(function)) return "?";
@@ -46,13 +49,16 @@ std::string arguments_of(const btf* types, const std::string& tracepoint) {
 std::string compare_prototypes(const fs::path& directory) {
     libbpf_set_print(nullptr);
     const Owned<btf, btf__free> kernel(btf__parse_raw((directory / "vmlinux").c_str()));
-    const Owned<btf, btf__free> kvm(kernel ? btf__parse_raw_split((directory / "kvm").c_str(), kernel.get()) : nullptr);
+    const Owned<btf, btf__free> kvm(
+        kernel ? btf__parse_raw_split((directory / "kvm").c_str(), kernel.get()) : nullptr);
     const btf* types = kvm ? kvm.get() : kernel.get();
     // With KVM as a module that has no BTF, there is nothing to compare.
     if (!types || (!kvm && arguments_of(types, "kvm_entry") == "?")) return "";
     for (const auto& [name, expected] : probes)
-        if (const std::string found = arguments_of(types, name); found == "?" || !found.starts_with(expected))
-            return fmt::format("{} takes ({}...), and the module expects ({}...)", name, found, expected);
+        if (const std::string found = arguments_of(types, name);
+            found == "?" || !found.starts_with(expected))
+            return fmt::format("{} takes ({}...), and the module expects ({}...)", name, found,
+                               expected);
     return "";
 }
 

@@ -41,7 +41,9 @@ std::vector<u8> encode_build_ids(const std::vector<BuildId>& ids) {
 
 std::vector<u8> encode_tracing_data(const std::vector<TracepointFormat>& formats) {
     Builder out;
-    const auto sized = [&](std::string_view text) { out.put(u64(text.size())).append(as_bytes(text)); };
+    const auto sized = [&](std::string_view text) {
+        out.put(u64(text.size())).append(as_bytes(text));
+    };
     out.append(as_bytes(tracing_magic)).text("0.6").put(u8(0), u8(sizeof(long)), u32(page_size));
     out.text("header_page");
     sized(page_header);
@@ -64,7 +66,8 @@ std::vector<BuildId> decode_build_ids(Bytes body) {
     std::vector<BuildId> ids;
     for (Parser in(body); !in.rest().empty();) {
         const auto header = in.get<perf_event_header>();
-        ids.push_back(parse_build_id({header.type, header.misc, in.take(header.size - sizeof(header))}));
+        ids.push_back(
+            parse_build_id({header.type, header.misc, in.take(header.size - sizeof(header))}));
     }
     return ids;
 }

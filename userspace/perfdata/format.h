@@ -13,7 +13,7 @@
 
 namespace kvmpt::perfdata {
 
-constexpr u64 magic = 0x32454c4946524550;  // "PERFILE2"
+constexpr u64 magic = 0x32454c4946524550;       // "PERFILE2"
 constexpr u32 attr_size = PERF_ATTR_SIZE_VER7;  // perf 6.1 rejects a larger one
 constexpr u64 max_record_size = 0xfff8;
 

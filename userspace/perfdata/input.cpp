@@ -23,7 +23,8 @@ bool Input::fill(u64 size) {
     while (end_ < size) {
         const size_t room = std::max(size, read_ahead_) - end_;
         const ssize_t got = check(is_file_ ? pread(fd(), &buffer_[end_], room, off_t(end_position_))
-                                           : read(fd(), &buffer_[end_], room), "read");
+                                           : read(fd(), &buffer_[end_], room),
+                                  "read");
         if (got == 0) return false;
         end_ += got;
         end_position_ += got;

@@ -11,7 +11,8 @@ Record split_record(const perf_event_header& header, Bytes body) {
 }
 
 size_t body_size(const perf_event_header& header) {
-    if (header.size < sizeof(header)) throw Error("it is corrupt: a record has size {}", header.size);
+    if (header.size < sizeof(header))
+        throw Error("it is corrupt: a record has size {}", header.size);
     return header.size - sizeof(header);
 }
 
@@ -29,7 +30,8 @@ Reader::Reader(Fd in) : input_(std::move(in)) {
 }
 
 void Reader::read_file_header() {
-    if (!input_.is_file()) throw Error("it is in perf's file format, which needs seeking; name it with -i");
+    if (!input_.is_file())
+        throw Error("it is in perf's file format, which needs seeking; name it with -i");
     const auto read = [&](const Section& section) {
         input_.seek(section.offset);
         return input_.take_large(section.size);
@@ -66,7 +68,8 @@ void Reader::add_attribute(Bytes attr, Bytes ids) {
         throw Error("it has more than {} events or {} event ids", max_attributes, max_ids);
     std::copy_n(attr.begin(), std::min(attr.size(), sizeof(attribute.attr)),
                 reinterpret_cast<u8*>(&attribute.attr));
-    for (Parser in(ids); in.rest().size() >= 8;) attribute_by_id_[in.get<u64>()] = attributes_.size() - 1;
+    for (Parser in(ids); in.rest().size() >= 8;)
+        attribute_by_id_[in.get<u64>()] = attributes_.size() - 1;
     ++header_changes_;
 }
 
@@ -81,14 +84,16 @@ size_t Reader::attribute_index(const Record& record) const {
         id = Parser(record.body).get<u64>();
     } else if (is_sample) {
         perf_event_attr up_to_id = first;
-        up_to_id.sample_type &= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID;
+        up_to_id.sample_type &=
+            PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID;
         id = parse_sample(up_to_id, record.body).origin.id;
     } else {
         id = parse_origin(first, record.body).id;
     }
     const auto found = attribute_by_id_.find(id);
     if (found != attribute_by_id_.end()) return found->second;
-    if (is_sample && id != 0) throw Error("it is corrupt: a sample has the unknown event id {}", id);
+    if (is_sample && id != 0)
+        throw Error("it is corrupt: a sample has the unknown event id {}", id);
     return 0;
 }
 
@@ -108,9 +113,11 @@ bool Reader::next_unpacked(Record& record) {
         }
         if (packed_.pos == packed_.size && !zstd_has_more_) return false;
         unpacked_end_ -= unpacked_start_;
-        memmove(unpacked_.data(), unpacked_.data() + std::exchange(unpacked_start_, 0), unpacked_end_);
+        memmove(unpacked_.data(), unpacked_.data() + std::exchange(unpacked_start_, 0),
+                unpacked_end_);
         ZSTD_outBuffer out{unpacked_.data(), unpacked_.size(), unpacked_end_};
-        if (const size_t result = ZSTD_decompressStream(zstd_.get(), &out, &packed_); ZSTD_isError(result))
+        if (const size_t result = ZSTD_decompressStream(zstd_.get(), &out, &packed_);
+            ZSTD_isError(result))
             throw Error("its compressed data is corrupt: {}", ZSTD_getErrorName(result));
         unpacked_end_ = out.pos;
         zstd_has_more_ = out.pos == out.size;
@@ -125,7 +132,8 @@ bool Reader::next_stored(Record& record) {
     }
     const auto header = Parser(input_.take(sizeof(perf_event_header))).get<perf_event_header>();
     record = split_record(header, input_.take(body_size(header)));
-    if (record.type == record_auxtrace) trace_left_ = Parser(record.body).get<AuxtraceRecord>().size;
+    if (record.type == record_auxtrace)
+        trace_left_ = Parser(record.body).get<AuxtraceRecord>().size;
     if (input_.position() > data_end_ || trace_left_ > data_end_ - input_.position())
         throw Error("it is corrupt: a record runs past the end of the data");
     return true;
@@ -152,7 +160,8 @@ bool Reader::absorb(const Record& record) {
             return true;
         case record_compressed:
         case record_compressed2: {
-            const Bytes packed = record.type == record_compressed ? in.rest() : in.take(in.get<u64>());
+            const Bytes packed =
+                record.type == record_compressed ? in.rest() : in.take(in.get<u64>());
             if (!zstd_) zstd_.reset(ZSTD_createDCtx());
             unpacked_.resize(Input::max_take);
             packed_ = {packed.data(), packed.size(), 0};

@@ -89,11 +89,13 @@ Origin parse_origin(const perf_event_attr& attr, Bytes body) {
 
 CodeMapping parse_mapping(const Record& record) {
     Parser in(record.body);
-    CodeMapping mapping{in.get<u32>(), in.get<u32>(), in.get<u64>(), in.get<u64>(), in.get<u64>(), "", ""};
+    CodeMapping mapping{
+        in.get<u32>(), in.get<u32>(), in.get<u64>(), in.get<u64>(), in.get<u64>(), "", ""};
     if (record.type == PERF_RECORD_MMAP2) {
         const Bytes identity = in.take(24);
         if (record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
-            mapping.build_id = to_hex(identity.subspan(4, std::min<size_t>(identity[0], build_id_size)));
+            mapping.build_id =
+                to_hex(identity.subspan(4, std::min<size_t>(identity[0], build_id_size)));
         in.take(8);  // protection and flags
     }
     mapping.path = in.text();
@@ -116,7 +118,8 @@ TextPoke parse_text_poke(Bytes body) {
 KernelSymbol parse_kernel_symbol(Bytes body) {
     Parser in(body);
     return {in.get<u64>(), in.get<u32>(),
-            (in.get<u32>() >> 16 & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER) != 0, std::string(in.text())};
+            (in.get<u32>() >> 16 & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER) != 0,
+            std::string(in.text())};
 }
 
 BuildId parse_build_id(const Record& record) {
@@ -152,18 +155,30 @@ Draft draft(const Comm& comm, bool is_exec) {
 
 Draft draft(const TextPoke& poke) {
     return {PERF_RECORD_TEXT_POKE, PERF_RECORD_MISC_KERNEL,
-            Builder().put(poke.address, u16(0), u16(poke.bytes.size())).append(poke.bytes).align().bytes()};
+            Builder()
+                .put(poke.address, u16(0), u16(poke.bytes.size()))
+                .append(poke.bytes)
+                .align()
+                .bytes()};
 }
 
 Draft draft(const KernelSymbol& symbol) {
     return {PERF_RECORD_KSYMBOL, 0,
-            Builder().put(symbol.address, symbol.size, u32(PERF_RECORD_KSYMBOL_TYPE_OOL)).text(symbol.name).align().bytes()};
+            Builder()
+                .put(symbol.address, symbol.size, u32(PERF_RECORD_KSYMBOL_TYPE_OOL))
+                .text(symbol.name)
+                .align()
+                .bytes()};
 }
 
 Draft draft(const BuildId& id) {
     const std::vector<u8> bytes = from_hex(id.id);
     return {record_build_id, u16(id.cpumode | build_id_has_size),
-            Builder().put(id.pid, padded(bytes), u32(std::min(bytes.size(), build_id_size))).text(id.path).align().bytes()};
+            Builder()
+                .put(id.pid, padded(bytes), u32(std::min(bytes.size(), build_id_size)))
+                .text(id.path)
+                .align()
+                .bytes()};
 }
 
 }  // namespace kvmpt::perfdata

@@ -13,7 +13,8 @@ struct Field {
 
     [[nodiscard]] u64 read(Bytes raw) const {
         u64 value = 0;
-        if (u64(offset) + size <= raw.size() && size) memcpy(&value, &raw[offset], std::min(size, 8U));
+        if (u64(offset) + size <= raw.size() && size)
+            memcpy(&value, &raw[offset], std::min(size, 8U));
         return value;
     }
 };

@@ -12,7 +12,10 @@ constexpr u64 compressed_part = 60 * kib;
 }  // namespace
 
 Writer::Writer(Fd out, Options options, const std::vector<Attribute>& attributes, Features features)
-    : out_(std::move(out)), pipe_(options.pipe), features_(std::move(features)), buffer_(buffer_size) {
+    : out_(std::move(out)),
+      pipe_(options.pipe),
+      features_(std::move(features)),
+      buffer_(buffer_size) {
     if (options.compress) {
         constexpr u32 version = 0, zstd = 1, ratio = 1;
         features_[feature_compressed] =
@@ -94,11 +97,12 @@ void Writer::flush() {
 
 void Writer::add(u32 type, u16 misc, Bytes body, Bytes tail) {
     const size_t size = sizeof(perf_event_header) + round_up(body.size() + tail.size(), 8);
-    if (size > max_record_size) throw Error("a record of type {} is too large: {} bytes", type, size);
+    if (size > max_record_size)
+        throw Error("a record of type {} is too large: {} bytes", type, size);
     u8* const start = reserve(size);
     u8* at = start;
     const perf_event_header header{type, misc, u16(size)};
- for (const Bytes part : {bytes_of(header), body, tail})
+    for (const Bytes part : {bytes_of(header), body, tail})
         at = std::copy(part.begin(), part.end(), at);
     std::fill(at, start + size, 0);
 }
@@ -120,7 +124,8 @@ void Writer::commit(u64 data_end, const std::map<u32, Section>& table) {
     if (error_) return;
     header_.data.size = data_end - header_.data.offset;
     header_.features = {};
-    for (const auto& [feature, section] : table) header_.features[feature / 64] |= 1ULL << feature % 64;
+    for (const auto& [feature, section] : table)
+        header_.features[feature / 64] |= 1ULL << feature % 64;
     if (pwrite(out_.get(), &header_, sizeof(header_), 0) == sizeof(header_))
         safe_position_ = position_;
     else

@@ -18,26 +18,35 @@ bool names_a_stream(const std::string& output) {
 
 }  // namespace
 
-Archive::Archive(const RecordOptions& options, Output::Setup setup, GuestSymbols guests, bool with_kernel_text,
-                 Collector& collector, Losses& losses)
-    : options_(options), setup_(std::move(setup)), guests_(std::move(guests)), collector_(collector), losses_(losses) {
+Archive::Archive(const RecordOptions& options, Output::Setup setup, GuestSymbols guests,
+                 bool with_kernel_text, Collector& collector, Losses& losses)
+    : options_(options),
+      setup_(std::move(setup)),
+      guests_(std::move(guests)),
+      collector_(collector),
+      losses_(losses) {
     setup_.options = {names_a_stream(options.output), options.compress};
-    root_ = setup_.options.pipe ? scratch_.emplace().path() / "stream" : directory::normal(options.output);
+    root_ = setup_.options.pipe ? scratch_.emplace().path() / "stream"
+                                : directory::normal(options.output);
     directory::create(root_, options.keep != 0);
     images_.emplace(root_, !is_stream());
     if (with_kernel_text) kernel_.emplace(root_ / directory::kernel);
     open_file();
     if (!options.keep) return;
     if (const u64 least = directory::disk_usage({root_}) + 4 * smallest_file; options.keep < least)
-        throw Error("--keep {} is too small for this host's kernel image and a few files\nGive at least {}M.",
-                    format_size(options.keep), least / mib + 1);
+        throw Error(
+            "--keep {} is too small for this host's kernel image and a few files\nGive at least "
+            "{}M.",
+            format_size(options.keep), least / mib + 1);
     plan_rotation();
 }
 
 void Archive::open_file() {
-    Fd file = !is_stream()             ? create_private(root_ / directory::data)
-              : options_.output == "-" ? Fd(dup(STDOUT_FILENO))
-                                       : Fd(check(open(options_.output.c_str(), O_WRONLY | O_CLOEXEC), "open {}", options_.output));
+    Fd file = !is_stream() ? create_private(root_ / directory::data)
+              : options_.output == "-"
+                  ? Fd(dup(STDOUT_FILENO))
+                  : Fd(check(open(options_.output.c_str(), O_WRONLY | O_CLOEXEC), "open {}",
+                             options_.output));
     output_.emplace(std::move(file), setup_, collector_.vms(), losses_);
     if (!reserve_) {
         reserve_ = create_private(root_ / "reserve");
@@ -46,11 +55,16 @@ void Archive::open_file() {
     }
     for (const BuildId& id : kernel_build_ids()) {
         output_->add(id);
-        if (kernel_ && id.path == "[kernel.kallsyms]") images_->adopt(id.id, fs::path(directory::kernel) / "kallsyms");
+        if (kernel_ && id.path == "[kernel.kallsyms]")
+            images_->adopt(id.id, fs::path(directory::kernel) / "kallsyms");
     }
     // Without a kernel mapping, perf report warns.
-    const CodeMapping unknown_kernel{u32(-1), 0, 0xffffffff80000000, 2 * gib - 1, 0xffffffff80000000, "[kernel.kallsyms]_text", ""};
-    for (const Draft& record : kernel_ ? kernel_->describe() : KernelText::Drafts{draft(unknown_kernel, PERF_RECORD_MISC_KERNEL)})
+    const CodeMapping unknown_kernel{
+        u32(-1), 0, 0xffffffff80000000, 2 * gib - 1, 0xffffffff80000000, "[kernel.kallsyms]_text",
+        ""};
+    for (const Draft& record :
+         kernel_ ? kernel_->describe()
+                 : KernelText::Drafts{draft(unknown_kernel, PERF_RECORD_MISC_KERNEL)})
         output_->add(record, {});
     describe_processes();
     for (const auto& [serial, vm] : collector_.vms()) on_vm(vm);
@@ -59,7 +73,8 @@ void Archive::open_file() {
 
 void Archive::describe_processes() {
     for (const auto& [pid, process] : collector_.processes().all()) {
-        for (const auto& [tid, name] : process.thread_names) output_->add(draft(Comm{pid, tid, name}), {pid, tid});
+        for (const auto& [tid, name] : process.thread_names)
+            output_->add(draft(Comm{pid, tid, name}), {pid, tid});
         if (!process.is_target || process.thread_names.empty()) continue;
         for (const auto& [start, mapping] : process.code) add_mapping(mapping, {pid, pid});
     }
@@ -77,15 +92,18 @@ void Archive::save_image(const CodeMapping& mapping) {
 
 void Archive::on_sideband(const Record& record, const Origin& origin) {
     if (record.type == PERF_RECORD_TEXT_POKE || record.type == PERF_RECORD_KSYMBOL) {
-        for (const Draft& change : kernel_ ? kernel_->apply(record) : KernelText::Drafts()) output_->add(change, origin);
+        for (const Draft& change : kernel_ ? kernel_->apply(record) : KernelText::Drafts())
+            output_->add(change, origin);
     } else if (record.type == PERF_RECORD_MMAP2) {
         const CodeMapping mapping = parse_mapping(record);
         if (collector_.processes()[mapping.pid].is_target) add_mapping(mapping, origin);
         if (collector_.is_vmm(mapping.pid)) save_image(mapping);
     } else if (record.type == PERF_RECORD_LOST) {
-        output_->add_lost(Parser(record.body).get<std::array<u64, 2>>()[1], origin, Stream::sideband);
+        output_->add_lost(Parser(record.body).get<std::array<u64, 2>>()[1], origin,
+                          Stream::sideband);
     } else {
-        output_->add(Draft{record.type, record.misc, {record.body.begin(), record.body.end()}}, origin);
+        output_->add(Draft{record.type, record.misc, {record.body.begin(), record.body.end()}},
+                     origin);
     }
 }
 
@@ -101,13 +119,16 @@ void Archive::follow_modules() {
 }
 
 void Archive::mark_caught() {
-    if (!is_stream() && !fs::exists(root_ / directory::caught)) create_private(root_ / directory::caught);
+    if (!is_stream() && !fs::exists(root_ / directory::caught))
+        create_private(root_ / directory::caught);
 }
 
 void Archive::add_progress(u64 now) {
     Progress progress{now, wall_clock_now(), losses_};
-    for (size_t i = 0; i < losses_.counts.size(); ++i) progress.losses.counts[i] -= stored_losses_.counts[i];
-    if (const u64 lost = progress.losses[Loss::exits] + progress.losses[Loss::records] + progress.losses[Loss::unwritten_exits])
+    for (size_t i = 0; i < losses_.counts.size(); ++i)
+        progress.losses.counts[i] -= stored_losses_.counts[i];
+    if (const u64 lost = progress.losses[Loss::exits] + progress.losses[Loss::records] +
+                         progress.losses[Loss::unwritten_exits])
         output_->add_lost(lost, {.time = now}, Stream::exit);
     output_->add(Note(progress));
 }
@@ -126,7 +147,8 @@ void Archive::checkpoint(u64 now) {
 void Archive::attach_files() {
     for (const fs::path& file : fs::recursive_directory_iterator(root_))
         if (const fs::path name = file.lexically_relative(root_);
-            fs::is_regular_file(fs::symlink_status(file)) && (*name.begin() == directory::kernel || name.filename() != "kallsyms"))
+            fs::is_regular_file(fs::symlink_status(file)) &&
+            (*name.begin() == directory::kernel || name.filename() != "kallsyms"))
             output_->attach(name, open_to_read(file).get());
 }
 
@@ -145,8 +167,11 @@ void Archive::close_file(u64 now, bool is_last) {
 }
 
 void Archive::plan_rotation() {
-    const u64 shared = directory::disk_usage({root_}) - std::min(directory::disk_usage({root_}), output_->size());
-    file_size_ = output_->size() + std::max(smallest_file, (options_.keep - std::min(options_.keep, shared)) / files_kept);
+    const u64 shared =
+        directory::disk_usage({root_}) - std::min(directory::disk_usage({root_}), output_->size());
+    file_size_ =
+        output_->size() +
+        std::max(smallest_file, (options_.keep - std::min(options_.keep, shared)) / files_kept);
     directory::trim(root_, options_.keep - std::min(options_.keep, file_size_ - output_->size()));
 }
 

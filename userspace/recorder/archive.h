@@ -10,8 +10,8 @@ namespace kvmpt {
 // The recording being written: its data file or stream, and all that decoding it will need.
 class Archive {
 public:
-    Archive(const RecordOptions& options, Output::Setup setup, GuestSymbols guests, bool with_kernel_text,
-            Collector& collector, Losses& losses);
+    Archive(const RecordOptions& options, Output::Setup setup, GuestSymbols guests,
+            bool with_kernel_text, Collector& collector, Losses& losses);
 
     Output& output() { return *output_; }
     [[nodiscard]] bool is_stream() const { return scratch_.has_value(); }
@@ -27,7 +27,9 @@ public:
     // Everything up to `now` must have been added.
     void end_round(u64 now);
     void checkpoint(u64 now);
-    [[nodiscard]] bool is_due_to_rotate() const { return options_.keep && output_->size() >= file_size_; }
+    [[nodiscard]] bool is_due_to_rotate() const {
+        return options_.keep && output_->size() >= file_size_;
+    }
     void rotate(u64 now);
     // After a failed write, saves what can be saved.
     void finish(u64 now);

@@ -25,7 +25,8 @@ void FlightRecorder::add(const Event& event) {
     if (is_new) events_kept_ = max_events / cpus_.size();
     Cpu& cpu = place->second;
     cpu.events.push_back(event);
-    while (cpu.events.size() > events_kept_ || cpu.events.front().time + horizon < event.time) cpu.forget_oldest();
+    while (cpu.events.size() > events_kept_ || cpu.events.front().time + horizon < event.time)
+        cpu.forget_oldest();
 }
 
 void FlightRecorder::add(const GuestState& state) { cpus_[state.exit.cpu].states.push_back(state); }
@@ -47,8 +48,10 @@ void FlightRecorder::on_exit(const Exit& exit) {
     rows_[RowKey::of(exit)].add(exit);
     const bool was_caught = !open_.empty() && open_.erase(exit.tid);
     if (!was_caught && !(exit.has_latency() && exit.latency() > threshold_)) return;
-    if (was_caught || admit(exit)) pending_.push_back(exit);
-    else ++losses_[Loss::triggers];
+    if (was_caught || admit(exit))
+        pending_.push_back(exit);
+    else
+        ++losses_[Loss::triggers];
 }
 
 void FlightRecorder::save_window(u32 number, u64 from, u64 now, Output& output) {
@@ -68,7 +71,8 @@ void FlightRecorder::save_window(u32 number, u64 from, u64 now, Output& output) 
 
 bool FlightRecorder::tick(u64 now, Tracker& tracker, Output& output) {
     tracker.visit_open(now, threshold_, [&](const Exit& exit) {
-        if (!open_.contains(exit.tid) && admit(exit)) open_.insert(exit.tid), pending_.push_back(exit);
+        if (!open_.contains(exit.tid) && admit(exit))
+            open_.insert(exit.tid), pending_.push_back(exit);
     });
     if (pending_.empty()) return false;
     std::map<u32, u64> windows;

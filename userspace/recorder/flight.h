@@ -24,7 +24,8 @@ public:
     void add(const Event& event);
     void add(const GuestState& state);
     void on_exit(const Exit& exit);
-    // Looks for exits that are slow already, and saves all that was caught. Returns whether it wrote.
+    // Looks for exits that are slow already, and saves all that was caught. Returns whether it
+    // wrote.
     bool tick(u64 now, Tracker& tracker, Output& output);
     // Writes the counts since the last call.
     void write_period(u64 now, Output& output);

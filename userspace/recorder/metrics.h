@@ -15,7 +15,8 @@ public:
 
     void add(const Exit& exit) { rows_[{exit.vm, 0, exit.reason}].add(exit); }
     void forget(const Vm& vm);
-    [[nodiscard]] std::string render(const std::unordered_map<u32, Vm>& vms, u64 snapshots, const Losses& losses) const;
+    [[nodiscard]] std::string render(const std::unordered_map<u32, Vm>& vms, u64 snapshots,
+                                     const Losses& losses) const;
     // The collector never sees half a file.
     void publish(const std::string& text) const;
 

@@ -16,7 +16,8 @@ using namespace perfdata;
 namespace {
 
 constexpr u64 checkpoint_period = 400 * millisecond, checkpoint_volume = 16 * mib;
-constexpr u64 host_period = 50 * millisecond, metrics_period = 5 * second, histogram_period = 10 * second;
+constexpr u64 host_period = 50 * millisecond, metrics_period = 5 * second,
+              histogram_period = 10 * second;
 
 // perf kvm stat names exits by this vendor, so it follows KVM and not the CPU.
 std::string cpu_id(u8 isa) {
@@ -28,15 +29,21 @@ std::string cpu_id(u8 isa) {
                        (signature >> 4 & 15) | (signature >> 12 & 0xf0), signature & 15);
 }
 
-Output::Setup describe_file(const RecordOptions& options, const Host& host, u8 isa, std::optional<Clock> clock) {
-    Output::Setup setup{.info = {.run = wall_clock_now(), .slower_than = options.slower_than, .pt = host.pt.has_value(),
-                                 .guest_state = options.guest_state, .trace_guest = options.trace_guest},
-                        .isa = isa, .clock = clock};
+Output::Setup describe_file(const RecordOptions& options, const Host& host, u8 isa,
+                            std::optional<Clock> clock) {
+    Output::Setup setup{.info = {.run = wall_clock_now(),
+                                 .slower_than = options.slower_than,
+                                 .pt = host.pt.has_value(),
+                                 .guest_state = options.guest_state,
+                                 .trace_guest = options.trace_guest},
+                        .isa = isa,
+                        .clock = clock};
     if (host.pt && clock) {
         setup.pt_attr = host.pt->attr(options.trace_guest);
         setup.pt_info = host.pt->info(*clock, options.snapshot || options.slower_than);
     }
-    const u32 possible_cpus = *parse_cpus(read_line("/sys/devices/system/cpu/possible")).rbegin() + 1;
+    const u32 possible_cpus =
+        *parse_cpus(read_line("/sys/devices/system/cpu/possible")).rbegin() + 1;
     setup.features = {{feature_hostname, encode_text(read_line("/proc/sys/kernel/hostname"))},
                       {feature_osrelease, encode_text(host.kernel)},
                       {feature_arch, encode_text("x86_64")},
@@ -47,9 +54,13 @@ Output::Setup describe_file(const RecordOptions& options, const Host& host, u8 i
 
 }  // namespace
 
-Recorder::Recorder(const RecordOptions& options, const Host& host, GuestSymbols guests, Workload* workload)
-    : options_(options), workload_(workload), epoll_(check(epoll_create1(EPOLL_CLOEXEC), "create an epoll descriptor")),
-      collector_({options.target, host.pt.has_value(), options.guest_state, options.trace_guest}, *this, losses_) {
+Recorder::Recorder(const RecordOptions& options, const Host& host, GuestSymbols guests,
+                   Workload* workload)
+    : options_(options),
+      workload_(workload),
+      epoll_(check(epoll_create1(EPOLL_CLOEXEC), "create an epoll descriptor")),
+      collector_({options.target, host.pt.has_value(), options.guest_state, options.trace_guest},
+                 *this, losses_) {
     watch(signals_.fd());
     for (const u32 pid : workload ? std::set{u32(workload->pid())} : options.target.pids) {
         Fd process(int(check(syscall(SYS_pidfd_open, pid, 0), "watch process {}", pid)));
@@ -59,10 +70,16 @@ Recorder::Recorder(const RecordOptions& options, const Host& host, GuestSymbols 
     const ModuleInfo module = collector_.channel().info();
     unpaused_before_ = module.unpaused_entries;
     if (!options.metrics.empty()) metrics_.emplace(options.metrics).publish("");
-    if (host.pt) tracer_.emplace(options, *host.pt, module.isa, collector_, losses_, std::bind_front(&Recorder::watch, this));
+    if (host.pt)
+        tracer_.emplace(options, *host.pt, module.isa, collector_, losses_,
+                        std::bind_front(&Recorder::watch, this));
     if (options.slower_than)
-        flight_.emplace(options.slower_than,
-                        [this](u32 cpu, u64 time) { return tracer_ ? tracer_->snapshot(cpu, time) : std::nullopt; }, losses_);
+        flight_.emplace(
+            options.slower_than,
+            [this](u32 cpu, u64 time) {
+                return tracer_ ? tracer_->snapshot(cpu, time) : std::nullopt;
+            },
+            losses_);
     if (flight_ || metrics_)
         tracker_.emplace([this](const Exit& exit) {
             if (flight_) flight_->on_exit(exit);
@@ -70,8 +87,9 @@ Recorder::Recorder(const RecordOptions& options, const Host& host, GuestSymbols 
         });
     // Last, because it moves an earlier recording aside.
     if (isatty(STDERR_FILENO)) show_status("Saving the kernel's code and the processes' mappings");
-    archive_.emplace(options, describe_file(options, host, module.isa, collector_.clock()), std::move(guests),
-                     host.pt && host.can_read_kcore && host.sees_kernel_addresses, collector_, losses_);
+    archive_.emplace(
+        options, describe_file(options, host, module.isa, collector_.clock()), std::move(guests),
+        host.pt && host.can_read_kcore && host.sees_kernel_addresses, collector_, losses_);
 }
 
 void Recorder::watch(int fd) {
@@ -113,14 +131,18 @@ void Recorder::start() {
 
 void Recorder::wait() {
     // A flight recorder races the buffer's overwriting.
-    const int period_ms = flight_ && tracer_ ? int(std::clamp<u64>(options_.slower_than / millisecond, 2, 10)) : 10;
+    const int period_ms =
+        flight_ && tracer_ ? int(std::clamp<u64>(options_.slower_than / millisecond, 2, 10)) : 10;
     std::array<epoll_event, 64> ready;
     const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), period_ms);
     for (int i = 0; i < count; ++i) {
         if (targets_.erase(ready[i].data.fd) && targets_.empty()) was_told_to_stop_ = true;
-        while (const auto signal = ready[i].data.fd == signals_.fd() ? signals_.next() : std::nullopt) {
-            if (signal->ssi_signo != SIGUSR2) was_told_to_stop_ = true;
-            else if (options_.snapshot && tracer_) tracer_->snapshot_all(), ++snapshots_;
+        while (const auto signal =
+                   ready[i].data.fd == signals_.fd() ? signals_.next() : std::nullopt) {
+            if (signal->ssi_signo != SIGUSR2)
+                was_told_to_stop_ = true;
+            else if (options_.snapshot && tracer_)
+                tracer_->snapshot_all(), ++snapshots_;
         }
     }
 }
@@ -143,7 +165,8 @@ void Recorder::follow_host() {
 }
 
 void Recorder::checkpoint() {
-    if (flight_ && is_due(period_time_, histogram_period)) flight_->write_period(now_, archive_->output());
+    if (flight_ && is_due(period_time_, histogram_period))
+        flight_->write_period(now_, archive_->output());
     checkpoint_time_ = now_;
     if (flight_ && period_time_ != now_ && archive_->bytes_written() == checkpoint_size_) return;
     // A flight recorder writes records that are as old as its horizon.
@@ -158,7 +181,8 @@ void Recorder::checkpoint() {
 }
 
 void Recorder::publish_metrics() try {
-    metrics_->publish(metrics_->render(collector_.vms(), snapshots_ + (flight_ ? flight_->caught() : 0), losses_));
+    metrics_->publish(metrics_->render(collector_.vms(),
+                                       snapshots_ + (flight_ ? flight_->caught() : 0), losses_));
     metrics_failed_ = false;
 } catch (const std::runtime_error& error) {
     if (!std::exchange(metrics_failed_, true)) notice("{}; recording goes on", error.what());
@@ -168,7 +192,8 @@ void Recorder::step() {
     now_ = std::max(now_, collector_.poll());
     analyse(now_);
     const bool is_checkpoint = now_ - checkpoint_time_ >= checkpoint_period ||
-                               archive_->bytes_written() >= checkpoint_size_ + checkpoint_volume || archive_->is_due_to_rotate();
+                               archive_->bytes_written() >= checkpoint_size_ + checkpoint_volume ||
+                               archive_->is_due_to_rotate();
     if (tracer_) tracer_->drain(now_, is_checkpoint);
     if (is_due(host_time_, host_period) || is_checkpoint) follow_host();
     if (is_checkpoint) checkpoint();
@@ -177,9 +202,11 @@ void Recorder::step() {
 }
 
 bool Recorder::is_over() const {
-    const bool is_full = (options_.max_size && archive_->bytes_written() >= options_.max_size) || (tracer_ && tracer_->hit_size_limit());
+    const bool is_full = (options_.max_size && archive_->bytes_written() >= options_.max_size) ||
+                         (tracer_ && tracer_->hit_size_limit());
     if (is_full) notice("stopping at --max-size {}", format_size(options_.max_size));
-    return is_full || was_told_to_stop_ || (options_.duration && now_ - began_ >= options_.duration);
+    return is_full || was_told_to_stop_ ||
+           (options_.duration && now_ - began_ >= options_.duration);
 }
 
 void Recorder::stop() {
@@ -195,8 +222,9 @@ void Recorder::stop() {
 }
 
 std::string Recorder::progress() const {
-    std::string text = fmt::format("{} of {} in {}", count_of(collector_.exits() - losses_[Loss::unwritten_exits], "exit"),
-                                   count_of(vms_seen_, "VM"), format_time(now_ - began_));
+    std::string text = fmt::format(
+        "{} of {} in {}", count_of(collector_.exits() - losses_[Loss::unwritten_exits], "exit"),
+        count_of(vms_seen_, "VM"), format_time(now_ - began_));
     if (flight_) text += fmt::format(", {} caught", grouped(flight_->caught()));
     text += fmt::format("; {} written", format_size(archive_->bytes_written()));
     if (tracer_) text += fmt::format(", {} of it trace", format_size(tracer_->bytes()));
@@ -213,10 +241,13 @@ int Recorder::run() {
     if (metrics_) publish_metrics();
     notice("recorded {}\n{}", progress(), losses_.describe());
     if (const u64 unpaused = collector_.channel().info().unpaused_entries - unpaused_before_)
-        notice("another program's PT event, which this kernel cannot pause, traced {}", count_of(unpaused, "guest run"));
+        notice("another program's PT event, which this kernel cannot pause, traced {}",
+               count_of(unpaused, "guest run"));
     if (const int failure = error ? error : archive_->output().error(); failure && failure != EPIPE)
-        throw Error("cannot write {}: {}\nWhat was written until then is whole. Free some space, or use --max-size or --keep.",
-                    options_.output, strerror(failure));
+        throw Error(
+            "cannot write {}: {}\nWhat was written until then is whole. Free some space, or use "
+            "--max-size or --keep.",
+            options_.output, strerror(failure));
     if (!workload_) return 0;
     const std::optional<int> status = workload_->status();
     workload_->terminate();

@@ -15,7 +15,8 @@ namespace kvmpt {
 class Recorder : private Listener {
 public:
     // Traces if `host` has PT. `workload` may be null.
-    Recorder(const RecordOptions& options, const Host& host, GuestSymbols guests, Workload* workload);
+    Recorder(const RecordOptions& options, const Host& host, GuestSymbols guests,
+             Workload* workload);
 
     // Returns the exit status.
     int run();
@@ -23,7 +24,9 @@ public:
 private:
     void on_events(std::span<const Event> events) override;
     void on_guest_state(const GuestState& state) override;
-    void on_guest_clock(u32 cpu, const GuestClock& clock) override { tracer_->on_guest_clock(cpu, clock); }
+    void on_guest_clock(u32 cpu, const GuestClock& clock) override {
+        tracer_->on_guest_clock(cpu, clock);
+    }
     void on_vm(const Vm& vm) override;
     void on_vm_gone(const Vm& vm) override;
     void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin) override {
@@ -60,7 +63,8 @@ private:
     std::optional<Metrics> metrics_;
 
     u64 began_ = 0, now_ = 0, vms_seen_ = 0, snapshots_ = 0, unpaused_before_ = 0;
-    u64 checkpoint_time_ = 0, checkpoint_size_ = 0, round_time_ = 0, period_time_ = 0, host_time_ = 0, metrics_time_ = 0;
+    u64 checkpoint_time_ = 0, checkpoint_size_ = 0, round_time_ = 0, period_time_ = 0,
+        host_time_ = 0, metrics_time_ = 0;
     bool was_told_to_stop_ = false, metrics_failed_ = false;
 };
 

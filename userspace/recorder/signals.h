@@ -19,7 +19,9 @@ public:
         for (const int number : numbers) {
             struct sigaction action {};
             // nohup has made it ignored.
-            if (number == SIGHUP && sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN) continue;
+            if (number == SIGHUP && sigaction(number, nullptr, &action) == 0 &&
+                action.sa_handler == SIG_IGN)
+                continue;
             sigaddset(&set, number);
         }
         sigprocmask(SIG_BLOCK, &set, nullptr);

@@ -5,16 +5,26 @@ namespace kvmpt {
 
 using namespace perfdata;
 
-Tracer::Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collector& collector, Losses& losses,
-               std::function<void(int)> watch)
-    : options_(options), cpus_without_pt_(unit.cpus_without), isa_(isa), collector_(collector), watch_(std::move(watch)),
-      setup_{unit.attr(options.trace_guest), options.aux_size, options.snapshot || options.slower_than != 0,
-             collector.channel(), losses, std::bind_front(&Tracer::write, this)} {
+Tracer::Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collector& collector,
+               Losses& losses, std::function<void(int)> watch)
+    : options_(options),
+      cpus_without_pt_(unit.cpus_without),
+      isa_(isa),
+      collector_(collector),
+      watch_(std::move(watch)),
+      setup_{unit.attr(options.trace_guest),
+             options.aux_size,
+             options.snapshot || options.slower_than != 0,
+             collector.channel(),
+             losses,
+             std::bind_front(&Tracer::write, this)} {
     setup_.on_record = [this](const Record& record, Origin origin) {
         if (!origin.time) origin.time = now_;
         // A flight recording names the running task at the start of each window instead.
         if (!options_.slower_than)
-            archive_->output().add(Draft{record.type, record.misc, {record.body.begin(), record.body.end()}}, origin, Stream::pt);
+            archive_->output().add(
+                Draft{record.type, record.misc, {record.body.begin(), record.body.end()}}, origin,
+                Stream::pt);
     };
     if (options.trace_guest)
         setup_.correct = [this](u32 cpu, std::span<u8> trace, bool after_gap) {
@@ -26,7 +36,8 @@ Tracer::Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collect
 
 void Tracer::add_cpus(const std::set<u32>& cpus) {
     const bool per_task = !options_.target.pids.empty();
-    const std::vector<u32> threads = per_task ? collector_.processes().target_threads() : std::vector<u32>();
+    const std::vector<u32> threads =
+        per_task ? collector_.processes().target_threads() : std::vector<u32>();
     std::vector<PtBuffer*> added;
     for (const u32 cpu : cpus) {
         if (!options_.target.has_cpu(cpu) || cpus_without_pt_.contains(cpu)) continue;
@@ -37,9 +48,12 @@ void Tracer::add_cpus(const std::set<u32>& cpus) {
             if (options_.snapshot) old.mapped().snapshot(0);
             offset = old.mapped().offset() + page_size;
         }
-        const auto buffer = buffers_.try_emplace(cpu, setup_, cpu, per_task ? &threads : nullptr, offset).first;
-        if (buffer->second) added.push_back(&buffer->second);
-        else buffers_.erase(buffer);
+        const auto buffer =
+            buffers_.try_emplace(cpu, setup_, cpu, per_task ? &threads : nullptr, offset).first;
+        if (buffer->second)
+            added.push_back(&buffer->second);
+        else
+            buffers_.erase(buffer);
     }
     // Threads that began meanwhile may have had no event to inherit.
     const std::set<u32> known(threads.begin(), threads.end());
@@ -76,7 +90,8 @@ void Tracer::drain(u64 now, bool all) {
 std::optional<u64> Tracer::snapshot(u32 cpu, u64 time) {
     const auto buffer = buffers_.find(cpu);
     const Clock clock = collector_.clock().value_or(Clock{});
-    const auto start = buffer == buffers_.end() ? std::nullopt : buffer->second.snapshot(clock.to_tsc(time));
+    const auto start =
+        buffer == buffers_.end() ? std::nullopt : buffer->second.snapshot(clock.to_tsc(time));
     return start ? std::optional(clock.to_time(*start)) : start;
 }
 

@@ -12,8 +12,8 @@ namespace kvmpt {
 class Tracer {
 public:
     // Opens the events, disabled. `watch` gets each descriptor that signals new trace.
-    Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collector& collector, Losses& losses,
-           std::function<void(int)> watch);
+    Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collector& collector,
+           Losses& losses, std::function<void(int)> watch);
 
     void start(Archive& archive);
     void add_cpus(const std::set<u32>& cpus);
@@ -24,7 +24,9 @@ public:
     void forget_snapshots();
     void stop();
 
-    void on_guest_clock(u32 cpu, const GuestClock& clock) { guest_times_.try_emplace(cpu, isa_).first->second.add(clock); }
+    void on_guest_clock(u32 cpu, const GuestClock& clock) {
+        guest_times_.try_emplace(cpu, isa_).first->second.add(clock);
+    }
     [[nodiscard]] u64 bytes() const { return bytes_; }
     [[nodiscard]] bool hit_size_limit() const { return hit_size_limit_; }
 

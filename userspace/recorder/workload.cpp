@@ -17,7 +17,8 @@ int exit_status_of(int wait_status) {
 Workload::Workload(const std::vector<std::string>& command, const std::function<void()>& prepare)
     : program_(command.at(0)) {
     std::vector<char*> arguments(command.size() + 1);
-    for (size_t i = 0; i < command.size(); ++i) arguments[i] = const_cast<char*>(command[i].c_str());
+    for (size_t i = 0; i < command.size(); ++i)
+        arguments[i] = const_cast<char*>(command[i].c_str());
     std::array<int, 2> ends{};
     check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "start {}", program_);
     link_ = Fd(ends[0]);
@@ -38,7 +39,8 @@ void Workload::release() { send(link_.get(), "", 1, MSG_NOSIGNAL); }
 
 void Workload::confirm() {
     if (int error = 0; read(link_.get(), &error, sizeof(error)) > 0)
-        throw Error("cannot run {}: {}\nCheck its name, and that it is on root's PATH.", program_, strerror(error));
+        throw Error("cannot run {}: {}\nCheck its name, and that it is on root's PATH.", program_,
+                    strerror(error));
 }
 
 std::optional<int> Workload::status() {

@@ -16,9 +16,10 @@ using namespace perfdata;
 
 // Fields of KVM's tracepoints that hold a guest's addresses or data.
 const std::set<std::string> guest_fields{
-    "rip", "guest_rip", "nested_rip", "guest_cr3", "cr3", "gpa", "gva", "gfn", "addr", "address",
-    "fault_address", "cr2_or_gpa", "info1", "info2", "exit_info1", "exit_info2", "qualification",
-    "val", "data", "insn", "a0", "ingpa", "vmcb", "nested_pgd"};
+    "rip",   "guest_rip", "nested_rip", "guest_cr3",  "cr3",           "gpa",
+    "gva",   "gfn",       "addr",       "address",    "fault_address", "cr2_or_gpa",
+    "info1", "info2",     "exit_info1", "exit_info2", "qualification", "val",
+    "data",  "insn",      "a0",         "ingpa",      "vmcb",          "nested_pgd"};
 
 void note(Audit::Findings& findings, const std::string& what, const auto& where) {
     Audit::Evidence& evidence = findings[what];
@@ -52,7 +53,8 @@ public:
 
 private:
     void found(Audit::Findings& findings, const std::string& what, u64 at) {
-        note(findings, what, [&] { return fmt::format("{}, trace offset {:#x}", name_, offset_ + at); });
+        note(findings, what,
+             [&] { return fmt::format("{}, trace offset {:#x}", name_, offset_ + at); });
     }
 
     void skip(Bytes bytes, u64 at) {
@@ -78,16 +80,19 @@ private:
         for (u64 at = 0;;) {
             if (!synced_) {
                 const auto psb = find_psb(bytes.subspan(at));
-                const u64 end = psb ? at + *psb : std::max(at, bytes.size() - std::min(bytes.size(), psb_size));
+                const u64 end =
+                    psb ? at + *psb : std::max(at, bytes.size() - std::min(bytes.size(), psb_size));
                 skip(bytes.subspan(at, end - at), at);
                 if (!psb) return end;
                 at = end, synced_ = true;
             }
             Packets packets(bytes.subspan(at));
-            while (const pt_packet* packet = packets.next()) on_packet(*packet, at + packets.position());
+            while (const pt_packet* packet = packets.next())
+                on_packet(*packet, at + packets.position());
             at += packets.position();
             if (!packets.failed()) return at;
-            found(audit_.doubts, "trace that cannot be parsed, or that precedes the first PSB", at++);
+            found(audit_.doubts, "trace that cannot be parsed, or that precedes the first PSB",
+                  at++);
             synced_ = false;
         }
     }
@@ -118,7 +123,8 @@ public:
 private:
     void on_note(const Note& note) {
         if (const auto* info = std::get_if<Info>(&note))
-            audit_.marked_guest_state = info->guest_state, audit_.marked_trace_guest = info->trace_guest;
+            audit_.marked_guest_state = info->guest_state,
+            audit_.marked_trace_guest = info->trace_guest;
     }
 
     void on_trace_info(Bytes body) {
@@ -129,19 +135,25 @@ private:
 
     void on_trace(const AuxtraceRecord& record) {
         if (record.index >= max_cpus) throw Error("it has more than {} trace buffers", max_cpus);
-        const std::string name = record.cpu == u32(-1) ? fmt::format("thread {}", record.tid) : fmt::format("CPU {}", record.cpu);
+        const std::string name = record.cpu == u32(-1) ? fmt::format("thread {}", record.tid)
+                                                       : fmt::format("CPU {}", record.cpu);
         PacketAudit& packets = traces_.try_emplace(record.index, audit_, name).first->second;
-        if (is_snapshot_ || record.offset > packets.next_offset) packets.start_window(record.offset);
+        if (is_snapshot_ || record.offset > packets.next_offset)
+            packets.start_window(record.offset);
         packets.next_offset = record.offset + record.size;
         for (Bytes part; !(part = reader_.read_trace()).empty();) packets.feed(part);
         audit_.trace_bytes += record.size;
-        if (status_is_due()) show_status(fmt::format("Checking: {} of trace", format_size(audit_.trace_bytes)));
+        if (status_is_due())
+            show_status(fmt::format("Checking: {} of trace", format_size(audit_.trace_bytes)));
     }
 
     void on_sample(const Record& record) {
         const perf_event_attr& attr = reader_.attributes()[reader_.attribute_index(record)].attr;
         const Sample sample = parse_sample(attr, record.body);
-        const auto where = [&] { return fmt::format("tid {} at {}", sample.origin.tid, format_timestamp(sample.origin.time)); };
+        const auto where = [&] {
+            return fmt::format("tid {} at {}", sample.origin.tid,
+                               format_timestamp(sample.origin.time));
+        };
         ++audit_.samples;
         const u16 cpumode = record.misc & PERF_RECORD_MISC_CPUMODE_MASK;
         if ((cpumode == PERF_RECORD_MISC_GUEST_KERNEL || cpumode == PERF_RECORD_MISC_GUEST_USER) &&
@@ -154,20 +166,25 @@ private:
             audit_.trace_bytes += sample.aux.size();
         }
         if (attr.type != PERF_TYPE_TRACEPOINT) return;
-        if (std::exchange(header_changes_, reader_.header_changes()) != reader_.header_changes()) learn_fields();
+        if (std::exchange(header_changes_, reader_.header_changes()) != reader_.header_changes())
+            learn_fields();
         const auto known = sensitive_.find(attr.config);
-        if (known == sensitive_.end()) return note(audit_.doubts, "tracepoint samples with no format", where);
+        if (known == sensitive_.end())
+            return note(audit_.doubts, "tracepoint samples with no format", where);
         for (const auto& [what, field] : known->second)
             if (field.read(sample.raw)) note(audit_.guest_state, what, where);
     }
 
     void learn_fields() {
         if (!reader_.features().contains(feature_tracing_data)) return;
-        for (const auto& [id, point] : parse_tracepoints(reader_.features().at(feature_tracing_data))) {
+        for (const auto& [id, point] :
+             parse_tracepoints(reader_.features().at(feature_tracing_data))) {
             auto& fields = sensitive_[id] = {};
             for (const auto& [name, field] : point.fields)
                 if (point.system.starts_with("kvm") && guest_fields.contains(name))
-                    fields.emplace_back(fmt::format("{}:{} samples with {}", point.system, point.name, name), field);
+                    fields.emplace_back(
+                        fmt::format("{}:{} samples with {}", point.system, point.name, name),
+                        field);
         }
     }
 

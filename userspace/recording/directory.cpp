@@ -25,7 +25,9 @@ namespace {
 
 void require_recording(const fs::path& path) {
     if (fs::exists(path) && !is_recording(path))
-        throw Error("{} exists and is not a recording\nMove it away, or choose another name with -o.", path.string());
+        throw Error(
+            "{} exists and is not a recording\nMove it away, or choose another name with -o.",
+            path.string());
 }
 
 }  // namespace
@@ -49,7 +51,8 @@ void create(const fs::path& path, bool keep_all) {
         const fs::path old = path.string() + ".old";
         require_recording(old);
         fs::remove_all(old);
-        check(rename(path.c_str(), old.c_str()), "move {} aside (choose another name with -o)", path.string());
+        check(rename(path.c_str(), old.c_str()), "move {} aside (choose another name with -o)",
+              path.string());
     }
     check(mkdir(path.c_str(), 0700), "create {} (choose another place with -o)", path.string());
     fs::create_directory(path / kernel);
@@ -88,7 +91,8 @@ u64 disk_usage(const std::vector<fs::path>& directories) {
 
 void trim(const fs::path& path, u64 size) {
     std::vector<fs::path> kept = rotated(path);
-    std::ranges::stable_partition(kept, [](const fs::path& old) { return !fs::exists(old / caught); });
+    std::ranges::stable_partition(kept,
+                                  [](const fs::path& old) { return !fs::exists(old / caught); });
     kept.push_back(path);
     while (kept.size() > 1 && disk_usage(kept) > size) {
         fs::remove_all(kept.front());

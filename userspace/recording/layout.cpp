@@ -9,33 +9,43 @@ namespace {
 constexpr u64 raw_fields = perfdata::origin_fields | PERF_SAMPLE_RAW;
 
 std::string field(std::string_view name, size_t offset, size_t size) {
-    return fmt::format("\tfield:u{} {};\toffset:{};\tsize:{};\tsigned:0;\n", 8 * size, name, offset, size);
+    return fmt::format("\tfield:u{} {};\toffset:{};\tsize:{};\tsigned:0;\n", 8 * size, name, offset,
+                       size);
 }
 
 #define FIELD(Sample, member, name) \
     field(name, offsetof(Sample, member) - offsetof(Sample, raw.type), sizeof(Sample::member))
 
-std::string format(Stream stream, std::string_view name, std::string_view fields, std::string_view print) {
-    return fmt::format("name: {}\nID: {}\nformat:\n{}{}{}{}\n{}\nprint fmt: {}\n", name, int(stream),
-                       field("common_type", 0, 2), field("common_flags", 2, 1),
-                       field("common_preempt_count", 3, 1), field("common_pid", 4, 4), fields, print);
+std::string format(Stream stream, std::string_view name, std::string_view fields,
+                   std::string_view print) {
+    return fmt::format("name: {}\nID: {}\nformat:\n{}{}{}{}\n{}\nprint fmt: {}\n", name,
+                       int(stream), field("common_type", 0, 2), field("common_flags", 2, 1),
+                       field("common_preempt_count", 3, 1), field("common_pid", 4, 4), fields,
+                       print);
 }
 
 }  // namespace
 
 Event switch_event(const perfdata::Record& record, const perfdata::Origin& origin) {
-    return {.time = origin.time,
-            .value = record.type == PERF_RECORD_SWITCH_CPU_WIDE ? Parser(record.body).get<u64>() : 0,
-            .pid = origin.pid, .tid = origin.tid, .cpu = u16(origin.cpu),
-            .kind = record.misc & PERF_RECORD_MISC_SWITCH_OUT ? Kind::switch_out : Kind::switch_in,
-            .flags = u8(record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? flag_preempted : 0)};
+    return {
+        .time = origin.time,
+        .value = record.type == PERF_RECORD_SWITCH_CPU_WIDE ? Parser(record.body).get<u64>() : 0,
+        .pid = origin.pid,
+        .tid = origin.tid,
+        .cpu = u16(origin.cpu),
+        .kind = record.misc & PERF_RECORD_MISC_SWITCH_OUT ? Kind::switch_out : Kind::switch_in,
+        .flags = u8(record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? flag_preempted : 0)};
 }
 
 perfdata::Attribute describe(Stream stream, u32 slots) {
     perfdata::Attribute out;
     perf_event_attr& attr = out.attr;
-    attr = {.type = PERF_TYPE_TRACEPOINT, .size = perfdata::attr_size, .config = u64(stream),
-            .sample_period = 1, .sample_type = raw_fields, .sample_id_all = 1};
+    attr = {.type = PERF_TYPE_TRACEPOINT,
+            .size = perfdata::attr_size,
+            .config = u64(stream),
+            .sample_period = 1,
+            .sample_type = raw_fields,
+            .sample_id_all = 1};
     switch (stream) {
         case Stream::pt:
             out.name = "intel_pt//";
@@ -46,7 +56,8 @@ perfdata::Attribute describe(Stream stream, u32 slots) {
             out.name = "dummy:HG";
             attr.type = PERF_TYPE_SOFTWARE, attr.config = PERF_COUNT_SW_DUMMY;
             attr.sample_type = perfdata::origin_fields;
-            attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = attr.context_switch = 1;
+            attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = attr.context_switch =
+                1;
             attr.ksymbol = attr.text_poke = 1;
             slots = 0;
             break;
@@ -87,14 +98,16 @@ std::vector<perfdata::TracepointFormat> tracepoint_formats(u8 isa, bool guest_st
     if (!guest_state) return formats;
     using State = GuestStateSample;
     formats.push_back(
-        {"kvmpt", format(Stream::guest_state, "guest_state",
-                         vcpu + FIELD(State, rip, "rip") + FIELD(State, cr3, "cr3") +
-                             FIELD(State, qualification, "qualification") + FIELD(State, gpa, "gpa") +
-                             FIELD(State, reason, "exit_reason") + FIELD(State, isa, "isa") +
-                             FIELD(State, cpl, "cpl") + FIELD(State, fault, "fault") +
-                             FIELD(State, access, "access"),
-                         R"("vcpu %u reason %s rip 0x%llx cr3 0x%llx cpl %u qualification 0x%llx", )"
-                         "REC->vcpu_id, " + reason + ", REC->rip, REC->cr3, REC->cpl, REC->qualification")});
+        {"kvmpt",
+         format(Stream::guest_state, "guest_state",
+                vcpu + FIELD(State, rip, "rip") + FIELD(State, cr3, "cr3") +
+                    FIELD(State, qualification, "qualification") + FIELD(State, gpa, "gpa") +
+                    FIELD(State, reason, "exit_reason") + FIELD(State, isa, "isa") +
+                    FIELD(State, cpl, "cpl") + FIELD(State, fault, "fault") +
+                    FIELD(State, access, "access"),
+                R"("vcpu %u reason %s rip 0x%llx cr3 0x%llx cpl %u qualification 0x%llx", )"
+                "REC->vcpu_id, " +
+                    reason + ", REC->rip, REC->cr3, REC->cpl, REC->qualification")});
     return formats;
 }
 

@@ -10,8 +10,8 @@ namespace kvmpt {
 
 using nlohmann::json;
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Info, format, release, run, slower_than,
-                                   pt, guest_state, trace_guest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Info, format, release, run, slower_than, pt, guest_state,
+                                   trace_guest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Vm, serial, pid, index, name, command)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reason, code, isa)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowKey, vm, vcpu, reason)
@@ -26,7 +26,8 @@ void to_json(json& out, const Losses& losses) {
 }
 
 void from_json(const json& in, Losses& losses) {
-    for (size_t i = 0; i < loss_causes.size(); ++i) losses.counts[i] = in.value(loss_causes[i].key, u64(0));
+    for (size_t i = 0; i < loss_causes.size(); ++i)
+        losses.counts[i] = in.value(loss_causes[i].key, u64(0));
 }
 
 void to_json(json& out, const Histogram& histogram) {
@@ -35,7 +36,8 @@ void to_json(json& out, const Histogram& histogram) {
 
 void from_json(const json& in, Histogram& histogram) {
     for (const json& bucket : in.at("buckets")) {
-        if (bucket.at(0).get<u32>() >= Histogram::bucket_count) throw Error("it has a corrupt histogram");
+        if (bucket.at(0).get<u32>() >= Histogram::bucket_count)
+            throw Error("it has a corrupt histogram");
         histogram.add_to_bucket(bucket.at(0), bucket.at(1));
     }
     histogram.include(in.at("sum"), in.at("max"));
@@ -54,8 +56,8 @@ void from_json(const json& in, Stretch& part) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Row, exits, latency, split)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, time, wall_clock, losses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Period, begin, end, key, row)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exit, begin, end, guest_since, pid, tid, vm, vcpu, reason, nested,
-                                   ending, split, stretches)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exit, begin, end, guest_since, pid, tid, vm, vcpu, reason,
+                                   nested, ending, split, stretches)
 
 namespace {
 
@@ -77,7 +79,8 @@ Note decode_named(const json& in) {
 std::string Losses::describe() const {
     std::string text;
     for (size_t i = 0; i < counts.size(); ++i)
-        if (counts[i]) text += fmt::format("Lost: {} {}\n", grouped(counts[i]), loss_causes[i].text);
+        if (counts[i])
+            text += fmt::format("Lost: {} {}\n", grouped(counts[i]), loss_causes[i].text);
     return text;
 }
 
@@ -85,7 +88,8 @@ std::string encode_note(const Note& note) {
     json out;
     std::visit(
         [&]<typename T>(const T& content) {
-            if constexpr (!std::is_same_v<T, std::monostate>) out[note_names[note.index()]] = content;
+            if constexpr (!std::is_same_v<T, std::monostate>)
+                out[note_names[note.index()]] = content;
         },
         note);
     return out.dump(-1, ' ', false, json::error_handler_t::replace);
@@ -94,7 +98,8 @@ std::string encode_note(const Note& note) {
 Note decode_note(std::string_view text) try {
     const json in = json::parse(text);
     if (in.contains("info") && in.at("info").at("format").get<u32>() > format_version)
-        throw Error("it has format {}, from a later kvmpt; upgrade kvmpt", in["info"]["format"].get<u32>());
+        throw Error("it has format {}, from a later kvmpt; upgrade kvmpt",
+                    in["info"]["format"].get<u32>());
     return decode_named(in);
 } catch (const json::exception& error) {
     throw Error("it has a corrupt note: {}", error.what());

@@ -14,8 +14,8 @@ constexpr u32 format_version = 1;
 struct Info {
     u32 format = format_version;
     std::string release = KVMPT_RELEASE;
-    u64 run = 0;  // nanoseconds since 1970 when the recorder started; its files share it
-    u64 slower_than = 0;        // not 0 for a flight recording
+    u64 run = 0;          // nanoseconds since 1970 when the recorder started; its files share it
+    u64 slower_than = 0;  // not 0 for a flight recording
     bool pt = false, guest_state = false, trace_guest = false;
 };
 

@@ -49,31 +49,39 @@ u64 data_source_of(const GuestState& state) {
                           : state.access == Access::write   ? PERF_MEM_S(OP, STORE)
                           : state.access == Access::execute ? PERF_MEM_S(OP, EXEC)
                                                             : PERF_MEM_S(OP, NA);
-    const u64 level = state.is_mmio ? PERF_MEM_S(LVL, IO) | PERF_MEM_S(LVL, HIT) : PERF_MEM_S(LVL, NA);
+    const u64 level =
+        state.is_mmio ? PERF_MEM_S(LVL, IO) | PERF_MEM_S(LVL, HIT) : PERF_MEM_S(LVL, NA);
     return operation | level | PERF_MEM_S(SNOOP, NA) | PERF_MEM_S(LOCK, NA) | PERF_MEM_S(TLB, NA);
 }
 
 }  // namespace
 
 Output::Output(Fd out, const Setup& setup, const Vms& vms, Losses& losses)
-    : labelled_(labelled_streams(setup.info)), writer_(make_writer(std::move(out), setup)), vms_(vms),
-      losses_(losses), is_pipe_(setup.options.pipe), slots_(slots_for(setup)) {
+    : labelled_(labelled_streams(setup.info)),
+      writer_(make_writer(std::move(out), setup)),
+      vms_(vms),
+      losses_(losses),
+      is_pipe_(setup.options.pipe),
+      slots_(slots_for(setup)) {
     add(Note(setup.info));
     if (setup.clock) {
         constexpr u64 cycles = 0, mask = 0, has_time_zero = 1;
-        writer_.add(record_time_conv, 0, Builder().put(*setup.clock, cycles, mask, has_time_zero).bytes());
+        writer_.add(record_time_conv, 0,
+                    Builder().put(*setup.clock, cycles, mask, has_time_zero).bytes());
     }
     if (setup.info.pt) writer_.add(record_auxtrace_info, 0, bytes_of(setup.pt_info));
     // An id that no index names would show vCPU 0.
     constexpr u64 none = -1, no_machine = 0, index = 0;
     for (const Stream stream : labelled_)
-        writer_.add(record_id_index, 0,
-                    Builder().put(u64(1), event_id(stream), index, none, none, no_machine, none).bytes());
+        writer_.add(
+            record_id_index, 0,
+            Builder().put(u64(1), event_id(stream), index, none, none, no_machine, none).bytes());
 }
 
 void Output::introduce(u32 vm) {
     const auto found = vms_.find(vm);
-    if (std::exchange(vm_by_number_[u16(vm)], vm) != vm && found != vms_.end()) add(Note(found->second));
+    if (std::exchange(vm_by_number_[u16(vm)], vm) != vm && found != vms_.end())
+        add(Note(found->second));
 }
 
 void Output::relabel(const Event& event) {
@@ -86,7 +94,8 @@ void Output::relabel(const Event& event) {
         constexpr u64 index = 0, any_cpu = -1;
         Builder body;
         body.put(u64(labelled_.size()));
-        for (const Stream stream : labelled_) body.put(event_id(stream, label.slot), index, any_cpu, u64(event.tid));
+        for (const Stream stream : labelled_)
+            body.put(event_id(stream, label.slot), index, any_cpu, u64(event.tid));
         for (size_t i = 0; i < labelled_.size(); ++i) body.put(u64(event.pid), u64(event.vcpu));
         writer_.add(record_id_index, 0, body.bytes());
     }
@@ -96,27 +105,31 @@ void Output::relabel(const Event& event) {
 void Output::add_switch(const Event& event) {
     u16 misc = event.kind == Kind::switch_out ? PERF_RECORD_MISC_SWITCH_OUT : 0;
     if (event.flags & flag_preempted) misc |= PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
-    writer_.add(SwitchRecord{{PERF_RECORD_SWITCH_CPU_WIDE, misc, sizeof(SwitchRecord)}, event.value,
-                             {event.pid, event.tid, event.time, event.cpu, 0, event_id(Stream::sideband)}});
+    writer_.add(
+        SwitchRecord{{PERF_RECORD_SWITCH_CPU_WIDE, misc, sizeof(SwitchRecord)},
+                     event.value,
+                     {event.pid, event.tid, event.time, event.cpu, 0, event_id(Stream::sideband)}});
 }
 
 void Output::add(std::span<const Event> events) {
     for (const Event& event : events) {
         if (event.kind == Kind::entry) {
             const u32 slot = slot_of(event);
-            writer_.emplace<EntrySample>(head_of<EntrySample>(Stream::entry, slot), origin_of(event), event.cpu,
-                                         raw_head_of<EntrySample>(Stream::entry, event), event.vcpu, u16(event.vm));
+            writer_.emplace<EntrySample>(
+                head_of<EntrySample>(Stream::entry, slot), origin_of(event), event.cpu,
+                raw_head_of<EntrySample>(Stream::entry, event), event.vcpu, u16(event.vm));
         } else if (event.kind == Kind::exit) {
             const u32 slot = slot_of(event);
             const Reason reason = Reason::of(event);
-            writer_.emplace<ExitSample>(head_of<ExitSample>(Stream::exit, slot), origin_of(event), event.cpu,
-                                        raw_head_of<ExitSample>(Stream::exit, event), event.vcpu, u16(event.vm),
-                                        reason.code, u16((event.value ^ reason.code) >> 16), reason.isa,
+            writer_.emplace<ExitSample>(head_of<ExitSample>(Stream::exit, slot), origin_of(event),
+                                        event.cpu, raw_head_of<ExitSample>(Stream::exit, event),
+                                        event.vcpu, u16(event.vm), reason.code,
+                                        u16((event.value ^ reason.code) >> 16), reason.isa,
                                         u8((event.flags & KVMPT_F_NESTED) != 0));
             ++unsafe_exits_;
         } else if (event.kind <= Kind::gap) {
-            marks_[mark_count_] = {event.time, event.kind == Kind::gap ? event.cpu : event.tid, u64(event.kind),
-                                   std::min(event.value, Mark::max_value)};
+            marks_[mark_count_] = {event.time, event.kind == Kind::gap ? event.cpu : event.tid,
+                                   u64(event.kind), std::min(event.value, Mark::max_value)};
             if (++mark_count_ == marks_.size()) flush_marks();
         } else if (event.kind != Kind::thread_end) {  // the kernel's EXIT record says that
             add_switch(event);
@@ -128,14 +141,17 @@ void Output::add(const GuestState& state) {
     const Event& exit = state.exit;
     const Reason reason = Reason::of(exit);
     const u32 slot = slot_of(exit);
-    const u16 cpumode = state.cpl == 3 ? PERF_RECORD_MISC_GUEST_USER : PERF_RECORD_MISC_GUEST_KERNEL;
-    writer_.add(GuestStateSample{head_of<GuestStateSample>(Stream::guest_state, slot, cpumode), state.rip,
-                                 origin_of(exit), exit.cpu, raw_head_of<GuestStateSample>(Stream::guest_state, exit),
-                                 exit.vcpu, u16(exit.vm), state.rip, state.cr3, state.qualification, state.gpa,
-                                 reason.code, reason.isa, state.cpl, u8(state.has_fault + state.is_mmio), state.access});
+    const u16 cpumode =
+        state.cpl == 3 ? PERF_RECORD_MISC_GUEST_USER : PERF_RECORD_MISC_GUEST_KERNEL;
+    writer_.add(GuestStateSample{
+        head_of<GuestStateSample>(Stream::guest_state, slot, cpumode), state.rip, origin_of(exit),
+        exit.cpu, raw_head_of<GuestStateSample>(Stream::guest_state, exit), exit.vcpu, u16(exit.vm),
+        state.rip, state.cr3, state.qualification, state.gpa, reason.code, reason.isa, state.cpl,
+        u8(state.has_fault + state.is_mmio), state.access});
     if (state.has_fault)
-        writer_.add(FaultSample{head_of<FaultSample>(Stream::fault, slot, cpumode), state.rip, origin_of(exit),
-                                state.gva, exit.cpu, data_source_of(state), state.gpa});
+        writer_.add(FaultSample{head_of<FaultSample>(Stream::fault, slot, cpumode), state.rip,
+                                origin_of(exit), state.gva, exit.cpu, data_source_of(state),
+                                state.gpa});
 }
 
 void Output::add(const Draft& record, Origin origin, Stream stream) {
@@ -151,8 +167,10 @@ void Output::add(const Note& note) { add_private(PrivateHead::note, as_bytes(enc
 
 void Output::add(const BuildId& id) {
     const Draft record = draft(id);
-    if (is_pipe_) writer_.add(record.type, record.misc, record.body);
-    else build_ids_.push_back(id);
+    if (is_pipe_)
+        writer_.add(record.type, record.misc, record.body);
+    else
+        build_ids_.push_back(id);
 }
 
 void Output::add_lost(u64 count, const Origin& origin, Stream stream) {
@@ -160,8 +178,9 @@ void Output::add_lost(u64 count, const Origin& origin, Stream stream) {
 }
 
 void Output::add_trace(u32 cpu, u64 offset, Bytes first, Bytes rest) {
-    writer_.add_trace({.offset = offset, .reference = __rdtsc(), .index = cpu, .tid = u32(-1), .cpu = cpu},
-                      first, rest);
+    writer_.add_trace(
+        {.offset = offset, .reference = __rdtsc(), .index = cpu, .tid = u32(-1), .cpu = cpu}, first,
+        rest);
     unsafe_trace_ += first.size() + rest.size();
 }
 
@@ -170,14 +189,15 @@ void Output::attach(const std::string& name, int file) {
     for (u64 offset = 0, size = 0; (size = read_at(file, part, offset)); offset += size) {
         const Bytes bytes = Bytes(part).first(size);
         if (size == part.size() && std::ranges::all_of(bytes, std::logical_not())) continue;
-        add_private(PrivateHead::attachment, Builder().put(offset, size).text(name).append(bytes).bytes());
+        add_private(PrivateHead::attachment,
+                    Builder().put(offset, size).text(name).append(bytes).bytes());
     }
 }
 
 void Output::flush_marks() {
     if (!mark_count_) return;
-    add_private(PrivateHead::marks,
-                {reinterpret_cast<const u8*>(marks_.data()), std::exchange(mark_count_, 0) * sizeof(Mark)});
+    add_private(PrivateHead::marks, {reinterpret_cast<const u8*>(marks_.data()),
+                                     std::exchange(mark_count_, 0) * sizeof(Mark)});
 }
 
 void Output::end_round() {

@@ -28,7 +28,8 @@ public:
 
     void add(std::span<const Event> events);
     void add(const GuestState& state);
-    void add(const perfdata::Draft& record, perfdata::Origin origin, Stream stream = Stream::sideband);
+    void add(const perfdata::Draft& record, perfdata::Origin origin,
+             Stream stream = Stream::sideband);
     void add(const Note& note);
     void add(const perfdata::BuildId& id);
     // As a LOST record, which makes stock perf warn.
@@ -57,7 +58,8 @@ private:
     };
 
     u32 slot_of(const Event& event) {
-        if (event.tid != label_.tid || event.vm != label_.vm || event.vcpu != label_.vcpu) relabel(event);
+        if (event.tid != label_.tid || event.vm != label_.vm || event.vcpu != label_.vcpu)
+            relabel(event);
         return label_.slot;
     }
     void relabel(const Event& event);

@@ -76,18 +76,27 @@ void Source::learn_events(const Reader& reader) {
     header_changes_ = reader.header_changes();
     const Features& features = reader.features();
     std::map<u64, Tracepoint> tracepoints;
-    if (features.contains(feature_tracing_data)) tracepoints = parse_tracepoints(features.at(feature_tracing_data));
+    if (features.contains(feature_tracing_data))
+        tracepoints = parse_tracepoints(features.at(feature_tracing_data));
     if (features.contains(feature_cpuid))
-        file_isa_ = contains(decode_text(features.at(feature_cpuid)), "Intel") ? KVMPT_ISA_VMX : KVMPT_ISA_SVM;
+        file_isa_ = contains(decode_text(features.at(feature_cpuid)), "Intel") ? KVMPT_ISA_VMX
+                                                                               : KVMPT_ISA_SVM;
     meanings_.clear();
     for (const Attribute& attribute : reader.attributes()) {
         Meaning& meaning = meanings_.emplace_back();
         if (attribute.attr.type != PERF_TYPE_TRACEPOINT) continue;
         const Tracepoint& point = tracepoints[attribute.attr.config];
-        meaning = {{}, point.system == "kvmpt" && point.name == "guest_state",
-                   point.field("vcpu_id"), point.field("vm"), point.field("exit_reason"),
-                   point.field("reason_flags"), point.field("isa"), point.field("nested"),
-                   point.field("gpa"), point.field("fault"), point.field("access")};
+        meaning = {{},
+                   point.system == "kvmpt" && point.name == "guest_state",
+                   point.field("vcpu_id"),
+                   point.field("vm"),
+                   point.field("exit_reason"),
+                   point.field("reason_flags"),
+                   point.field("isa"),
+                   point.field("nested"),
+                   point.field("gpa"),
+                   point.field("fault"),
+                   point.field("access")};
         if (point.name == "kvm_entry") meaning.kind = Kind::entry;
         if (point.name == "kvm_exit") meaning.kind = Kind::exit, facts_.has_kvm_events = true;
     }
@@ -98,7 +107,8 @@ u32 Source::serial_of(u32 pid, u16 number) {
     if (serial) return serial;
     serial = first_serial_without_note + u32(serials_.size());
     const auto name = facts_.task_names.find(pid);
-    facts_.vms[serial] = {serial, pid, 0, "", name == facts_.task_names.end() ? "VM" : name->second};
+    facts_.vms[serial] = {serial, pid, 0, "",
+                          name == facts_.task_names.end() ? "VM" : name->second};
     return serial;
 }
 
@@ -111,16 +121,26 @@ void Source::on_sample(const Record& record, const Reader& reader) {
     const Origin& origin = sample.origin;
     const Bytes raw = sample.raw;
     const u64 isa = meaning.isa.size ? meaning.isa.read(raw) : file_isa_;
-    const Event event{origin.time, meaning.reason.read(raw) | meaning.reason_flags.read(raw) << 16,
-                      origin.pid, origin.tid, serial_of(origin.pid, meaning.vm.read(raw)),
-                      meaning.vcpu.size ? u16(meaning.vcpu.read(raw)) : unknown_vcpu, u16(origin.cpu),
+    const Event event{origin.time,
+                      meaning.reason.read(raw) | meaning.reason_flags.read(raw) << 16,
+                      origin.pid,
+                      origin.tid,
+                      serial_of(origin.pid, meaning.vm.read(raw)),
+                      meaning.vcpu.size ? u16(meaning.vcpu.read(raw)) : unknown_vcpu,
+                      u16(origin.cpu),
                       meaning.kind.value_or(Kind::exit),
-                      u8((isa == KVMPT_ISA_VMX ? KVMPT_F_VMX : isa == KVMPT_ISA_SVM ? KVMPT_F_SVM : 0) |
+                      u8((isa == KVMPT_ISA_VMX   ? KVMPT_F_VMX
+                          : isa == KVMPT_ISA_SVM ? KVMPT_F_SVM
+                                                 : 0) |
                          (meaning.nested.read(raw) ? KVMPT_F_NESTED : 0))};
     if (meaning.kind) return add(event);
     const u64 fault = meaning.fault.read(raw);
-    handlers_.guest_state({.exit = event, .rip = sample.ip, .has_fault = fault != 0, .is_mmio = fault == 2,
-                           .access = Access(meaning.access.read(raw) & 3), .gpa = meaning.gpa.read(raw)});
+    handlers_.guest_state({.exit = event,
+                           .rip = sample.ip,
+                           .has_fault = fault != 0,
+                           .is_mmio = fault == 2,
+                           .access = Access(meaning.access.read(raw) & 3),
+                           .gpa = meaning.gpa.read(raw)});
 }
 
 void Source::on_note(const Note& note) {
@@ -141,13 +161,16 @@ void Source::on_note(const Note& note) {
 void Source::unpack(Parser in) const {
     const auto offset = in.get<u64>(), size = in.get<u64>();
     const fs::path name = in.text();
-    const bool is_ours = !name.empty() && (*name.begin() == directory::kernel || *name.begin() == directory::images);
+    const bool is_ours =
+        !name.empty() && (*name.begin() == directory::kernel || *name.begin() == directory::images);
     if (!is_ours || name != name.lexically_normal() || offset > 4 * gib)
         throw Error("it has a corrupt attachment");
     fs::create_directories((unpack_into_ / name).parent_path());
-    const Fd file(check(open((unpack_into_ / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "unpack it"));
+    const Fd file(check(open((unpack_into_ / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+                        "unpack it"));
     lseek(file.get(), off_t(offset), SEEK_SET);
-    check(write_all(file.get(), in.take(size)) ? 0 : -1, "unpack it into {}", unpack_into_.string());
+    check(write_all(file.get(), in.take(size)) ? 0 : -1, "unpack it into {}",
+          unpack_into_.string());
 }
 
 void Source::on_private(u32 content, Bytes body) {
@@ -158,8 +181,11 @@ void Source::on_private(u32 content, Bytes body) {
         const auto mark = in.get<Mark>();
         const auto kind = Kind(mark.kind);
         if (kind > Kind::exit)
-            add({.time = mark.time, .value = mark.value, .tid = u32(mark.subject),
-                 .cpu = u16(kind == Kind::gap ? mark.subject : 0), .kind = kind});
+            add({.time = mark.time,
+                 .value = mark.value,
+                 .tid = u32(mark.subject),
+                 .cpu = u16(kind == Kind::gap ? mark.subject : 0),
+                 .kind = kind});
     }
 }
 
@@ -174,7 +200,8 @@ void Source::on_other(const Record& record, Reader& reader) {
         facts_.task_names[comm.tid] = comm.name;
     } else if (record.type == PERF_RECORD_FORK) {
         const auto fork = in.get<Lineage>();
-        if (const auto parent = facts_.task_names.find(fork.parent_tid); parent != facts_.task_names.end())
+        if (const auto parent = facts_.task_names.find(fork.parent_tid);
+            parent != facts_.task_names.end())
             facts_.task_names.try_emplace(fork.tid, std::string(parent->second));
     } else if (record.type == PERF_RECORD_EXIT) {
         const auto end = in.get<Lineage>();
@@ -182,7 +209,9 @@ void Source::on_other(const Record& record, Reader& reader) {
     } else if (record.type == PERF_RECORD_LOST && !facts_.info) {
         in.get<u64>();
         facts_.losses[Loss::sideband] += in.get<u64>();
-        add({.time = reader.origin_of(record).time, .cpu = u16(reader.origin_of(record).cpu), .kind = Kind::gap});
+        add({.time = reader.origin_of(record).time,
+             .cpu = u16(reader.origin_of(record).cpu),
+             .kind = Kind::gap});
     }
     if (handlers_.record) handlers_.record(record, reader);
 }
@@ -203,10 +232,12 @@ void Source::release(u64 time) {
 void Source::read(Reader& reader) {
     Record record;
     for (u64 count = 1; reader.next(record); ++count) {
-        if (record.type == PERF_RECORD_SAMPLE) on_sample(record, reader);
+        if (record.type == PERF_RECORD_SAMPLE)
+            on_sample(record, reader);
         else if (record.type == PERF_RECORD_SWITCH_CPU_WIDE || record.type == PERF_RECORD_SWITCH)
             add(switch_event(record, reader.origin_of(record)));
-        else on_other(record, reader);
+        else
+            on_other(record, reader);
         if (count % 65536 == 0 && status_is_due())
             show_status(fmt::format("Reading: {}", format_size(reader.input().position())));
     }

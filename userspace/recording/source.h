@@ -75,7 +75,7 @@ private:
 
     void learn_events(const perfdata::Reader& reader);
     void on_sample(const perfdata::Record& record, const perfdata::Reader& reader);
-    
+
     void on_private(u32 content, Bytes body);
     void on_note(const Note& note);
     void on_other(const perfdata::Record& record, perfdata::Reader& reader);

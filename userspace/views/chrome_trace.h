@@ -23,7 +23,8 @@ private:
         u32 process, thread;
     };
     Track track_of(const Facts& facts, const Exit& exit);
-    void add_slice(Track track, const char* category, std::string_view name, u64 begin, u64 end, std::string_view arguments = "");
+    void add_slice(Track track, const char* category, std::string_view name, u64 begin, u64 end,
+                   std::string_view arguments = "");
 
     FILE* out_;
     const char* separator_ = "\n";

@@ -25,7 +25,9 @@ public:
 
 private:
     // A row's key with the VM's serial, which lasts from one summary to the next.
-    [[nodiscard]] RowKey lasting(const RowKey& key) const { return {summary_.vms[key.vm].serial, key.vcpu, key.reason}; }
+    [[nodiscard]] RowKey lasting(const RowKey& key) const {
+        return {summary_.vms[key.vm].serial, key.vcpu, key.reason};
+    }
     void draw(int move_by = 0);
 
     Summary summary_;

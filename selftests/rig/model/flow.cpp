@@ -115,6 +115,7 @@ void Cpu::overflow(u64 address) {
 }
 
 void Cpu::raise_pmi() {
+    if (global_status_ & topa_pmi) return;  // the last one has not been handled yet
     global_status_ |= topa_pmi;
     ++counters_[RIG_PMIS];
     core_.send_nmi();

@@ -42,7 +42,8 @@ Block::End classify(const u8* code, size_t size) {
         case ZYDIS_CATEGORY_COND_BR: return Block::conditional;
         case ZYDIS_CATEGORY_CALL: return direct ? Block::call : Block::indirect_call;
         case ZYDIS_CATEGORY_UNCOND_BR: return direct ? Block::jump : Block::indirect_jump;
-        case ZYDIS_CATEGORY_RET: return insn.mnemonic == ZYDIS_MNEMONIC_RET ? Block::ret : Block::far;
+        case ZYDIS_CATEGORY_RET:
+            return insn.mnemonic == ZYDIS_MNEMONIC_RET ? Block::ret : Block::far;
         case ZYDIS_CATEGORY_INTERRUPT:
         case ZYDIS_CATEGORY_SYSCALL:
         case ZYDIS_CATEGORY_SYSRET: return Block::far;

@@ -27,7 +27,9 @@ public:
     }
 
     void write_out() {
-        if (held_) cpu_physical_memory_rw((descriptor_ & page_mask) + offset - held_, buffer_.data(), held_, true);
+        if (held_)
+            cpu_physical_memory_rw((descriptor_ & page_mask) + offset - held_, buffer_.data(),
+                                   held_, true);
         held_ = 0;
     }
 
@@ -40,7 +42,8 @@ private:
         stops += stopped ? 1 : 0;
         if (stopped) return;
         offset = 0;
-        if (const u64 link = load_physical(table + 8 * ++entry); link & end) table = link & page_mask, entry = 0;
+        if (const u64 link = load_physical(table + 8 * ++entry); link & end)
+            table = link & page_mask, entry = 0;
     }
 
     std::array<u8, 512> buffer_{};

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+// Any bytes as a perf.data: they are read, or refused with an Error.
+#include <sys/mman.h>
+
+#include "analysis/summary.h"
+#include "recording/audit.h"
+#include "views/json.h"
+
+using namespace kvmpt;
+
+extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
+    const Fd file(memfd_create("input", 0));
+    const std::string path = "/proc/self/fd/" + std::to_string(file.get());
+    if (!write_all(file.get(), {data, size})) abort();
+    try {
+        Location(path).read([](perfdata::Reader& reader) { json_of(audit(reader)); });
+        Filter all({});
+        std::deque<Recording> recordings;
+        recordings.emplace_back(path, Recording::Options{.for_decoding = true});
+        Summary summary = summarize(recordings, all, 2);
+        decode(summary.slowest);
+        json_of(summary);
+    } catch (const Error&) {
+        return 0;
+    }
+    return 0;
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+// What is written is read back.
+#include "expect.h"
+#include "recording/output.h"
+#include "recording/source.h"
+
+namespace kvmpt {
+namespace {
+
+struct File {
+    explicit File(perfdata::Writer::Options options, Info info = {})
+        : output(create_private(path),
+                 {.info = std::move(info), .isa = KVMPT_ISA_VMX, .options = options}, vms, losses) {
+    }
+
+    [[nodiscard]] std::vector<Event> read() const {
+        std::vector<Event> events;
+        Facts facts;
+        Location(path).read([&](perfdata::Reader& reader) {
+            Source(facts, {.event = [&](const Event& event) { events.push_back(event); }})
+                .read(reader);
+        });
+        return events;
+    }
+
+    TemporaryDirectory directory;
+    fs::path path = directory.path() / "file";
+    Output::Vms vms{{1, {1, 100}}, {2, {2, 100, 1}}};
+    Losses losses;
+    Output output;
+};
+
+std::vector<Event> some_exits(u64 from, size_t count) {
+    std::vector<Event> events(count);
+    for (Event& event : events)
+        event = {++from,
+                 *rc::gen::arbitrary<u32>(),
+                 100,
+                 *rc::gen::inRange(1U, 1U << 22),
+                 *rc::gen::element(1U, 2U),
+                 *rc::gen::inRange<u16>(0, 4096),
+                 *rc::gen::inRange<u16>(0, 512),
+                 Kind::exit,
+                 *rc::gen::element<u8>(KVMPT_F_VMX, KVMPT_F_VMX | KVMPT_F_NESTED)};
+    return events;
+}
+
+bool same(const std::vector<Event>& a, const std::vector<Event>& b) {
+    const auto fields = [](const Event& e) {
+        return std::tie(e.time, e.value, e.pid, e.tid, e.vm, e.vcpu, e.cpu, e.flags);
+    };
+    return std::ranges::equal(a, b, {}, fields, fields);
+}
+
+RC_GTEST_PROP(File, RoundTrips, (bool pipe, bool compress, u8 count)) {
+    File file({pipe, compress});
+    const std::vector<Event> events = some_exits(0, count);
+    file.output.add(events);
+    file.output.finish();
+    RC_ASSERT(same(file.read(), events));
+}
+
+RC_GTEST_PROP(File, SurvivesItsWriterAtAnyByte, (bool compress)) {
+    File file({.compress = compress});
+    const std::vector<Event> events = some_exits(0, 20);
+    file.output.add(events);
+    file.output.checkpoint();
+    const u64 safe = fs::file_size(file.path);
+    file.output.add(some_exits(20, 20));
+    file.output.add_trace(0, 0, as_bytes("trace"), {});
+    fs::resize_file(file.path, *rc::gen::inRange(safe, fs::file_size(file.path) + 1));
+    RC_ASSERT(same(file.read(), events));
+}
+
+TEST(File, LaterFormatAsksForAnUpgrade) {
+    File file({}, {.format = format_version + 1});
+    file.output.finish();
+    EXPECT_REFUSAL(file.read(), "upgrade kvmpt");
+}
+
+}  // namespace
+}  // namespace kvmpt
