@@ -1,6 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2034,SC2154
 # What the QEMU and Bochs hosts share: staging an initramfs, and judging the kernel's log.
+
+# level=21 makes room for the PT leaves. With a thread per CPU, QEMU 7.2 can run stale code after
+# the kernel patches its text.
+qemu=(qemu-system-x86_64 -accel 'tcg,thread=single' -cpu 'EPYC,+svm,+npt,level=21' -m 4G -nodefaults
+	-display none -no-reboot)
+pt_model=$build/dev/selftests/libpt_model.so
+kernel_parameters='console=ttyS0,115200 loglevel=5 panic=-1 tsc=reliable no_timer_check cryptomgr.notests'
+# QEMU's TSC is this machine's. Calibrating it in the VM fails when the machine is busy.
+tsc_khz=$(awk '$1 == "bogomips" { printf "%d", $3 * 500; exit }' /proc/cpuinfo)
 
 stage_busybox() { # TREE
 	mkdir -p "$1"/{busybox,dev,proc,sys,tmp,root,run,lib,modules}

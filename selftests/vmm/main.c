@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// test-vmm: runs small guests. It prints the TSC ticks per exit of a vCPU's last run.
+// test-vmm: runs small guests. It prints the TSC ticks per round, over all vCPUs.
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
@@ -35,7 +35,8 @@ static struct {
     bool in_turn, bad_entry;
 } options = {guest_io, LONG_MAX, 1, 1, 1, 1, 0x10000000, 0, false, false};
 
-static uint64_t unwatched, *progress = &unwatched, ticks_per_exit;
+static uint64_t unwatched, *progress = &unwatched;
+static pthread_barrier_t all_created;
 
 __attribute__((noinline)) static bool handle_port(const struct vcpu* vcpu) {
     const struct kvm_run* run = vcpu->run;
@@ -50,7 +51,6 @@ static void* run_rounds(void* argument) {
     const struct vcpu* vcpu = argument;
 
     if (options.guest == guest_planted) plants_prepare(vcpu->machine);
-    const uint64_t start = __rdtsc();
     for (long round = 0; round < options.rounds;) {
         if (ioctl(vcpu->fd, KVM_RUN, 0) < 0 && errno != EINTR) err(1, "KVM_RUN");
         const uint32_t reason = vcpu->run->exit_reason;
@@ -60,8 +60,6 @@ static void* run_rounds(void* argument) {
                  reason != KVM_EXIT_INTR)
             errx(1, "unexpected exit %u", reason);
     }
-    ticks_per_exit = (__rdtsc() - start) / options.rounds /
-                     (options.guest == guest_cpuid ? CPUIDS_PER_ROUND + 1 : 1);
     return NULL;
 }
 
@@ -77,6 +75,7 @@ static void fail_an_entry(const struct vcpu* vcpu) {
 }
 
 static void* run_vcpu(void* vcpu) {
+if (!options.in_turn) pthread_barrier_wait(&all_created);
     for (long i = 1; i < options.threads; i++) {
         pthread_t thread = 0;
         CHECKED(-pthread_create(&thread, NULL, run_rounds, vcpu));
@@ -147,8 +146,8 @@ int main(int count, char** words) {
     parse(count, words);
     const long total = options.vms * options.vcpus;
     if (total > MOST || options.rounds < 1) errx(2, "%s", usage);
-    for (long i = 0; i < total; i++) {
-        struct machine* machine = &machines[i / options.vcpus];
+    pthread_barrier_init(&all_created, NULL, total + 1);
+for (long i = 0; i < total; i++) { struct machine* machine = &machines[i / options.vcpus];
         if (i % options.vcpus == 0)
             machine_create(machine, options.place,
                            options.guest == guest_timer || options.guest == guest_halt);
@@ -157,7 +156,9 @@ int main(int count, char** words) {
         CHECKED(-pthread_create(&threads[i], NULL, run_vcpu, &vcpus[i]));
         if (options.in_turn) pthread_join(threads[i], NULL);
     }
-    for (long i = 0; i < total && !options.in_turn; i++) pthread_join(threads[i], NULL);
-    printf("%lu\n", ticks_per_exit);
+    const uint64_t start = __rdtsc();
+if (!options.in_turn) pthread_barrier_wait(&all_created);
+for (long i = 0; i < total && !options.in_turn; i++) pthread_join(threads[i], NULL);
+    printf("%llu\n", (__rdtsc() - start) / *progress);
     return 0;
 }
