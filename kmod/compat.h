@@ -21,7 +21,7 @@
 #define kvmpt_task_context(index)	rcu_dereference_sched(current->perf_event_ctxp[index])
 #else
 #define KVMPT_NR_CONTEXTS		1
-#define kvmpt_task_context(index)	rcu_dereference_sched(current->perf_event_ctxp)
+#define kvmpt_task_context(index)	rcu_dereference_sched((&current->perf_event_ctxp)[index])
 #endif
 
 #ifdef PERF_EF_PAUSE
@@ -34,9 +34,9 @@
 #define PERF_EF_PAUSE			0
 #define PERF_EF_RESUME			0
 #define PERF_PMU_CAP_AUX_PAUSE		0
-#define kvmpt_aux_paused(event)		false
-#define kvmpt_set_aux_paused(event, on)	((void)0)
-#define kvmpt_steers_aux(event)		false
+static inline bool kvmpt_aux_paused(struct perf_event *event) { return false; }
+static inline void kvmpt_set_aux_paused(struct perf_event *event, bool on) { }
+static inline bool kvmpt_steers_aux(struct perf_event *event) { return false; }
 #endif
 
 #endif

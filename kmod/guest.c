@@ -34,7 +34,7 @@ u32 kvmpt_vm_token(struct kvm *kvm)
 }
 
 /* Gives @fallback if the instruction fails or faults, as it does during a reboot. */
-static unsigned long vmread(unsigned long field, unsigned long fallback)
+static unsigned long read_vmcs(unsigned long field, unsigned long fallback)
 {
 	if (vmread_works)
 		asm volatile("1: vmread %1, %0\n2:\n" _ASM_EXTABLE(1b, 2b)
@@ -67,14 +67,14 @@ u32 kvmpt_exit_reason(struct kvm_vcpu *vcpu, u32 isa)
 	struct vmcb *vmcb;
 
 	if (isa == KVMPT_ISA_VMX)
-		return vmread(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
+		return read_vmcs(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
 	vmcb = current_vmcb(vcpu);
 	return vmcb ? (u32)vmcb->control.exit_code : KVMPT_REASON_UNKNOWN;
 }
 
 static int vmx_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvmpt_detail *memory)
 {
-	u32 reason = vmread(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
+	u32 reason = read_vmcs(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
 
 	if (reason == KVMPT_REASON_UNKNOWN)
 		return 0;
@@ -82,17 +82,17 @@ static int vmx_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvm
 	if (!(vcpu->arch.regs_avail & BIT(VCPU_EXREG_CR3)))
 		static_call(kvm_x86_cache_reg)(vcpu, VCPU_EXREG_CR3);
 	cpu->registers.cr3 = vcpu->arch.cr3;
-	cpu->registers.rip = vmread(GUEST_RIP, 0);
-	cpu->registers.qualification = vmread(EXIT_QUALIFICATION, 0);
-	cpu->cpl = VMX_AR_DPL(vmread(GUEST_SS_AR_BYTES, 0));
+	cpu->registers.rip = read_vmcs(GUEST_RIP, 0);
+	cpu->registers.qualification = read_vmcs(EXIT_QUALIFICATION, 0);
+	cpu->cpl = VMX_AR_DPL(read_vmcs(GUEST_SS_AR_BYTES, 0));
 
 	if ((u16)reason != EXIT_REASON_EPT_VIOLATION && (u16)reason != EXIT_REASON_EPT_MISCONFIG)
 		return 1;
-	memory->fault.gpa = vmread(GUEST_PHYSICAL_ADDRESS, 0);
+	memory->fault.gpa = read_vmcs(GUEST_PHYSICAL_ADDRESS, 0);
 	memory->fault.has_gva = (u16)reason == EXIT_REASON_EPT_VIOLATION &&
 				(cpu->registers.qualification & EPT_VIOLATION_GVA_IS_VALID);
 	if (memory->fault.has_gva)
-		memory->fault.gva = vmread(GUEST_LINEAR_ADDRESS, 0);
+		memory->fault.gva = read_vmcs(GUEST_LINEAR_ADDRESS, 0);
 	return 2;
 }
 

@@ -85,6 +85,12 @@ void kvmpt_pause(void)
 		}
 	}
 
+	if (sampled && !KVMPT_HAVE_AUX_PAUSE) {
+		/* A sample of a stopped event would hit a WARN in the driver. */
+		WRITE_ONCE(state->unpaused, state->unpaused + 1);
+		return;
+	}
+
 	/*
 	 * Both ways act even on an event that looks stopped: a PMI that finds the buffer full in
 	 * the middle of a start leaves it so, with TraceEn set.
@@ -96,10 +102,6 @@ void kvmpt_pause(void)
 		was_running = !kvmpt_aux_paused(event);
 		kvmpt_set_aux_paused(event, 1);
 		event->pmu->stop(event, PERF_EF_PAUSE);
-	} else if (sampled && !KVMPT_HAVE_AUX_PAUSE) {
-		/* A sample of a stopped event would hit a WARN in the driver. */
-		WRITE_ONCE(state->unpaused, state->unpaused + 1);
-		return;
 	} else {
 		was_running = !(event->hw.state & PERF_HES_STOPPED);
 		/* Without PERF_EF_UPDATE the buffer stays open for samples. */

@@ -19,7 +19,8 @@ static void add_steering(const struct pt* pt, const char* name, uint32_t action)
 int main(int count, char** words) {
     if (count < 3) errx(2, "usage: with-events aux-action|unrelated COMMAND...");
     const bool is_rival = strcmp(words[1], "aux-action") == 0;
-    const struct perf_event_attr dummy = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY};
+    const struct perf_event_attr dummy = {.type = PERF_TYPE_SOFTWARE,
+                                          .config = PERF_COUNT_SW_DUMMY};
     struct pt pt = {};
 
     move_to_cpu(0, 0);

@@ -2,8 +2,8 @@
 // Any bytes as a perf.data: they are read, or refused with an Error.
 #include <sys/mman.h>
 
+#include "analysis/audit.h"
 #include "analysis/summary.h"
-#include "recording/audit.h"
 #include "views/json.h"
 
 using namespace kvmpt;

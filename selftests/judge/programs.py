@@ -16,8 +16,14 @@ PERFS = {"6.1": pathlib.Path("/usr/bin/perf"), "6.12": TOP / "build/deps/perf-6.
 
 
 def run(*command, status=0, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True,
-                          errors="replace", timeout=900, **options)
+    done = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=900,
+        **options
+    )
     assert done.returncode == status, done.stderr[-2000:]
     return done
 

@@ -13,21 +13,46 @@ from programs import KVMPT, TOOLS, TOP, ask, kvmpt, run, walk
 VM_NAME = 'web "1" </script>'
 
 
-@pytest.mark.parametrize("kind, words", [
-    ("vmm", "disk_write_sector"), ("page_fault", "host page fault"), ("waiting", "behind hog"),
-    ("interrupt", "slow_nic_interrupt"), ("lock", "serial_lock_device")])
+@pytest.mark.parametrize(
+    "kind, words",
+    [
+        ("vmm", "disk_write_sector"),
+        ("page_fault", "host page fault"),
+        ("waiting", "behind hog"),
+        ("interrupt", "slow_nic_interrupt"),
+        ("lock", "serial_lock_device"),
+    ],
+)
 def test_planted_cause_is_named(lane, kind, words):
     recording = lane / "five_causes/perf.data"
     assert ask("report", recording)["exits"] > 100_000
-    named = [one for one in ask("explain", recording, "--slowest", "20")["exits"] if words in one["cause"]["text"]]
+    named = [
+        one
+        for one in ask("explain", recording, "--slowest", "20")["exits"]
+        if words in one["cause"]["text"]
+    ]
     assert [one["cause"]["kind"] for one in named] == [kind]
-    assert words in kvmpt("explain", "-i", recording, "--exit", named[0]["id"]).stdout.splitlines()[0]
+    assert (
+        words in kvmpt("explain", "-i", recording, "--exit", named[0]["id"]).stdout.splitlines()[0]
+    )
 
 
 def test_calls_equal_perfs_for_a_linux_boot(lane, lanes_perf):
     recording = lane / "linux_guest/perf.data"
-    command = [*lanes_perf.command(recording), "script", "-i", recording, "--itrace=cr", "--ns",
-               "-F", "hw:cpu,time,ip,addr", "-F", "trace:", "-F", "sw:"]
+    command = [
+        *lanes_perf.command(recording),
+        "script",
+        "-i",
+        recording,
+        "--itrace=cr",
+        "--ns",
+        "-F",
+        "hw:cpu,time,ip,addr",
+        "-F",
+        "trace:",
+        "-F",
+        "sw:",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=lanes_perf.env) as script:
         done = run(TOOLS / "compare_calls", recording, stdin=script.stdout)
     result = json.loads(done.stdout)
@@ -39,7 +64,9 @@ def test_calls_equal_perfs_for_a_linux_boot(lane, lanes_perf):
 def test_parts_add_up(lane, name):
     for one in ask("explain", lane / name / "perf.data", "--slowest", "100")["exits"]:
         assert sum(one["split_ns"].values()) == one["end_ns"] - one["begin_ns"]
-        assert sum(call["self_ns"] for call in walk(one["calls"])) == pytest.approx(one["latency_ns"], rel=0.01)
+        assert sum(call["self_ns"] for call in walk(one["calls"])) == pytest.approx(
+            one["latency_ns"], rel=0.01
+        )
         assert not [call for call in walk(one["calls"]) if "thunk" in call["name"]]
 
 
@@ -50,10 +77,14 @@ def test_halt_is_split_into_polling_and_sleep(lane):
 
 def test_filters(lane):
     recording = lane / "two_vms/perf.data"
-    assert ask("report", recording, "--vm", "one", "--vcpu", "1", "--reason", "cpuid")["exits"] == 25
+    assert (
+        ask("report", recording, "--vm", "one", "--vcpu", "1", "--reason", "cpuid")["exits"] == 25
+    )
     whole = ask("report", recording)
     middle = f"{whole['duration_ns'] // 2}ns"
-    halves = [ask("report", recording, "--time", span)["exits"] for span in (f",{middle}", f"{middle},")]
+    halves = [
+        ask("report", recording, "--time", span)["exits"] for span in (f",{middle}", f"{middle},")
+    ]
     assert 0 <= sum(halves) - whole["exits"] <= 4
     assert "It has: " in kvmpt("report", "-i", recording, "--vm", "three", status=2).stderr
 
@@ -75,16 +106,25 @@ def gaps_of(recording):
     return [{call["name"] for call in walk(one["calls"]) if call["kind"] == "gap"} for one in exits]
 
 
-@pytest.mark.parametrize("name, gap", [("overflow", "overflowed"), ("full_buffer_on_each_cpu", "lost")])
+@pytest.mark.parametrize(
+    "name, gap", [("overflow", "overflowed"), ("full_buffer_on_each_cpu", "lost")]
+)
 def test_gap_is_marked_in_its_exit_alone(lane, name, gap):
     gaps = gaps_of(lane / name / "perf.data")
     assert set() in gaps and [gap in name for name in set().union(*gaps)] == [True]
 
 
-@pytest.mark.parametrize("name", ["kernel_code_changes", "vmm_is_deleted_or_in_a_chroot", "kvm_amd_is_reloaded_between_vms"])
+@pytest.mark.parametrize(
+    "name",
+    ["kernel_code_changes", "vmm_is_deleted_or_in_a_chroot", "kvm_amd_is_reloaded_between_vms"],
+)
 def test_code_that_changed_or_went_is_followed(lane, name):
     text = kvmpt("explain", "-i", lane / name / "perf.data", "--folded").stdout
-    assert "io_interception" in text and "run_rounds" in text and "[gap: the trace does not" not in text
+    assert (
+        "io_interception" in text
+        and "run_rounds" in text
+        and "[gap: the trace does not" not in text
+    )
     assert "no image" not in text
     assert name != "kernel_code_changes" or "trace_event_raw_event_kvm_pio" in text
 
@@ -111,7 +151,9 @@ def test_timeline_nests(lane):
     for event in events:
         if event["ph"] == "X":
             begin = round(event["ts"] * 1000)
-            tracks.setdefault((event["pid"], event["tid"]), []).append((begin, -begin - round(event["dur"] * 1000)))
+            tracks.setdefault((event["pid"], event["tid"]), []).append(
+                (begin, -begin - round(event["dur"] * 1000))
+            )
     assert len(tracks) == 4
     for slices in tracks.values():
         open_until = []
@@ -126,9 +168,21 @@ def test_web_page_in_chromium(lane, tmp_path):
     page = tmp_path / "report.html"
     kvmpt("report", "--html", "-i", lane / "five_causes/perf.data", "-o", page)
     assert not re.search(r"(src|href)=.?http", page.read_text())
-    done = run("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-               "--disable-background-networking", "--disable-component-update", "--enable-logging=stderr",
-               f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0), "--dump-dom", page.as_uri())
+    done = run(
+        "chromium",
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--enable-logging=stderr",
+        f"--user-data-dir={tmp_path}/profile",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        "--dump-dom",
+        page.as_uri(),
+    )
     drawn = re.sub(r"<script.*?</script>", "", done.stdout, flags=re.S)
     assert "Uncaught" not in done.stderr and drawn.count("<svg") >= 2
     assert "disk_write_sector" in drawn and html.escape(VM_NAME, quote=False) in drawn
@@ -142,13 +196,23 @@ def test_metrics(lane):
     assert int(re.search(r"^kvmpt_snapshots_total (\d+)", text, re.M)[1]) >= 5
 
 
-@pytest.mark.parametrize("command", ["report", "explain", "explain --reason io", "verify", "--help", "record --help"])
+@pytest.mark.parametrize(
+    "command", ["report", "explain", "explain --reason io", "verify", "--help", "record --help"]
+)
 def test_views_fit_80_columns(lane, command):
-    shown = run("script", "-qec", f"stty cols 80; NO_COLOR=1 {KVMPT} {command} 2>/dev/null", "/dev/null",
-                cwd=lane / "five_causes", stdin=subprocess.DEVNULL).stdout
+    shown = run(
+        "script",
+        "-qec",
+        f"stty cols 80; NO_COLOR=1 {KVMPT} {command} 2>/dev/null",
+        "/dev/null",
+        cwd=lane / "five_causes",
+        stdin=subprocess.DEVNULL,
+    ).stdout
     assert "\033" not in shown and 0 < max(map(len, shown.splitlines())) <= 80
 
 
 def test_closed_pipe_is_quiet(lane):
-    done = run("sh", "-c", f"trap '' PIPE; {KVMPT} explain --folded | head -1", cwd=lane / "two_vms")
+    done = run(
+        "sh", "-c", f"trap '' PIPE; {KVMPT} explain --folded | head -1", cwd=lane / "two_vms"
+    )
     assert done.stderr == "" and done.stdout.count("\n") == 1

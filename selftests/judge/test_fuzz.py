@@ -7,9 +7,15 @@ import pytest
 
 from programs import TOP, run
 
-SEEDS = {"reader": ["stream/exits-only", "labels/perf.data/data", "triggers_are_rate_limited/perf.data/data",
-                    "kcore_is_out_of_reach/perf.data/data"],
-         "netlink": ["records_come_in_batches/batch"]}
+SEEDS = {
+    "reader": [
+        "stream/exits-only",
+        "labels/perf.data/data",
+        "triggers_are_rate_limited/perf.data/data",
+        "kcore_is_out_of_reach/perf.data/data",
+    ],
+    "netlink": ["records_come_in_batches/batch"],
+}
 
 
 @pytest.mark.parametrize("name, runs", [("reader", 1000), ("netlink", 50000)])
@@ -17,6 +23,13 @@ def test_fuzz(lane, tmp_path, name, runs):
     for number, seed in enumerate(SEEDS[name]):
         shutil.copy(lane / seed, tmp_path / str(number))
     runs = os.environ.get("FUZZ_RUNS", runs)
-    done = run(TOP / f"build/sanitize/selftests/{name}_fuzz", "-seed=1", f"-runs={runs}", "-timeout=20",
-               "-malloc_limit_mb=512", f"-artifact_prefix={lane}/", tmp_path)
+    done = run(
+        TOP / f"build/sanitize/selftests/{name}_fuzz",
+        "-seed=1",
+        f"-runs={runs}",
+        "-timeout=20",
+        "-malloc_limit_mb=512",
+        f"-artifact_prefix={lane}/",
+        tmp_path,
+    )
     assert f"Done {runs} runs" in done.stderr

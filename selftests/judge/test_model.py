@@ -21,13 +21,17 @@ def assert_executed(decoded, lane):
     executed = by_cpu(r"^(\d+) (\w+) (\w+)$", (lane / "model/branches").read_text())
     assert sum(map(len, executed.values())) > 100_000
     for cpu, branches in executed.items():
-        differences = (pair for pair in enumerate(zip(branches, decoded[cpu])) if pair[1][0] != pair[1][1])
+        differences = (
+            pair for pair in enumerate(zip(branches, decoded[cpu])) if pair[1][0] != pair[1][1]
+        )
         assert next(differences, None) is None
         assert len(decoded[cpu]) == len(branches)
 
 
 def test_perf_decodes_what_ran(lane, perf):
-    text = perf.script(lane / "model/perf.data", "--itrace=be", "-F", "hw:cpu,ip,addr", "-F", "trace:")
+    text = perf.script(
+        lane / "model/perf.data", "--itrace=be", "-F", "hw:cpu,ip,addr", "-F", "trace:"
+    )
     assert "trace error" not in text
     assert_executed(by_cpu(r"^\[(\d+)\] +(\w+) => +(\w+)", text), lane)
 
@@ -39,20 +43,29 @@ def test_libipt_decodes_what_ran(lane):
 
 def test_model_compresses_and_keeps_time(lane):
     packets = run(TOOLS / "list_packets", lane / "model/perf.data").stdout
-    assert {"MTC", "TMA", "CYC", "TSC", "CBR", "PIP", "FUP"} <= set(re.findall(r" ([A-Z]+)", packets))
+    assert {"MTC", "TMA", "CYC", "TSC", "CBR", "PIP", "FUP"} <= set(
+        re.findall(r" ([A-Z]+)", packets)
+    )
     assert {4, 8, 12} <= {len(address) for address in re.findall(r" TIP 0x(\w+)", packets)}
 
 
 def as_stream(trace):
     """A bare trace in the least that perf accepts."""
+
     def record(kind, body):
         return struct.pack("<IHH", kind, 0, 8 + len(body)) + body
 
     trace += bytes(-len(trace) % 8)
     attr = struct.pack("<IIQQQ", 8, 128, 0, 1, 0x10007).ljust(128, b"\0")
     info = struct.pack("<II16Q", 1, 0, 8, 0, 1, *[0] * 13)
-    return (b"PERFILE2" + struct.pack("<Q", 16) + record(64, attr + struct.pack("<Q", 1)) + record(70, info)
-            + record(71, struct.pack("<QQQIiiI", len(trace), 0, 1, 0, 1, -1, 0)) + trace)
+    return (
+        b"PERFILE2"
+        + struct.pack("<Q", 16)
+        + record(64, attr + struct.pack("<Q", 1))
+        + record(70, info)
+        + record(71, struct.pack("<QQQIiiI", len(trace), 0, 1, 0, 1, -1, 0))
+        + trace
+    )
 
 
 def as_listed(line):
@@ -70,7 +83,9 @@ def test_real_packets_decode_as_in_perf(name, perf, tmp_path):
     data = (SAMPLES / name).read_bytes()
     path = tmp_path / "sample"
     path.write_bytes(as_stream(data) if name.endswith(".bin") else data)
-    command = 'cat sample | "$0" script -D -i -' if name.endswith(".bin") else '"$0" script -D -i sample'
+    command = (
+        'cat sample | "$0" script -D -i -' if name.endswith(".bin") else '"$0" script -D -i sample'
+    )
     dump = run("sh", "-c", command, *perf.command(path), cwd=tmp_path, env=perf.env).stdout
     lines = re.findall(r"^\.  (\w{8}):  (?:[0-9a-f]{2} )+ *([A-Z][A-Za-z.]{2,})(.*)$", dump, re.M)
     perfs = [as_listed(line) for line in lines if line[1] != "PAD"]

@@ -5,10 +5,16 @@ import pytest
 from programs import SAMPLES, ask, kvmpt
 
 VERDICTS = {
-    "perf.data.ctx_switch_namespaces-4.14": "clean", "perf.data.hybrid_topology": "clean",
-    "perf.data.intel_pt-4.14": "clean", "perf.data.lost_samples-4.4": "clean",
-    "perf.data.piped.header_features_aligned-6.12": "clean", "perf.data.weight_struct": "clean",
-    "sleep.compressed.data": "clean", "sleep.compressed2.data": "clean", "tracepoints.pipe.data": "clean"}
+    "perf.data.ctx_switch_namespaces-4.14": "clean",
+    "perf.data.hybrid_topology": "clean",
+    "perf.data.intel_pt-4.14": "clean",
+    "perf.data.lost_samples-4.4": "clean",
+    "perf.data.piped.header_features_aligned-6.12": "clean",
+    "perf.data.weight_struct": "clean",
+    "sleep.compressed.data": "clean",
+    "sleep.compressed2.data": "clean",
+    "tracepoints.pipe.data": "clean",
+}
 
 
 @pytest.mark.parametrize("name", VERDICTS)
@@ -20,20 +26,39 @@ def test_public_sample_is_read(name):
 
 
 @pytest.mark.parametrize("command", ["verify", "report", "explain"])
-@pytest.mark.parametrize("damage, message", [
-    (lambda data: b"", "empty"), (lambda data: data[:len(data) // 2], "cut off"),
-    (lambda data: b"\x1f\x8b" + data, "unpack it first"),
-    (lambda data: data[:200_000] + bytes(len(data) - 210_000) + data[-10_000:], "corrupt")])
+@pytest.mark.parametrize(
+    "damage, message",
+    [
+        (lambda data: b"", "empty"),
+        (lambda data: data[: len(data) // 2], "cut off"),
+        (lambda data: b"\x1f\x8b" + data, "unpack it first"),
+        (lambda data: data[:200_000] + bytes(len(data) - 210_000) + data[-10_000:], "corrupt"),
+    ],
+)
 def test_damaged_file_is_refused(lane, tmp_path, command, damage, message):
-    (tmp_path / "perf.data").write_bytes(damage((lane / "labels/perf.data/data").read_bytes() if message != "corrupt"
-                                                else (lane / "two_vms/perf.data/data").read_bytes()))
+    (tmp_path / "perf.data").write_bytes(
+        damage(
+            (lane / "labels/perf.data/data").read_bytes()
+            if message != "corrupt"
+            else (lane / "two_vms/perf.data/data").read_bytes()
+        )
+    )
     assert message in kvmpt(command, cwd=tmp_path, status=2).stderr
 
 
-@pytest.mark.parametrize("arguments, message", [
-    ("record --slower-than 5", "ms"), ("record --aux-size 3M", "power of two"), ("record -p web1", "--vm"),
-    ("record --guest-kernel vmlinux", "1234=vmlinux"), ("record --no-pt --require-pt", "excludes"),
-    ("report -i nothing", "kvmpt record"), ("explain --time 3s", "FROM,TO"), ("reprot", "--help")])
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("record --slower-than 5", "ms"),
+        ("record --aux-size 3M", "power of two"),
+        ("record -p web1", "--vm"),
+        ("record --guest-kernel vmlinux", "1234=vmlinux"),
+        ("record --no-pt --require-pt", "excludes"),
+        ("report -i nothing", "kvmpt record"),
+        ("explain --time 3s", "FROM,TO"),
+        ("reprot", "--help"),
+    ],
+)
 def test_bad_argument_gets_a_remedy(tmp_path, arguments, message):
     assert message in kvmpt(*arguments.split(), cwd=tmp_path, status=2).stderr
     assert not list(tmp_path.iterdir())

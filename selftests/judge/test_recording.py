@@ -18,11 +18,24 @@ def paired(report):
 
 
 def test_handlers_lie_between_exit_and_entry(lane, perf):
-    text = perf.script(lane / "two_vms/perf.data", "--itrace=be", "--comms", "test-vmm",
-                       "-F", "hw:tid,ip,sym", "-F", "trace:tid,event,trace")
+    text = perf.script(
+        lane / "two_vms/perf.data",
+        "--itrace=be",
+        "--comms",
+        "test-vmm",
+        "-F",
+        "hw:tid,ip,sym",
+        "-F",
+        "trace:tid,event,trace",
+    )
     assert "trace error" not in text and "tenant_secret" not in text
-    handlers = {"io": "io_interception", "npf": "npf_interception", "cpuid": "kvm_emulate_cpuid",
-                "hlt": "kvm_emulate_halt", "msr": "kvm_emulate_rdmsr"}
+    handlers = {
+        "io": "io_interception",
+        "npf": "npf_interception",
+        "cpuid": "kvm_emulate_cpuid",
+        "hlt": "kvm_emulate_halt",
+        "msr": "kvm_emulate_rdmsr",
+    }
     owed, seen = {}, 0
     for tid, rest in re.findall(r"^ *(\d+) +(.*)$", text, re.M):
         if rest.startswith("kvm:kvm_exit"):
@@ -55,11 +68,21 @@ def test_report_pairs_as_kvm_stat_does(lane, perf, name):
 
 def test_vmx_has_each_kind_of_exit(lane):
     reasons = {row["reason"] for row in ask("report", lane / "vmx_exits/perf.data")["rows"]}
-    assert {"IO_INSTRUCTION", "CPUID", "MSR_READ", "HLT", "EPT_VIOLATION", "EPT_MISCONFIG", "INVALID_STATE"} <= reasons
+    assert {
+        "IO_INSTRUCTION",
+        "CPUID",
+        "MSR_READ",
+        "HLT",
+        "EPT_VIOLATION",
+        "EPT_MISCONFIG",
+        "INVALID_STATE",
+    } <= reasons
 
 
 def test_vmx_pauses_at_each_entry_and_resumes_at_its_exit(lane):
-    log = re.findall(r"kvm_entry|kvm_exit|stand-in st\w+", (lane / "vmx_pause_order/ftrace").read_text())
+    log = re.findall(
+        r"kvm_entry|kvm_exit|stand-in st\w+", (lane / "vmx_pause_order/ftrace").read_text()
+    )
     # The module's probes were there first, so they run before the kernel's own.
     order = ["stand-in stop", "kvm_entry", "stand-in start", "kvm_exit"]
     assert len(log) > 4 * 160 and log == order * (len(log) // 4)
@@ -72,10 +95,20 @@ def test_recording_opens_after_a_fault(lane, perf, name):
     assert exits == report["exits"] or report["slower_than_ns"]
 
 
-@pytest.mark.parametrize("name", ["vmm_is_deleted_or_in_a_chroot", "snapshot", "hybrid_cpus_get_common_settings",
-                                  "compressed", "linux_guest"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "vmm_is_deleted_or_in_a_chroot",
+        "snapshot",
+        "hybrid_cpus_get_common_settings",
+        "compressed",
+        "linux_guest",
+    ],
+)
 def test_trace_decodes_without_error(lane, lanes_perf, name):
-    assert "trace error" not in lanes_perf.script(lane / name / "perf.data", "--itrace=e", "-F", "trace:")
+    assert "trace error" not in lanes_perf.script(
+        lane / name / "perf.data", "--itrace=e", "-F", "trace:"
+    )
 
 
 def test_snapshot_is_saved_on_the_signal_and_at_the_end(lane, perf):
@@ -84,7 +117,14 @@ def test_snapshot_is_saved_on_the_signal_and_at_the_end(lane, perf):
 
 
 def test_perf_follows_kernel_code_that_came_and_went(lane, perf):
-    text = perf.script(lane / "kernel_code_changes/perf.data", "--itrace=ce", "-F", "hw:addr,sym,ip", "-F", "trace:")
+    text = perf.script(
+        lane / "kernel_code_changes/perf.data",
+        "--itrace=ce",
+        "-F",
+        "hw:addr,sym,ip",
+        "-F",
+        "trace:",
+    )
     for name in "slow_nic_interrupt", "_passing", "trace_event_raw_event_kvm_pio":
         assert name in text
     assert not [line for line in text.splitlines() if "trace error" in line and "code 6" in line]

@@ -7,8 +7,10 @@
 #include "rig.h"
 
 int main(int count, char** words) {
-    static const char* const names[] = {[RIG_ENTRIES] = "entries", [RIG_TRACED_ENTRIES] = "traced-entries",
-                                        [RIG_MSR_READS] = "msr-reads", [RIG_MSR_WRITES] = "msr-writes",
+    static const char* const names[] = {[RIG_ENTRIES] = "entries",
+                                        [RIG_TRACED_ENTRIES] = "traced-entries",
+                                        [RIG_MSR_READS] = "msr-reads",
+                                        [RIG_MSR_WRITES] = "msr-writes",
                                         [RIG_SET_INTEL_VENDOR] = "be-intel"};
 
     for (size_t i = 0; count == 2 && rig_present() && i < sizeof(names) / sizeof(names[0]); i++)

@@ -26,7 +26,8 @@ struct ToFile : Listener {
         : output(Fd(open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600)),
                  {.isa = KVMPT_ISA_VMX,
                   .features = {{perfdata::feature_arch, perfdata::encode_text("x86_64")},
-                               {perfdata::feature_cpuid, perfdata::encode_text("GenuineIntel,6,85,4")}}},
+                               {perfdata::feature_cpuid,
+                                perfdata::encode_text("GenuineIntel,6,85,4")}}},
                  vms, losses) {}
     void on_events(std::span<const Event> events) override { output.add(events); }
 
@@ -41,15 +42,23 @@ std::vector<u8> batch_for(u32 cpu, u64 number, std::minstd_rand& random) {
     u64 time = (number + 1) * millisecond;
     for (size_t i = 0; i < records.size(); ++i) {
         const u8 type = i % 4 + 1;
-        const u64 value = type == KVMPT_EXIT ? std::array{1, 10, 30, 48, 49}[random() % 5] : KVM_EXIT_IO;
-        records[i] = {time += random() % 1000, value, first_tid, first_tid + cpu, type != KVMPT_TO_VMM, u16(cpu), type, KVMPT_F_VMX};
+        const u64 value =
+            type == KVMPT_EXIT ? std::array{1, 10, 30, 48, 49}[random() % 5] : KVM_EXIT_IO;
+        records[i] = {time += random() % 1000, value,    first_tid, first_tid + cpu,
+                      type != KVMPT_TO_VMM,    u16(cpu), type,      KVMPT_F_VMX};
     }
     Builder body;
-    const auto attribute = [&](u16 name, const auto& value) { body.put(nlattr{sizeof(nlattr) + sizeof(value), name}, value); };
+    const auto attribute = [&](u16 name, const auto& value) {
+        body.put(nlattr{sizeof(nlattr) + sizeof(value), name}, value);
+    };
     body.put(genlmsghdr{KVMPT_CMD_READ, KVMPT_GENL_VERSION});
     attribute(KVMPT_A_CPU, cpu), attribute(KVMPT_A_SEQUENCE, number * records.size());
-    attribute(KVMPT_A_DROPPED, u64(0)), attribute(KVMPT_A_DROPPED_EXITS, u64(0)), attribute(KVMPT_A_RECORDS, records);
-    return Builder().put(nlmsghdr{u32(sizeof(nlmsghdr) + body.bytes().size())}).append(body.bytes()).bytes();
+    attribute(KVMPT_A_DROPPED, u64(0)), attribute(KVMPT_A_DROPPED_EXITS, u64(0)),
+        attribute(KVMPT_A_RECORDS, records);
+    return Builder()
+        .put(nlmsghdr{u32(sizeof(nlmsghdr) + body.bytes().size())})
+        .append(body.bytes())
+        .bytes();
 }
 
 // Returns the time taken, that of making up the batches aside.
@@ -72,8 +81,10 @@ u64 copy_trace(u64 count, ToFile& file, const Fd& plain) {
     const u64 start = monotonic_now();
     for (u64 at = 0; at < count * mib; at += 2 * mib) {
         const Bytes part = Bytes(ring).subspan(at % ring.size(), 2 * mib);
-        if (plain) check(write_all(plain.get(), part) ? 0 : -1, "write");
-        else file.output.add_trace(0, at, part, {});
+        if (plain)
+            check(write_all(plain.get(), part) ? 0 : -1, "write");
+        else
+            file.output.add_trace(0, at, part, {});
         if (!plain && at % ring.size() == 0) file.output.checkpoint();
     }
     return monotonic_now() - start;

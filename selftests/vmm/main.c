@@ -75,7 +75,7 @@ static void fail_an_entry(const struct vcpu* vcpu) {
 }
 
 static void* run_vcpu(void* vcpu) {
-if (!options.in_turn) pthread_barrier_wait(&all_created);
+    if (!options.in_turn) pthread_barrier_wait(&all_created);
     for (long i = 1; i < options.threads; i++) {
         pthread_t thread = 0;
         CHECKED(-pthread_create(&thread, NULL, run_rounds, vcpu));
@@ -147,7 +147,8 @@ int main(int count, char** words) {
     const long total = options.vms * options.vcpus;
     if (total > MOST || options.rounds < 1) errx(2, "%s", usage);
     pthread_barrier_init(&all_created, NULL, total + 1);
-for (long i = 0; i < total; i++) { struct machine* machine = &machines[i / options.vcpus];
+    for (long i = 0; i < total; i++) {
+        struct machine* machine = &machines[i / options.vcpus];
         if (i % options.vcpus == 0)
             machine_create(machine, options.place,
                            options.guest == guest_timer || options.guest == guest_halt);
@@ -157,8 +158,8 @@ for (long i = 0; i < total; i++) { struct machine* machine = &machines[i / optio
         if (options.in_turn) pthread_join(threads[i], NULL);
     }
     const uint64_t start = __rdtsc();
-if (!options.in_turn) pthread_barrier_wait(&all_created);
-for (long i = 0; i < total && !options.in_turn; i++) pthread_join(threads[i], NULL);
+    if (!options.in_turn) pthread_barrier_wait(&all_created);
+    for (long i = 0; i < total && !options.in_turn; i++) pthread_join(threads[i], NULL);
     printf("%llu\n", (__rdtsc() - start) / *progress);
     return 0;
 }

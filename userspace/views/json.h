@@ -2,10 +2,10 @@
 #pragma once
 // What the commands print for programs. Keys are only ever added; times are nanoseconds.
 
+#include "analysis/audit.h"
 #include "analysis/profile.h"
 #include "analysis/summary.h"
 #include "host/checks.h"
-#include "recording/audit.h"
 
 namespace kvmpt {
 

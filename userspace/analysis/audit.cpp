@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "recording/audit.h"
+#include "analysis/audit.h"
 
 #include <set>
 
