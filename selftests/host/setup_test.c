@@ -69,7 +69,7 @@ SCENE(hybrid_cpus_get_common_settings) {
 static void record_with_perf(struct __test_metadata* _metadata, struct scene* in) {
     if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
     must(
-        "kvmpt perf record -B -N --no-bpf-event -e intel_pt// -m,16M -- sh -c "
+        "kvmpt perf record -o perf.data -B -N --no-bpf-event -e intel_pt// -m,16M -- sh -c "
         "'test-vmm -rounds 300 && ! rmmod kvmpt && grep TracerPid /proc/$$/status'");
     EXPECT_EQ(0, number_after("TracerPid:"));
     EXPECT_GE(count_of(in->kernel_exits), 300);
@@ -102,7 +102,7 @@ SCENE(wrapped_perf_refuses_what_cannot_be_paused) {
 SCENE(stock_perf_is_flagged) {
     NEEDS_PT();
     if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
-    must("perf record -B -N --no-bpf-event -e intel_pt// -m,16M -- test-vmm -rounds 100");
+    must("perf record -o perf.data -B -N --no-bpf-event -e intel_pt// -m,16M -- test-vmm -rounds 100");
     EXPECT_EQ(1, run("kvmpt verify"));
     EXPECT_TRUE(said("non-root"));
     must("perf record -o user-only -B -N --no-bpf-event -e intel_pt//u -- test-vmm -rounds 100");
@@ -112,7 +112,7 @@ SCENE(stock_perf_is_flagged) {
 
 SCENE(perf_kvm_stat) {
     must(
-        "perf kvm -o perf.data stat record -B -N --no-bpf-event -- test-vmm -guest mixed -vcpus 2 "
+        "perf kvm -o perf.data stat record test-vmm -guest mixed -vcpus 2 "
         "-rounds 50");
     EXPECT_EQ(count_of(here->kernel_exits), accounted_exits());
     EXPECT_EQ(1, run("kvmpt verify"));

@@ -26,6 +26,15 @@ void note(Audit::Findings& findings, const std::string& what, const auto& where)
     if (evidence.count++ == 0) evidence.first = where();
 }
 
+// As the packets do that a CPU emits before its first PSB.
+bool only_keeps_time(Bytes trace) {
+    constexpr std::array harmless{ppt_pad, ppt_tsc, ppt_tma, ppt_cbr, ppt_mtc, ppt_cyc};
+    Packets packets(trace);
+    while (const pt_packet* packet = packets.next())
+        if (!std::ranges::count(harmless, packet->type)) return false;
+    return packets.position() == trace.size();
+}
+
 // One CPU's or thread's packets, fed part by part.
 class PacketAudit {
 public:
@@ -58,7 +67,7 @@ private:
     }
 
     void skip(Bytes bytes, u64 at) {
-        if (std::ranges::any_of(bytes, std::identity()))
+        if (!bytes.empty() && !only_keeps_time(bytes))
             found(audit_.doubts, "trace that cannot be parsed, or that precedes the first PSB", at);
     }
 

@@ -31,7 +31,7 @@ void decode(std::vector<Finding>& findings, bool with_slices) {
     size_t done = 0;
     for (const auto& [recording, in_order] : by_file) {
         recording->load();
-        if (recording->trace().empty()) continue;
+        if (!recording->trace().was_recorded()) continue;
         const u64 resolution = recording->trace().resolution();
         Explainer explainer(*recording);
         for (const auto& [begin, finding] : in_order) {

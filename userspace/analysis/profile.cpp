@@ -31,7 +31,7 @@ std::map<std::string, Profile> profile(std::deque<Recording>& recordings, const 
     bool has_trace = false;
     for (Recording& recording : recordings) {
         recording.load();
-        if (recording.trace().empty()) continue;
+        if (!recording.trace().was_recorded()) continue;
         has_trace = true;
         ExplainerPool pool(recording, [&](size_t thread, const std::string& group, Call tree) {
             by_thread[thread][group].add(std::move(tree));

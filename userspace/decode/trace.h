@@ -26,7 +26,8 @@ public:
     void index(const perfdata::Record& record, const perfdata::Reader& reader);
 
     // These may be called from several threads.
-    [[nodiscard]] bool empty() const { return cpus_.empty(); }
+    // Also if all of the trace was lost.
+[[nodiscard]] bool was_recorded() const { return was_recorded_; }
     [[nodiscard]] const perfdata::Clock& clock() const { return info_.clock; }
     [[nodiscard]] pt_config config(Bytes packets) const;
     // The shortest time that the timing packets can tell.
@@ -59,7 +60,8 @@ private:
     [[nodiscard]] std::optional<SyncPoint> search(const Cpu& cpu, u64 tsc) const;
 
     Fd file_;
-    perfdata::PtInfo info_;
+    bool was_recorded_ = false;
+perfdata::PtInfo info_;
     u64 event_config_ = 0;
     pt_cpu model_{};
     std::map<u32, Cpu> cpus_;
