@@ -4,6 +4,7 @@
 #include <netlink/genl/genl.h>
 #include <sched.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include "../lib/requests.h"
 #include "../lib/test.h"
@@ -27,13 +28,20 @@ static void keep_only(uint64_t capabilities) {
         finish(child, 0);                \
     })
 
+// 6.1 gives the start of a dump no extended ack.
+static bool has_no_words(int command) {
+    struct utsname system;
+    return command == KVMPT_CMD_READ && uname(&system) == 0 &&
+           strncmp(system.release, "6.1.", 4) == 0;
+}
+
 static int refused_for_privilege(void) {
     struct nl_sock* socket = connect_to_module();
     int refused = 0;
 
     for (int command = KVMPT_CMD_GET_INFO; command <= KVMPT_CMD_FLUSH; command++)
-        refused +=
-            ask(socket, (struct request){command}) == EPERM && strstr(refusal, "CAP_PERFMON");
+        refused += ask(socket, (struct request){command}) == EPERM &&
+                   (strstr(refusal, "CAP_PERFMON") || has_no_words(command));
     return refused;
 }
 
@@ -68,7 +76,7 @@ SCENE(malformed_requests_get_a_reason) {
 
     for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
         EXPECT_NE(0, ask(socket, requests[i])) TH_LOG("request %zu", i);
-        EXPECT_STRNE("", refusal) TH_LOG("request %zu", i);
+        EXPECT_TRUE(refusal[0] || has_no_words(requests[i].command)) TH_LOG("request %zu", i);
     }
     EXPECT_EQ(EOPNOTSUPP, ask(socket, (struct request){200}));
 }

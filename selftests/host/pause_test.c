@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // The module alone, with no recorder.
+#include <pthread.h>
+
 #include "../lib/faults.h"
 #include "../lib/test.h"
 
@@ -70,16 +72,24 @@ SCENE(unloads_while_guests_run) {
     EXPECT_EQ(while_unloaded, leaks(here));
 }
 
+static void* keep_draining(void* pt) {
+    for (;; usleep(1000)) pt_discard(pt);
+    return NULL;
+}
+
 SCENE(sweep_catches_a_direct_clear_of_trace_enable) {
     NEEDS_RIG();
     move_to_cpu(0, 0);
     must("rmmod kvmpt && insmod $RIG_MODULES/rig/naive_pause.ko");
-    pt_open((struct pt_options){.cpu = 0, .watermark = 1 << 21});
+    static struct pt pt;
+    pthread_t reader = 0;
+    pt = pt_open((struct pt_options){.cpu = 0, .watermark = 1 << 18});
+    ASSERT_EQ(0, pthread_create(&reader, NULL, keep_draining, &pt));
     start_guests(here, "");
-    advance_guests(here, 200);
-    EXPECT_EQ(0, leaks(here));
+    const uint64_t by_chance = leaks(here);
     sweep(here, "naive_pause", "naive_pause");
-    EXPECT_GT(leaks(here), 0);
+    TH_LOG("%lu entries were traced", leaks(here) - by_chance);
+    EXPECT_GT(leaks(here), by_chance);
     stop_guests(here);
     must("rmmod naive_pause && insmod $RIG_MODULES/kvmpt.ko");
 }

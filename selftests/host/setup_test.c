@@ -102,7 +102,9 @@ SCENE(wrapped_perf_refuses_what_cannot_be_paused) {
 SCENE(stock_perf_is_flagged) {
     NEEDS_PT();
     if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
-    must("perf record -o perf.data -B -N --no-bpf-event -e intel_pt// -m,16M -- test-vmm -rounds 100");
+    must(
+        "perf record -o perf.data -B -N --no-bpf-event -e intel_pt// -m,16M -- test-vmm -rounds "
+        "100");
     EXPECT_EQ(1, run("kvmpt verify"));
     EXPECT_TRUE(said("non-root"));
     must("perf record -o user-only -B -N --no-bpf-event -e intel_pt//u -- test-vmm -rounds 100");

@@ -86,5 +86,5 @@ class Perf:
     def kvm_stat(self, recording):
         plain = [] if self.version == "6.1" else ["--stdio"]
         done = self.run("kvm", "-i", recording, "stat", "report", *plain)
-        rows = re.findall(r"^ *(\S+) +(\d+) +[\d.]+%", done.stdout + done.stderr, re.M)
+        rows = re.findall(r"^ *(\S+(?: excp)?) +(\d+) +[\d.]+%", done.stdout + done.stderr, re.M)
         return {reason: int(count) for reason, count in rows}

@@ -144,13 +144,11 @@ def test_guest_code_decodes_in_host_time(lane, perf):
 
 def guest_symbols(perf, recording):
     names = {str(row["vm"]["pid"]): row["vm"]["name"] for row in ask("report", recording)["rows"]}
-    text = perf.script(
-        recording, "--no-itrace", "-F", "trace:pid,event,trace,ip,sym", "-F", "sw:", may_warn=True
-    )
+    fields = ["-F", "trace:pid,event,trace", "-F", "sw:event,ip,sym"]
+    text = perf.script(recording, "--no-itrace", *fields, may_warn=True)
     found = collections.defaultdict(collections.Counter)
-    for pid, reason, symbol in re.findall(
-        r"^ *(\d+) +kvmpt:guest_state: .* reason (\w+) .* (\S+)$", text, re.M
-    ):
+    pattern = r"^ *(\d+) +kvmpt:guest_state: .* reason (\w+) .*\n.*guest-rips: .* (\S+)$"
+    for pid, reason, symbol in re.findall(pattern, text, re.M):
         found[names[pid]][reason, symbol] += 1
     return found
 

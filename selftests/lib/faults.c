@@ -77,7 +77,8 @@ bool use_pt_like_another_program(const struct scene* scene, enum foreign_use use
         advance_guests(scene, 5);
     }
     if (use != PER_TASK && use != UNMAPPED) wait_until_traced(cpu);
-    // A sample that comes while the buffer is being unmapped hits a WARN, with or without the module.
+    // A sample that comes while the buffer is being unmapped hits a WARN, with or without the
+    // module.
     if (sibling >= 0) close(sibling);
     pt_close(&pt);
     return true;

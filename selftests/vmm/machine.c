@@ -36,7 +36,7 @@ void machine_create(struct machine* machine, uint64_t place, bool has_irqchip) {
 void vcpu_create(struct vcpu* vcpu, struct machine* machine, int id, void (*code)(uint8_t*)) {
     vcpu->machine = machine;
     vcpu->fd = (int)CHECKED(ioctl(machine->fd, KVM_CREATE_VCPU, id));
-    vcpu->run = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);
+    vcpu->run = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);
 
     // Long mode is refused without these.
     static __thread union {

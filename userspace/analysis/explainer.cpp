@@ -10,6 +10,10 @@
 namespace kvmpt {
 namespace {
 
+// Between a record and the pause or resume beside it, as when firmware or a hypervisor takes the
+// CPU.
+constexpr u64 longest_stall = 250 * millisecond;
+
 bool is_halted(const Stretch& stretch) {
     return stretch.phase == Phase::halt_poll || stretch.phase == Phase::halt_sleep;
 }
@@ -48,7 +52,7 @@ void Explainer::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) 
     };
     Flow& flow = flows_.try_emplace(cpu, recording_.trace(), blocks_, cpu).first->second;
     flow.approach(
-        is_first ? std::max(exit.guest_since, begin - std::min(begin, millisecond)) + 1 : begin,
+        is_first ? std::max(exit.guest_since, begin - std::min(begin, longest_stall)) + 1 : begin,
         exit.pid);
 
     // Up to the visit, only the state counts, and the steps since the last resume.
@@ -76,7 +80,7 @@ void Explainer::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) 
 
     for (const Step* step; (step = flow.peek()); flow.pop()) {
         if (step->time > end && (!is_last || step->kind == Step::Kind::resume || step->is_gap() ||
-                                 step->time > end + millisecond))
+                                 step->time > end + longest_stall))
             break;
         spend(step->time);
         take(*step);

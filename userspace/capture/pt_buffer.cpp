@@ -56,7 +56,8 @@ void PtBuffer::follow(u32 tid) {
 }
 
 void PtBuffer::enable() {
-    for (const Fd& event : events_) control_event(event, PERF_EVENT_IOC_ENABLE);
+    if (!setup_.attr.enable_on_exec)
+        for (const Fd& event : events_) control_event(event, PERF_EVENT_IOC_ENABLE);
     is_enabled_ = true;
 }
 

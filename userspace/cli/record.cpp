@@ -84,8 +84,9 @@ int run_record(RecordArguments arguments) {
         workload.emplace(options.command, [&] {
             if (options.output == "-") dup2(STDERR_FILENO, STDOUT_FILENO);
         });
-        if (!options.system_wide && options.target.pids.empty() && options.target.cpus.empty())
-            options.target.pids = {u32(workload->pid())};
+        options.command_is_target =
+            !options.system_wide && options.target.pids.empty() && options.target.cpus.empty();
+        if (options.command_is_target) options.target.pids = {u32(workload->pid())};
     }
     GuestSymbols guests(options.guest_kernels);
     raise_descriptor_limit();

@@ -47,7 +47,7 @@ void Trace::index(const Record& record, const Reader& reader) {
     info_ = parse_pt_info(record.body);
     if (info_.type != auxtrace_intel_pt || !info_.clock.mult)
         throw Error("its trace is not Intel PT with a clock");
-was_recorded_ = true;
+    was_recorded_ = true;
     for (const Attribute& attribute : reader.attributes())
         if (attribute.attr.type == info_.pmu_type) event_config_ = attribute.attr.config;
     if (reader.features().contains(feature_cpuid))

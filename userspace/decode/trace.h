@@ -27,7 +27,7 @@ public:
 
     // These may be called from several threads.
     // Also if all of the trace was lost.
-[[nodiscard]] bool was_recorded() const { return was_recorded_; }
+    [[nodiscard]] bool was_recorded() const { return was_recorded_; }
     [[nodiscard]] const perfdata::Clock& clock() const { return info_.clock; }
     [[nodiscard]] pt_config config(Bytes packets) const;
     // The shortest time that the timing packets can tell.
@@ -61,7 +61,7 @@ private:
 
     Fd file_;
     bool was_recorded_ = false;
-perfdata::PtInfo info_;
+    perfdata::PtInfo info_;
     u64 event_config_ = 0;
     pt_cpu model_{};
     std::map<u32, Cpu> cpus_;

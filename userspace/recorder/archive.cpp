@@ -96,8 +96,10 @@ void Archive::on_sideband(const Record& record, const Origin& origin) {
             output_->add(change, origin);
     } else if (record.type == PERF_RECORD_MMAP2) {
         const CodeMapping mapping = parse_mapping(record);
-        if (collector_.processes()[mapping.pid].is_target) add_mapping(mapping, origin);
-        if (collector_.is_vmm(mapping.pid)) save_image(mapping);
+        const bool is_target = collector_.processes()[mapping.pid].is_target;
+        if (is_target) add_mapping(mapping, origin);
+        if (collector_.is_vmm(mapping.pid) || (is_target && options_.command_is_target))
+            save_image(mapping);
     } else if (record.type == PERF_RECORD_LOST) {
         output_->add_lost(Parser(record.body).get<std::array<u64, 2>>()[1], origin,
                           Stream::sideband);

@@ -11,6 +11,7 @@ struct RecordOptions {
     Target target;
     bool system_wide = false;
     std::vector<std::string> command;
+    bool command_is_target = false;
     u64 duration = 0, max_size = 0, aux_size = 0, slower_than = 0, keep = 0;
     bool compress = false, snapshot = false, guest_state = false, trace_guest = false;
     std::vector<std::string> guest_kernels;

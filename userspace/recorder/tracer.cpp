@@ -31,6 +31,8 @@ Tracer::Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collect
             collector_.poll();  // for the clock of each entry in this trace
             guest_times_.try_emplace(cpu, isa_).first->second.correct(trace, after_gap);
         };
+    // Until its exec, the command runs our own code, which the recording does not keep.
+    setup_.attr.enable_on_exec = options.command_is_target;
     add_cpus(online_cpus());
 }
 
@@ -69,6 +71,7 @@ void Tracer::add_cpus(const std::set<u32>& cpus) {
 void Tracer::start(Archive& archive) {
     archive_ = &archive;
     for (auto& [cpu, buffer] : buffers_) buffer.enable();
+    setup_.attr.enable_on_exec = 0;
 }
 
 void Tracer::write(u32 cpu, u64 offset, Bytes first, Bytes rest) {

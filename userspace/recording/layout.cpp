@@ -63,9 +63,11 @@ perfdata::Attribute describe(Stream stream, u32 slots) {
             break;
         case Stream::entry: out.name = "kvm:kvm_entry"; break;
         case Stream::exit: out.name = "kvm:kvm_exit"; break;
-        case Stream::guest_state:
-            out.name = "kvmpt:guest_state";
-            attr.sample_type |= PERF_SAMPLE_IP;
+        case Stream::guest_state: out.name = "kvmpt:guest_state"; break;
+        case Stream::guest_rip:
+            out.name = "guest-rips";
+            attr.type = PERF_TYPE_SOFTWARE, attr.config = PERF_COUNT_SW_CONTEXT_SWITCHES;
+            attr.sample_type = perfdata::origin_fields | PERF_SAMPLE_IP;
             break;
         case Stream::fault:
             out.name = "guest-faults";

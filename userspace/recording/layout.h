@@ -8,7 +8,7 @@
 namespace kvmpt {
 
 // The events of a file. A tracepoint's number here is also its id.
-enum class Stream : u16 { pt = 1, sideband, entry, exit, guest_state, fault };
+enum class Stream : u16 { pt = 1, sideband, entry, exit, guest_state, fault, guest_rip };
 
 // Stock perf labels a sample by its event id, so each vCPU takes a slot. Slot 0 has no label.
 constexpr u32 file_slots = 8192, pipe_slots = 4096;
@@ -53,7 +53,6 @@ struct ExitSample {
 
 struct GuestStateSample {
     SampleHead head;
-    u64 ip;
     SampleOrigin origin;
     u64 cpu;
     RawHead raw;
@@ -70,6 +69,15 @@ struct FaultSample {
     u64 ip;
     SampleOrigin origin;
     u64 address, cpu, data_source, physical_address;
+};
+
+// perf script names a tracepoint's IP only if all tracepoints have one, so the RIP has its own
+// event.
+struct RipSample {
+    SampleHead head;
+    u64 ip;
+    SampleOrigin origin;
+    u64 cpu;
 };
 
 struct SwitchRecord {

@@ -12,7 +12,7 @@ u32 slots_for(const Output::Setup& setup) { return setup.options.pipe ? pipe_slo
 
 std::vector<Stream> labelled_streams(const Info& info) {
     if (!info.guest_state) return {Stream::entry, Stream::exit};
-    return {Stream::entry, Stream::exit, Stream::guest_state, Stream::fault};
+    return {Stream::entry, Stream::exit, Stream::guest_state, Stream::fault, Stream::guest_rip};
 }
 
 Writer make_writer(Fd out, const Output::Setup& setup) {
@@ -144,10 +144,12 @@ void Output::add(const GuestState& state) {
     const u16 cpumode =
         state.cpl == 3 ? PERF_RECORD_MISC_GUEST_USER : PERF_RECORD_MISC_GUEST_KERNEL;
     writer_.add(GuestStateSample{
-        head_of<GuestStateSample>(Stream::guest_state, slot, cpumode), state.rip, origin_of(exit),
-        exit.cpu, raw_head_of<GuestStateSample>(Stream::guest_state, exit), exit.vcpu, u16(exit.vm),
+        head_of<GuestStateSample>(Stream::guest_state, slot, cpumode), origin_of(exit), exit.cpu,
+        raw_head_of<GuestStateSample>(Stream::guest_state, exit), exit.vcpu, u16(exit.vm),
         state.rip, state.cr3, state.qualification, state.gpa, reason.code, reason.isa, state.cpl,
         u8(state.has_fault + state.is_mmio), state.access});
+    writer_.add(RipSample{head_of<RipSample>(Stream::guest_rip, slot, cpumode), state.rip,
+                          origin_of(exit), exit.cpu});
     if (state.has_fault)
         writer_.add(FaultSample{head_of<FaultSample>(Stream::fault, slot, cpumode), state.rip,
                                 origin_of(exit), state.gva, exit.cpu, data_source_of(state),

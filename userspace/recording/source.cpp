@@ -136,7 +136,7 @@ void Source::on_sample(const Record& record, const Reader& reader) {
     if (meaning.kind) return add(event);
     const u64 fault = meaning.fault.read(raw);
     handlers_.guest_state({.exit = event,
-                           .rip = sample.ip,
+
                            .has_fault = fault != 0,
                            .is_mmio = fault == 2,
                            .access = Access(meaning.access.read(raw) & 3),

@@ -64,6 +64,15 @@ private:
     size_t width_;
 };
 
+// Printable, and broken after commas unless `width` is 0.
+std::string wrapped(std::string_view text, size_t width) {
+    const std::string whole = printable(text);
+    const size_t comma =
+        width && width_of(whole) > width ? whole.rfind(", ", width - 1) : std::string::npos;
+    if (comma == std::string::npos) return whole;
+    return whole.substr(0, comma) + ",\n" + wrapped("   " + whole.substr(comma + 1), width);
+}
+
 std::string split_text(const TimeSplit& split) {
     std::vector<std::string> parts;
     constexpr std::array names{"KVM", "VMM", "waiting for a CPU", "blocked"};
@@ -81,18 +90,19 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
     const Exit& exit = finding.exit;
     const u64 latency = std::max<u64>(exit.latency(), 1),
               wall_clock = finding.recording->facts().wall_clock_offset;
-    fmt::print("{}\n",
-               emphasized(printable(fmt::format(
-                   "{}{} exit: {:.0f}% {}", format_time(exit.latency()),
-                   (exit.ending == Exit::Ending::open ? " unfinished " : " ") + exit.reason.name(),
-                   100.0 * double(finding.cause.time) / double(latency), finding.cause.text))));
-    fmt::print("  VM {}, vCPU {}{}, exit {}\n", printable(finding.vm().label()),
-               vcpu_text(exit.vcpu), exit.nested ? " (nested guest)" : "", exit.id());
+    const std::string verdict =
+        fmt::format("{}{} exit: {:.0f}% {}", format_time(exit.latency()),
+                    (exit.ending == Exit::Ending::open ? " unfinished " : " ") + exit.reason.name(),
+                    100.0 * double(finding.cause.time) / double(latency), finding.cause.text);
+    const std::string place =
+        fmt::format("  VM {}, vCPU {}{}, exit {}", finding.vm().label(), vcpu_text(exit.vcpu),
+                    exit.nested ? " (nested guest)" : "", exit.id());
     const std::string when =
         wall_clock
             ? fmt::format("{:%F %T} UTC; ", fmt::gmtime(time_t((wall_clock + exit.begin) / second)))
             : "";
-    fmt::print("  {}{}\n", when, split_text(exit.split));
+    fmt::print("{}\n{}\n{}\n", emphasized(wrapped(verdict, width)), wrapped(place, width),
+               wrapped("  " + when + split_text(exit.split), width));
     if (!finding.tree) return;
     fmt::print("\n{:>8}{:>8}  FUNCTION\n", "TOTAL", "SELF");
     TreePrinter(u64(fold_below * double(latency)), finding.resolution, width)

@@ -13,7 +13,7 @@ constexpr u64 topa_pmi = 1ULL << 55;
 constexpr u32 vectors_with_error_code = 0x60227d00;
 
 std::unordered_map<u64, int> vectors;  // by handler address
-std::bitset<1 << 16> handler_hashes;  // spares most blocks the lookup
+std::bitset<1 << 16> handler_hashes;   // spares most blocks the lookup
 
 }  // namespace
 
@@ -23,8 +23,8 @@ void read_idt(const Core& core) {
         const u64 low = core.load(linux_idt + 16 * vector);
         const u64 high = core.load(linux_idt + 16 * vector + 8);
         const u64 handler = (low & 0xffff) | (low >> 48) << 16 | high << 32;
-vectors[handler] = int(vector);
-handler_hashes.set(handler % handler_hashes.size());
+        vectors[handler] = int(vector);
+        handler_hashes.set(handler % handler_hashes.size());
     }
 }
 
@@ -104,8 +104,9 @@ void Cpu::follow(u64 to, bool was_guest) {
         if (in_guest_) divert(block_->last, to, core_.get(CS), true);
         return;
     }
-    const bool may_be_handler = !in_guest_ && to != iret_target_ && handler_hashes[to % handler_hashes.size()];
-const auto handler = may_be_handler ? vectors.find(to) : vectors.end();
+    const bool may_be_handler =
+        !in_guest_ && to != iret_target_ && handler_hashes[to % handler_hashes.size()];
+    const auto handler = may_be_handler ? vectors.find(to) : vectors.end();
     if (handler != vectors.end()) return follow_interrupt(to, handler->second, core_.get(RSP));
     if (reached_last_)
         complete(to, block_->end == Block::far || block_->end == Block::iret ? core_.get(CS) : 0);

@@ -19,7 +19,8 @@ using ExecCallback = void (*)(unsigned, void*);
 void qemu_plugin_register_vcpu_tb_trans_cb(u64, void (*)(u64, qemu_plugin_tb*));
 void qemu_plugin_register_vcpu_tb_exec_cb(qemu_plugin_tb*, ExecCallback, int, void*);
 void qemu_plugin_register_vcpu_insn_exec_cb(qemu_plugin_insn*, ExecCallback, int, void*);
-void qemu_plugin_register_vcpu_mem_cb(qemu_plugin_insn*, void (*)(unsigned, u32, u64, void*), int, int, void*);
+void qemu_plugin_register_vcpu_mem_cb(qemu_plugin_insn*, void (*)(unsigned, u32, u64, void*), int,
+                                      int, void*);
 size_t qemu_plugin_tb_n_insns(const qemu_plugin_tb*);
 u64 qemu_plugin_tb_vaddr(const qemu_plugin_tb*);
 qemu_plugin_insn* qemu_plugin_tb_get_insn(const qemu_plugin_tb*, size_t);
@@ -78,17 +79,18 @@ public:
         cpu_physical_memory_rw(0xfee00000 | index_ << 12, &message, sizeof(message), true);
     }
 
-// No header says where QEMU keeps it, but this function begins by storing -1 there.
-void clear_pending_exception() const {
-    static const u32 offset = [] {
-        const auto* store = static_cast<const u8*>(memmem(reinterpret_cast<void*>(cpu_loop_exit_noexc), 32, "\xc7\x87", 2));
-        u32 displacement = 0;
-        if (!store) g_error("the PT model does not know this build of QEMU");
-        memcpy(&displacement, store + 2, sizeof(displacement));
-        return displacement;
-    }();
-    memset(static_cast<u8*>(qemu_get_cpu(index_)) + offset, 0xff, sizeof(int));
-}
+    // No header says where QEMU keeps it, but this function begins by storing -1 there.
+    void clear_pending_exception() const {
+        static const u32 offset = [] {
+            const auto* store = static_cast<const u8*>(
+                memmem(reinterpret_cast<void*>(cpu_loop_exit_noexc), 32, "\xc7\x87", 2));
+            u32 displacement = 0;
+            if (!store) g_error("the PT model does not know this build of QEMU");
+            memcpy(&displacement, store + 2, sizeof(displacement));
+            return displacement;
+        }();
+        memset(static_cast<u8*>(qemu_get_cpu(index_)) + offset, 0xff, sizeof(int));
+    }
 
 private:
     int index_;
