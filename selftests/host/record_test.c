@@ -52,13 +52,16 @@ SCENE(command_gives_its_status) {
 }
 
 SCENE(running_vm_is_found) {
-    const pid_t other = spawn("test-vmm -name other");
+    // On one CPU and at low priority, the guests leave the emulator to the recorder.
+    move_to_cpu(0, 0);
+    const pid_t other = spawn("nice -n 10 test-vmm -name other");
     start_guests(here, "-name guest=web1,debug-threads=on");
+    must("renice -n 10 -p $(ls /proc/%d/task)", here->guests);
     EXPECT_EQ(2, run("kvmpt record --vm web2"));
     EXPECT_TRUE(said("web1"));
-    must("kvmpt record --vm web1 --duration 300ms && kvmpt report");
+    must("kvmpt record --vm web1 --duration 1s && kvmpt report");
     EXPECT_TRUE(said("web1:") && !strstr(output, "other:"));
-    must("kvmpt record --no-pt -o by-pid -p %d --duration 300ms && kvmpt report -i by-pid", other);
+    must("kvmpt record --no-pt -o by-pid -p %d --duration 1s && kvmpt report -i by-pid", other);
     EXPECT_TRUE(said("other:") && !strstr(output, "web1:"));
 }
 

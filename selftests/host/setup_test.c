@@ -66,8 +66,15 @@ SCENE(hybrid_cpus_get_common_settings) {
     scene_conclude(here);
 }
 
+// It wants an Intel CPU, and would list every module's file, which is slow on the emulated host.
+static void prepare_for_perf(void) {
+    if (!rig_present()) return;
+    rig(RIG_SET_INTEL_VENDOR, 1);
+    must("mount -t tmpfs none /lib/modules/");
+}
+
 static void record_with_perf(struct __test_metadata* _metadata, struct scene* in) {
-    if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
+    prepare_for_perf();
     must(
         "kvmpt perf record -o perf.data -B -N --no-bpf-event -e intel_pt// -m,16M -- sh -c "
         "'test-vmm -rounds 300 && ! rmmod kvmpt && grep TracerPid /proc/$$/status'");
@@ -92,7 +99,7 @@ SCENE(wrapped_perf_6_12) {
 SCENE(wrapped_perf_refuses_what_cannot_be_paused) {
     NEEDS_RIG();
     if (has_aux_pause()) SKIP(return, "this kernel can pause sampled groups");
-    rig(RIG_SET_INTEL_VENDOR, 1);
+    prepare_for_perf();
     EXPECT_EQ(2, run("kvmpt perf record -B -N --aux-sample -e '{intel_pt//,cpu-clock}' -- test-vmm "
                      "-rounds 1"));
     EXPECT_TRUE(said("Leave out --aux-sample"));
@@ -101,7 +108,7 @@ SCENE(wrapped_perf_refuses_what_cannot_be_paused) {
 
 SCENE(stock_perf_is_flagged) {
     NEEDS_PT();
-    if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 1);
+    prepare_for_perf();
     must(
         "perf record -o perf.data -B -N --no-bpf-event -e intel_pt// -m,16M -- test-vmm -rounds "
         "100");
@@ -113,6 +120,8 @@ SCENE(stock_perf_is_flagged) {
 }
 
 SCENE(perf_kvm_stat) {
+    prepare_for_perf();
+    if (rig_present()) rig(RIG_SET_INTEL_VENDOR, 0);
     must(
         "perf kvm -o perf.data stat record test-vmm -guest mixed -vcpus 2 "
         "-rounds 50");

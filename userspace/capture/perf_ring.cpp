@@ -12,12 +12,19 @@ namespace kvmpt {
 Fd open_event(perf_event_attr attr, int tid, int cpu) {
     attr.size = perfdata::attr_size;
     attr.sample_type = perfdata::origin_fields;
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
     attr.sample_id_all = attr.disabled = 1;
     return Fd(int(syscall(SYS_perf_event_open, &attr, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
 }
 
 void control_event(const Fd& event, unsigned long request, long argument) {
     check(ioctl(event.get(), request, argument), "control a perf event");
+}
+
+bool is_counting(const Fd& event) {
+    std::array<u64, 2> before{}, after{};
+    return read(event.get(), &before, sizeof(before)) > 0 &&
+           read(event.get(), &after, sizeof(after)) > 0 && before != after;
 }
 
 Mapping map_event(const Fd& event, u64 size, int protection, u64 offset) {

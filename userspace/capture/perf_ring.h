@@ -11,6 +11,8 @@ namespace kvmpt {
 // Is false, with errno set, on failure. A `tid` of -1 means every task.
 Fd open_event(perf_event_attr attr, int tid, int cpu);
 void control_event(const Fd& event, unsigned long request, long argument = 0);
+// Whether a CPU's event is enabled, as its clock shows.
+bool is_counting(const Fd& event);
 // Throws an error with the remedy for the memlock limit.
 Mapping map_event(const Fd& event, u64 size, int protection, u64 offset = 0);
 

@@ -24,7 +24,7 @@ perf_event_attr with_watermark(const PtBuffer::Setup& setup) {
 }  // namespace
 
 PtBuffer::PtBuffer(const Setup& setup, u32 cpu, const std::vector<u32>* threads, u64 first_offset)
-    : setup_(setup), cpu_(cpu), offset_(first_offset) {
+    : setup_(setup), cpu_(cpu), is_per_task_(threads != nullptr), offset_(first_offset) {
     if (threads) {
         for (const u32 tid : *threads) follow(tid);
     } else if (Fd event = open_event(with_watermark(setup), -1, int(cpu));
@@ -95,6 +95,16 @@ bool PtBuffer::drain_records() {
     return stopped && !setup_.overwrite;
 }
 
+// If perf schedules an event in while its buffer is full, it disables it at some later wake-up, and
+// writes no record of that.
+bool PtBuffer::was_disabled() {
+    if (!may_be_disabled_ || !is_enabled_) return false;
+    // A task's event also stands still while it sleeps. Enabling one that is enabled does nothing.
+    if (is_per_task_) return enable(), false;
+    may_be_disabled_ = is_counting(events_[0]);
+    return !may_be_disabled_;
+}
+
 void PtBuffer::pass_on(Bytes first, Bytes rest) {
     std::vector<u8> copy;
     if (setup_.correct || after_gap_) {
@@ -117,11 +127,14 @@ void PtBuffer::drain(bool all) {
         return;
     }
     if (all) flush();
-    const bool stopped = drain_records(), restart = stopped && is_enabled_;
+    bool stopped = drain_records();
+    if (!all && !stopped && head() - records_->page().aux_tail < setup_.size / 16) return;
+    may_be_disabled_ |= stopped;
+    stopped = stopped || was_disabled();
     // Only disabling the event ends the state that a full buffer leaves it in.
+    const bool restart = stopped && is_enabled_;
     if (restart) disable(), drain_records();
     const u64 end = head(), size = end - records_->page().aux_tail;
-    if (!all && !stopped && size < setup_.size / 16) return;
     const auto [first, rest] = ring_parts(trace_.bytes(), end - size, size);
     pass_on(first, rest);
     std::atomic_ref(records_->page().aux_tail).store(end, std::memory_order_release);

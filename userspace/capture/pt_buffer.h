@@ -47,15 +47,17 @@ private:
     [[nodiscard]] u64 head() const;
     u64 flush();
     bool drain_records();
+    bool was_disabled();
     void pass_on(Bytes first, Bytes rest);
     std::vector<u8> copy_window(u64 tsc);
 
     const Setup& setup_;
     u32 cpu_;
+    bool is_per_task_;
     std::vector<Fd> events_;
     std::optional<PerfRing> records_;
     Mapping trace_;
-    bool is_enabled_ = false, after_gap_ = true, has_begun_ = false;
+    bool is_enabled_ = false, after_gap_ = true, has_begun_ = false, may_be_disabled_ = false;
     u64 offset_;
     u64 window_tsc_ = forever, last_sync_tsc_ = 0;  // of the last snapshot
 };

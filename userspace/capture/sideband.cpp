@@ -8,13 +8,6 @@ namespace {
 
 constexpr u64 ring_size = 1 * mib;
 
-// perf drops a CPU's events for good when it goes offline, and their clocks stand still.
-bool is_alive(const Fd& event) {
-    std::array<u64, 2> before{}, after{};
-    return read(event.get(), &before, sizeof(before)) > 0 &&
-           read(event.get(), &after, sizeof(after)) > 0 && before != after;
-}
-
 }  // namespace
 
 std::set<u32> online_cpus() { return parse_cpus(read_line("/sys/devices/system/cpu/online")); }
@@ -24,9 +17,7 @@ Sideband::Sideband(bool with_code) : with_code_(with_code) {
 }
 
 bool Sideband::open(u32 cpu) {
-    perf_event_attr changes{.type = PERF_TYPE_SOFTWARE,
-                            .config = PERF_COUNT_SW_DUMMY,
-                            .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED};
+    perf_event_attr changes{.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY};
     perf_event_attr switches = changes;
     switches.context_switch = 1;
     changes.comm = changes.comm_exec = changes.task = 1;
@@ -50,7 +41,8 @@ void Sideband::start() {
 std::set<u32> Sideband::follow_hotplug() {
     std::set<u32> fresh;
     for (const u32 cpu : online_cpus())
-        if (!(cpus_.contains(cpu) && is_alive(cpus_.at(cpu).changes)) && open(cpu))
+        // perf drops a CPU's events for good when it goes offline.
+        if (!(cpus_.contains(cpu) && is_counting(cpus_.at(cpu).changes)) && open(cpu))
             fresh.insert(cpu);
     if (!fresh.empty()) start();
     return fresh;
