@@ -7,6 +7,8 @@
 #define ANY(...) \
     ((const char*[]){__VA_ARGS__})[random() % ARRAY_SIZE(((const char*[]){__VA_ARGS__}))]
 
+static const char* const recorders[] = {"--no-pt", "--aux-size 64K", "--no-pt -z", "--slower-than 20ms", "--aux-size 1M --guest-state", "--snapshot"};
+
 static uint64_t setting(const char* name, uint64_t fallback) {
     const char* text = getenv(name);
 
@@ -57,10 +59,8 @@ TEST_F_TIMEOUT(kvmpt, mix, 7 * 24 * 3600) {
         srandom(seed);
         close(here->kernel_exits);
         scene_open(here, "mix");
-        const char* recorder =
-            ANY("--no-pt", "--no-pt -z", "--aux-size 64K", "--aux-size 1M --guest-state",
-                "--snapshot", "--slower-than 20ms");
-        const char* guests = ANY("", "-vcpus 3", "-guest mixed -vms 2", "-guest timer");
+        const char* recorder = recorders[seed % ARRAY_SIZE(recorders)];
+const char* guests = ANY("", "-vcpus 3", "-guest mixed -vms 2", "-guest timer");
         TH_LOG("seed %lu after %lu exits: record %s; test-vmm %s", seed, exits, recorder, guests);
         if (random() % 2) reload_module();
         if (random() % 4 == 0) reload_kvm_amd();

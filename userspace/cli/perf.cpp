@@ -70,7 +70,7 @@ private:
         perf_event_attr attr{};
         if (pread(memory.get(), &attr, perfdata::attr_size, off_t(address)) < PERF_ATTR_SIZE_VER0)
             return;
-        Group& group = groups_.contains(leader) ? groups_[leader] : opening_.emplace();
+        Group& group = groups_.contains(leader) ? groups_[leader] : opening_.emplace(Group{});
         group.has_pt |= attr.type == pt_type_;
         group.has_uncore |= !has_aux_pause_ && is_uncore(attr.type);
         opening_ = Group(group);
