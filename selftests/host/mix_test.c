@@ -7,7 +7,13 @@
 #define ANY(...) \
     ((const char*[]){__VA_ARGS__})[random() % ARRAY_SIZE(((const char*[]){__VA_ARGS__}))]
 
-static const char* const recorders[] = {"--no-pt", "--aux-size 64K", "--no-pt -z", "--slower-than 20ms", "--aux-size 1M --guest-state", "--snapshot"};
+// With a small buffer, a recorder that traced itself would do little else on the debug kernel.
+static const char* const recorders[] = {"--no-pt",
+                                        (OWN_TASKS "--aux-size 64K"),
+                                        "--no-pt -z",
+                                        "--slower-than 20ms",
+                                        (OWN_TASKS "--aux-size 1M --guest-state"),
+                                        "--snapshot"};
 
 static uint64_t setting(const char* name, uint64_t fallback) {
     const char* text = getenv(name);
@@ -60,7 +66,7 @@ TEST_F_TIMEOUT(kvmpt, mix, 7 * 24 * 3600) {
         close(here->kernel_exits);
         scene_open(here, "mix");
         const char* recorder = recorders[seed % ARRAY_SIZE(recorders)];
-const char* guests = ANY("", "-vcpus 3", "-guest mixed -vms 2", "-guest timer");
+        const char* guests = ANY("", "-vcpus 3", "-guest mixed -vms 2", "-guest timer");
         TH_LOG("seed %lu after %lu exits: record %s; test-vmm %s", seed, exits, recorder, guests);
         if (random() % 2) reload_module();
         if (random() % 4 == 0) reload_kvm_amd();

@@ -16,7 +16,7 @@ SCRATCH, MMIO = 0x80000, 0xB0000
 def labels(perf, recording):
     """The (VM, vCPU) labels that each thread's exits have."""
     found = collections.defaultdict(set)
-    text = perf.script(recording, "-F", "machine_pid,vcpu,pid,tid,event,trace")
+    text = perf.script(recording, "-F", "trace:machine_pid,vcpu,pid,tid,event,trace")
     for vm, vcpu, pid, tid, own in re.findall(
         r"^(?:VM: *(\d+) +VCPU:(\S+))? +(\d+)/(\d+) +kvm:kvm_exit: vcpu (\d+)", text, re.M
     ):
@@ -107,7 +107,7 @@ def test_fault_addresses(lane, perf, name):
     )
     assert f" {RAM + MMIO:x}" in perf.script(recording, "--no-itrace", "-F", "+addr,+phys_addr")
     assert f"{RAM + MMIO:016x}" in perf.read(
-        "report", recording, "--stdio", "--mem-mode", "--phys-data"
+        "report", recording, "--stdio", "--mem-mode", "--sort", "phys_daddr"
     )
     report = ask("report", recording)
     assert int(report["pages"][0]["address"], 16) == RAM + SCRATCH
@@ -131,13 +131,13 @@ def test_guest_code_decodes_in_host_time(lane, perf):
     )
     assert "trace error" not in text
     steps = re.findall(
-        r"^ *([\d.]+):.* (kvm:kvm_entry|tenant_secret|kvm:kvm_exit|io_interception)(?::|$)",
+        r"^ *([\d.]+):.* (kvm:kvm_entry|tenant_secret|kvm:kvm_exit|kvm_io_bus_write)(?::|$)",
         text,
         re.M,
     )
     story = " ".join(name for _, name in steps)
     assert story.count("kvm:kvm_entry tenant_secret kvm:kvm_exit") > 2900
-    assert story.count("kvm:kvm_exit io_interception") == 3000
+    assert story.count("kvm:kvm_exit kvm_io_bus_write") == 3000
     packets = run(TOOLS / "list_packets", recording).stdout
     assert " VMCS " in packets and " TSC 0x12345" not in packets
 
@@ -205,13 +205,13 @@ def test_perf_reads_a_stream(lane, perf, name):
     done = run(
         "sh",
         "-c",
-        'cat "$1" | "$0" script --no-itrace -F +machine_pid,+vcpu -i -',
+        'cat "$1" | "$0" script --itrace=e -F +machine_pid,+vcpu -i -',
         PERFS[perf.version],
         stream,
         env=perf.env,
     )
     assert (
-        len(re.findall(r"^VM: .*kvm:kvm_exit", done.stdout, re.M))
+        len(re.findall(r"^VM:.*kvm:kvm_exit", done.stdout, re.M))
         == ask("report", stream)["exits"]
         > 400
     )
