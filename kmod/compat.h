@@ -18,10 +18,10 @@
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 2, 0)
 /* Software and hardware events have separate contexts, and a group can put PT in either. */
 #define KVMPT_NR_CONTEXTS		2
-#define kvmpt_task_context(index)	rcu_dereference_sched(current->perf_event_ctxp[index])
+#define kvmpt_task_context(index)	READ_ONCE(current->perf_event_ctxp[index])
 #else
 #define KVMPT_NR_CONTEXTS		1
-#define kvmpt_task_context(index)	rcu_dereference_sched((&current->perf_event_ctxp)[index])
+#define kvmpt_task_context(index)	READ_ONCE((&current->perf_event_ctxp)[index])
 #endif
 
 #ifdef PERF_EF_PAUSE

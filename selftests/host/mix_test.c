@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
-// A seeded random mix of the faults. It lasts MIX_SECONDS, and until MIX_EXITS; MIX_SEED varies it.
+// A seeded random mix of the faults. It lasts MIX_SECONDS, and until MIX_EXITS. MIX_SEED varies it,
+// and the guests make up to MIX_ROUNDS between two faults.
 #include "../lib/faults.h"
 #include "../lib/requests.h"
 #include "../lib/test.h"
@@ -52,7 +53,7 @@ static void disturb(struct scene* in) {
         default:
             if (!in->traces) use_pt_like_another_program(in, random() % FOREIGN_USES, cpu);
     }
-    advance_guests(in, 1 + random() % 100);
+    advance_guests(in, 1 + random() % setting("MIX_ROUNDS", 100));
 }
 
 TEST_F_TIMEOUT(kvmpt, mix, 7 * 24 * 3600) {

@@ -10,7 +10,7 @@
 #define WRMSR(msr, value) __asm__ volatile("wrmsr" : : "c"(msr), "a"(value), "d"(0))
 
 // A trace that shows this function has leaked.
-__attribute__((noinline, noclone)) static uint32_t tenant_secret(uint32_t number) {
+__attribute__((noinline)) static uint32_t tenant_secret(uint32_t number) {
     for (int i = 0; i < 8; i++) number = number & 1 ? 3 * number + 1 : number / 2;
     return number;
 }
