@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Files that others wrote, or that were damaged."""
+import lzma
+import pathlib
+
 import pytest
 
 from programs import SAMPLES, ask, kvmpt
@@ -62,3 +65,12 @@ def test_damaged_file_is_refused(lane, tmp_path, command, damage, message):
 def test_bad_argument_gets_a_remedy(tmp_path, arguments, message):
     assert message in kvmpt(*arguments.split(), cwd=tmp_path, status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_recording_of_format_1_opens_whole(tmp_path):
+    packed = pathlib.Path(__file__).with_name("format-1.data.xz")
+    (tmp_path / "perf.data").write_bytes(lzma.decompress(packed.read_bytes()))
+    report = ask("report", tmp_path / "perf.data")
+    assert (report["exits"], report["paired"], len(report["rows"])) == (146, 134, 24)
+    assert report["slowest"][0]["id"] == "176@8.321598934"
+    assert report["slowest"][0]["latency_ns"] == 4988192

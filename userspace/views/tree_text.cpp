@@ -66,7 +66,7 @@ private:
 
 // Printable, and broken after commas unless `width` is 0.
 std::string wrapped(std::string_view text, size_t width) {
-    const std::string whole = printable(text);
+    std::string whole = printable(text);
     const size_t comma =
         width && width_of(whole) > width ? whole.rfind(", ", width - 1) : std::string::npos;
     if (comma == std::string::npos) return whole;
