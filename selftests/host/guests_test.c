@@ -16,10 +16,8 @@ SCENE(labels) {
         "for name in left right; do unshare -pf timeout 2 test-vmm -guest halt -name $name & done; "
         "wait");
     for (int i = 0; i < 2; i++)
-        must(
-            "echo 20000 >/proc/sys/kernel/ns_last_pid; test-vmm -rounds 10 -name reused%d; sleep "
-            "0.2",
-            i);
+        must("echo 20000 >/proc/sys/kernel/ns_last_pid; test-vmm -rounds 10 -name reused%d; true",
+             i);
     scene_conclude(here);
 }
 

@@ -182,13 +182,16 @@ def test_build_ids(lane, perf):
     perf.run("inject", "-b", "-i", recording, "-o", "injected")
     assert perf.exits(perf.home / "injected") == perf.exits(recording)
 
-    run("cp", "-r", recording / "images", perf.home / ".debug")
     archive = next(PERFS[perf.version].parents[1].glob("lib*/perf*-core/perf-archive"))
     run("ln", "-s", recording, perf.home / "perf.data")
     run(
         archive,
         cwd=perf.home,
-        env={**perf.env, "PATH": f"{PERFS[perf.version].parent}:/usr/bin:/bin"},
+        env={
+            **perf.env,
+            "PATH": f"{PERFS[perf.version].parent}:/usr/bin:/bin",
+            "PERF_BUILDID_DIR": recording / "images",
+        },
     )
     assert "test-vmm" in run("tar", "-tf", perf.home / "perf.data.tar.bz2").stdout
 

@@ -111,20 +111,23 @@ def test_trace_decodes_without_error(lane, lanes_perf, name):
     )
 
 
+def test_full_buffer_derails_perf_only_at_the_marked_gaps(lane, perf):
+    recording = lane / "full_buffer_on_each_cpu/perf.data"
+    text = perf.script(recording, "--itrace=e", "-F", "trace:", may_warn=True)
+    gaps = ask("report", recording)["losses"]["trace_full"]
+    assert text.count("code 6:") <= text.count("code 8:") == gaps
+
+
 def test_snapshot_is_saved_on_the_signal_and_at_the_end(lane, perf):
     dump = perf.read("report", lane / "snapshot/perf.data", "--stats")
     assert int(re.search(r"AUXTRACE events: +(\d+)", dump)[1]) == 2 * 2
 
 
 def test_perf_follows_kernel_code_that_came_and_went(lane, perf):
-    text = perf.script(
-        lane / "kernel_code_changes/perf.data",
-        "--itrace=ce",
-        "-F",
-        "hw:addr,sym,ip",
-        "-F",
-        "trace:",
-    )
+    # It warns of code that no recording has: that of other programs, and a module's init.
+    fields = "-F", "hw:addr,sym,ip", "-F", "trace:"
+    recording = lane / "kernel_code_changes/perf.data"
+    text = perf.script(recording, "--itrace=ce", *fields, may_warn=True)
     for name in "slow_nic_interrupt", "_passing", "trace_event_raw_event_kvm_pio":
         assert name in text
     assert not [line for line in text.splitlines() if "trace error" in line and "code 6" in line]

@@ -26,13 +26,13 @@ static const char usage[] =
     "  -tsc HEX      the guest's TSC starts here\n"
     "  -bad-entry    ends with a VM entry that fails\n"
     "  -progress FILE  keeps the count of rounds there, as 64 bits\n"
-    "  -name NAME    is only for others to read";
+    "  -name NAME    is for others to read, so the process ends a second late";
 
 static struct {
     void (*guest)(uint8_t*);
     long rounds, vms, vcpus, id_step, threads;
     uint64_t place, tsc;
-    bool in_turn, bad_entry;
+    bool in_turn, bad_entry, named;
 } options = {guest_io, LONG_MAX, 1, 1, 1, 1, 0x10000000, 0, false, false};
 
 static uint64_t unwatched, *progress = &unwatched;
@@ -131,7 +131,7 @@ static void parse(int count, char** words) {
                 progress = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED,
                                 (int)CHECKED(open(optarg ?: "", O_RDWR)), 0);
                 break;
-            case 'n': break;
+            case 'n': options.named = true; break;
             default: errx(2, "%s", usage);
         }
     }
@@ -161,5 +161,7 @@ int main(int count, char** words) {
     if (!options.in_turn) pthread_barrier_wait(&all_created);
     for (long i = 0; i < total && !options.in_turn; i++) pthread_join(threads[i], NULL);
     printf("%llu\n", (__rdtsc() - start) / *progress);
+    // A recorder reads the name from /proc, so it must find the process there.
+    if (options.named) sleep(1);
     return 0;
 }

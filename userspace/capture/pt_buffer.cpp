@@ -79,20 +79,38 @@ u64 PtBuffer::flush() {
     return head();
 }
 
-// Returns whether the driver stopped for lack of room.
-bool PtBuffer::drain_records() {
-    const u64 used = head() - records_->page().aux_tail;
-    bool stopped = records_->is_full() && used >= setup_.size / 4 * 3;
+// Notes where the CPU ran out of room. It stops there in the middle of a packet, and the driver may
+// start it again in what room is left, so this need not be the end of the trace.
+void PtBuffer::drain_records() {
+    const auto cut_at = [&](u64 position) {
+        if (!setup_.overwrite) cut_ = std::min(cut_, position);
+    };
+    // The record that says so may be lost. The driver stops the CPU within two regions of the end.
+    const u64 earliest =
+        records_->page().aux_tail + setup_.size - 2 * std::max(setup_.size / 8, page_size);
+    if (records_->is_full() && head() >= earliest) cut_at(earliest);
     records_->drain([&](const Record& record, const Origin& origin) {
         if (record.type == PERF_RECORD_ITRACE_START)
             setup_.on_record(record, origin), has_begun_ = true;
         if (record.type != PERF_RECORD_AUX) return;
-        const u64 flags = Parser(record.body).get<AuxUpdate>().flags;
-        stopped |= (flags & PERF_AUX_FLAG_TRUNCATED) != 0;
-        if (flags & PERF_AUX_FLAG_PARTIAL)
+        const auto update = Parser(record.body).get<AuxUpdate>();
+        if (update.flags & PERF_AUX_FLAG_TRUNCATED) cut_at(update.offset + update.size);
+        if (update.flags & PERF_AUX_FLAG_PARTIAL)
             ++setup_.losses[Loss::trace_partial], setup_.on_record(record, origin);
     });
-    return stopped && !setup_.overwrite;
+}
+
+// The last PSB before `cut` is sure to follow a whole packet.
+u64 PtBuffer::last_psb_before(u64 cut) const {
+    constexpr u64 longest_psb_period = 128 * kib;
+    const u64 tail = records_->page().aux_tail,
+              size = std::min(cut - std::min(cut, tail), longest_psb_period);
+    const std::vector<u8> bytes = joined(ring_parts(trace_.bytes(), cut - size, size));
+    u64 last = 0;
+    for (u64 from = 0; const auto psb = find_psb(Bytes(bytes).subspan(from));
+         from = last + psb_size)
+        last = from + *psb;
+    return std::max(tail, cut - size + last);
 }
 
 // If perf schedules an event in while its buffer is full, it disables it at some later wake-up, and
@@ -127,15 +145,19 @@ void PtBuffer::drain(bool all) {
         return;
     }
     if (all) flush();
-    bool stopped = drain_records();
-    if (!all && !stopped && head() - records_->page().aux_tail < setup_.size / 16) return;
-    may_be_disabled_ |= stopped;
-    stopped = stopped || was_disabled();
+    // Before the records, so that any cut below it is known.
+    u64 end = head();
+    drain_records();
+    const u64 tail = records_->page().aux_tail;
+    if (!all && cut_ == forever && end - tail < setup_.size / 16) return;
+    may_be_disabled_ |= cut_ != forever;
+    const bool stopped = cut_ != forever || was_disabled();
     // Only disabling the event ends the state that a full buffer leaves it in.
     const bool restart = stopped && is_enabled_;
-    if (restart) disable(), drain_records();
-    const u64 end = head(), size = end - records_->page().aux_tail;
-    const auto [first, rest] = ring_parts(trace_.bytes(), end - size, size);
+    if (restart) disable();
+    if (stopped) end = head(), drain_records();
+    const u64 usable = cut_ == forever ? end : last_psb_before(std::exchange(cut_, forever));
+    const auto [first, rest] = ring_parts(trace_.bytes(), tail, usable - tail);
     pass_on(first, rest);
     std::atomic_ref(records_->page().aux_tail).store(end, std::memory_order_release);
     if (restart) enable();

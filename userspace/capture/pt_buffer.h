@@ -46,7 +46,8 @@ public:
 private:
     [[nodiscard]] u64 head() const;
     u64 flush();
-    bool drain_records();
+    void drain_records();
+    [[nodiscard]] u64 last_psb_before(u64 cut) const;
     bool was_disabled();
     void pass_on(Bytes first, Bytes rest);
     std::vector<u8> copy_window(u64 tsc);
@@ -59,6 +60,7 @@ private:
     Mapping trace_;
     bool is_enabled_ = false, after_gap_ = true, has_begun_ = false, may_be_disabled_ = false;
     u64 offset_;
+    u64 cut_ = forever;                             // where in the ring the trace broke off
     u64 window_tsc_ = forever, last_sync_tsc_ = 0;  // of the last snapshot
 };
 
