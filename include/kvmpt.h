@@ -80,7 +80,7 @@ enum kvmpt_record_type {
 	KVMPT_ENTRY = 1,
 	KVMPT_EXIT,		/* value: the VMX exit reason with its flags, or the SVM exit code */
 	KVMPT_TO_VMM,		/* KVM_RUN returns; value: KVM_EXIT_*; vm and vcpu are 0 */
-	KVMPT_FROM_VMM,		/* KVM_RUN was called; an INIT repeats this record */
+	KVMPT_FROM_VMM,		/* KVM_RUN was called, or an INIT came; vm and vcpu are 0 */
 	KVMPT_HALT_SLEEP,	/* a halted vCPU stops polling and leaves its CPU */
 	KVMPT_WAKE,		/* a vCPU thread is woken; value: by which tid; vm and vcpu are 0 */
 	KVMPT_HALT_END,		/* value: nanoseconds since the halt began, polling included */

@@ -1,75 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Reads what a record says about a vCPU. KVM does not export its vendor code's accessors. */
-#include <linux/kvm_host.h>
+/* The part of guest.h that an ordinary exit does not need. */
 #include <linux/random.h>
 #include <linux/siphash.h>
 #include <asm/mshyperv.h>
-#include <asm/svm.h>
-#include <asm/vmx.h>
 
-#include "internal.h"
+#include "guest.h"
 
-/* Both are written before any probe is registered. */
+/* Written before any probe is registered. */
 static siphash_key_t vm_key __read_mostly;
-static bool vmread_works __read_mostly = true;
+bool kvmpt_vmread_works __read_mostly = true;
 
 void __init kvmpt_guest_init(void)
 {
 	get_random_bytes(&vm_key, sizeof(vm_key));
 #if IS_ENABLED(CONFIG_HYPERV)
 	/* KVM then keeps the VMCS in memory of its own. */
-	vmread_works = !(ms_hyperv.hints & HV_X64_ENLIGHTENED_VMCS_RECOMMENDED);
+	kvmpt_vmread_works = !(ms_hyperv.hints & HV_X64_ENLIGHTENED_VMCS_RECOMMENDED);
 #endif
 }
 
-/*
- * The inode number of a VM's debugfs directory is new for every VM, whereas its address is soon
- * reused. The directory lasts as long as the VM, mounted or not.
- */
 u32 kvmpt_vm_token(struct kvm *kvm)
 {
-	if (!IS_ERR_OR_NULL(kvm->debugfs_dentry))
-		return d_inode(kvm->debugfs_dentry)->i_ino;
-	return siphash_1u64((unsigned long)kvm, &vm_key);
-}
-
-/* Gives @fallback if the instruction fails or faults, as it does during a reboot. */
-static unsigned long read_vmcs(unsigned long field, unsigned long fallback)
-{
-	if (vmread_works)
-		asm volatile("1: vmread %1, %0\n2:\n" _ASM_EXTABLE(1b, 2b)
-			     : "+r" (fallback) : "r" (field) : "cc");
-	return fallback;
-}
-
-/* The start of kvm_amd's private struct vcpu_svm. */
-struct svm_prefix {
-	struct kvm_vcpu vcpu;
-	struct vmcb *vmcb;
-	struct vmcb *vmcb01;
-	unsigned long vmcb01_pa;
-};
-
-/* NULL unless the fields agree with each other, which they would not in another layout. */
-static struct vmcb *current_vmcb(struct kvm_vcpu *vcpu)
-{
-	struct svm_prefix *svm = container_of(vcpu, struct svm_prefix, vcpu);
-
-	if (__pa_nodebug(svm->vmcb01) != __sme_clr(svm->vmcb01_pa))
-		return NULL;
-	if (svm->vmcb != svm->vmcb01 && !(PAGE_ALIGNED(svm->vmcb) && virt_addr_valid(svm->vmcb)))
-		return NULL;
-	return svm->vmcb;
-}
-
-u32 kvmpt_exit_reason(struct kvm_vcpu *vcpu, u32 isa)
-{
-	struct vmcb *vmcb;
-
-	if (isa == KVMPT_ISA_VMX)
-		return read_vmcs(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
-	vmcb = current_vmcb(vcpu);
-	return vmcb ? (u32)vmcb->control.exit_code : KVMPT_REASON_UNKNOWN;
+	return has_inode(kvm) ? inode_of(kvm) : siphash_1u64((unsigned long)kvm, &vm_key);
 }
 
 static int vmx_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvmpt_detail *memory)
@@ -116,13 +68,12 @@ static int svm_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvm
 }
 
 /* Returns how many of @details describe the exit. */
-int kvmpt_guest_state(struct kvm_vcpu *vcpu, u32 isa, struct kvmpt_detail details[2])
+int kvmpt_guest_state(struct kvm_vcpu *vcpu, bool vmx, struct kvmpt_detail details[2])
 {
 	if (vcpu->arch.guest_state_protected)
 		return 0;
 	memset(details, 0, 2 * sizeof(*details));
 	details[0].type = KVMPT_GUEST_REGISTERS;
 	details[1].type = KVMPT_GUEST_FAULT;
-	return isa == KVMPT_ISA_VMX ? vmx_state(vcpu, &details[0], &details[1]) :
-				      svm_state(vcpu, &details[0], &details[1]);
+	return (vmx ? vmx_state : svm_state)(vcpu, &details[0], &details[1]);
 }

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/module.h>
 
+#include "guest.h"
 #include "internal.h"
+#include "pt_lookup.h"
 
 static int __init kvmpt_init(void)
 {

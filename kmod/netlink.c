@@ -7,6 +7,7 @@
 #include <asm/msr.h>
 
 #include "internal.h"
+#include "pause.h"
 
 /* A socket that holds a reference on the module. */
 struct client {

@@ -6,17 +6,14 @@
 #include <linux/irq_work.h>
 #include <linux/perf_event.h>
 
-#include "internal.h"
+#include "pause.h"
+#include "pt_lookup.h"
 
-/* Written by its own CPU with IRQs off, never from NMI. Any CPU may read @unpaused. */
-struct pause_state {
-	/* The event to resume, or 0. Not a pointer: perf may free it before the resume comes. */
-	u64 id;
-	bool by_aux_pause;
-	u64 unpaused;
-};
+DEFINE_PER_CPU(u64, kvmpt_paused_id);
 
-static DEFINE_PER_CPU(struct pause_state, pause_state);
+/* Written by their own CPU with IRQs off, never from NMI. Any CPU may read @unpaused. */
+static DEFINE_PER_CPU(bool, by_aux_pause);
+static DEFINE_PER_CPU(u64, unpaused);
 
 /* Claiming an idle irq_work makes irq_work_queue() take it for queued already. */
 static bool hold_wakeup(struct perf_event *event)
@@ -43,7 +40,7 @@ static void send_held_wakeup(struct perf_event *event)
  * before it began. With a small watermark the guest would never advance, so the wake-up is left
  * for the resume to send. An inherited event also wakes through its parent.
  */
-static void stop_quietly(struct perf_event *event, int flags)
+static noinline void stop_quietly(struct perf_event *event, int flags)
 {
 	bool held_parent = event->parent && hold_wakeup(event->parent);
 	bool held = hold_wakeup(event);
@@ -65,19 +62,18 @@ static void restart(struct perf_event *event)
 	event->pmu->start(event, 0);
 }
 
-void kvmpt_pause(void)
+static __always_inline void note_pause(struct perf_event *event, bool aux_pause, bool was_running)
 {
-	struct pause_state *state = this_cpu_ptr(&pause_state);
-	bool sampled = false, steered = false, was_running;
-	struct perf_event *event, *sibling;
+	__this_cpu_write(by_aux_pause, aux_pause);
+	if (was_running)
+		__this_cpu_write(kvmpt_paused_id, event->id);
+}
 
-	/* The last entry had no exit, and the event may have changed since. */
-	if (unlikely(state->id))
-		kvmpt_resume();
+static noinline void pause(struct perf_event *event)
+{
+	bool sampled = false, steered = false;
+	struct perf_event *sibling;
 
-	event = kvmpt_active_pt();
-	if (!event || !event->attr.exclude_guest)
-		return;
 	if (event->group_leader == event) {
 		for_each_sibling_event(sibling, event) {
 			sampled |= sibling->attr.aux_sample_size != 0;
@@ -87,7 +83,7 @@ void kvmpt_pause(void)
 
 	if (sampled && !KVMPT_HAVE_AUX_PAUSE) {
 		/* A sample of a stopped event would hit a WARN in the driver. */
-		WRITE_ONCE(state->unpaused, state->unpaused + 1);
+		this_cpu_inc(unpaused);
 		return;
 	}
 
@@ -97,31 +93,38 @@ void kvmpt_pause(void)
 	 *
 	 * Siblings that steer the event share aux_paused, and could clear it from an NMI.
 	 */
-	state->by_aux_pause = (event->pmu->capabilities & PERF_PMU_CAP_AUX_PAUSE) && !steered;
-	if (state->by_aux_pause) {
-		was_running = !kvmpt_aux_paused(event);
+	if (likely((event->pmu->capabilities & PERF_PMU_CAP_AUX_PAUSE) && !steered)) {
+		note_pause(event, true, !kvmpt_aux_paused(event));
 		kvmpt_set_aux_paused(event, 1);
 		event->pmu->stop(event, PERF_EF_PAUSE);
 	} else {
-		was_running = !(event->hw.state & PERF_HES_STOPPED);
+		note_pause(event, false, !(event->hw.state & PERF_HES_STOPPED));
 		/* Without PERF_EF_UPDATE the buffer stays open for samples. */
 		stop_quietly(event, sampled ? 0 : PERF_EF_UPDATE);
 	}
-	if (was_running)
-		state->id = event->id;
 }
 
-static void resume(struct pause_state *state)
+void kvmpt_pause(void)
 {
-	struct perf_event *active = kvmpt_active_pt();
 	struct perf_event *event;
 
-	event = active && active->id == state->id ? active : kvmpt_pt_by_id(state->id);
-	state->id = 0;
+	/* If the last entry had no exit, the event may have changed since. */
+	kvmpt_resume();
+	event = kvmpt_active_pt();
+	if (event && event->attr.exclude_guest)
+		pause(event);
+}
+
+static void resume(u64 id)
+{
+	struct perf_event *active = kvmpt_active_pt();
+	struct perf_event *event = likely(active && active->id == id) ? active : kvmpt_pt_by_id(id);
+
+	__this_cpu_write(kvmpt_paused_id, 0);
 	if (!event)
 		return;
 
-	if (state->by_aux_pause) {
+	if (KVMPT_HAVE_AUX_PAUSE && __this_cpu_read(by_aux_pause)) {
 		/* Also if the event was scheduled out meanwhile: the flag would outlast that. */
 		kvmpt_set_aux_paused(event, 0);
 		if (event == active)
@@ -135,17 +138,16 @@ static void resume(struct pause_state *state)
 		send_held_wakeup(event->parent);
 }
 
-/* Safe under the runqueue lock, and with no pause before it. */
-void kvmpt_resume(void)
+void kvmpt_resume_paused(void)
 {
 	unsigned long flags;
+	u64 id;
 
-	if (!this_cpu_read(pause_state.id))
-		return;
 	local_irq_save(flags);
 	/* An IPI may have come first. */
-	if (__this_cpu_read(pause_state.id))
-		resume(this_cpu_ptr(&pause_state));
+	id = __this_cpu_read(kvmpt_paused_id);
+	if (id)
+		resume(id);
 	local_irq_restore(flags);
 }
 
@@ -169,6 +171,6 @@ u64 kvmpt_unpaused_entries(void)
 	u64 sum = 0;
 
 	for_each_possible_cpu(cpu)
-		sum += READ_ONCE(per_cpu(pause_state, cpu).unpaused);
+		sum += READ_ONCE(per_cpu(unpaused, cpu));
 	return sum;
 }

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The tracepoint probes. They run with preemption off, and never block, allocate or wait. */
+#include <linux/compat.h>
 #include <linux/kvm_host.h>
 #include <linux/module.h>
 #include <linux/sched/clock.h>
 #include <linux/tracepoint.h>
 #include <linux/vmalloc.h>
-#include <asm/syscall.h>
 
+#include "guest.h"
 #include "internal.h"
+#include "pause.h"
+#include "pt_lookup.h"
 #include "ring.h"
 
 /*
@@ -22,89 +25,105 @@ static u32 options __read_mostly;
 
 #define recording()	rcu_dereference_sched(vcpu_threads)
 
-/* Writes a record and its @count details, or none of them. */
-static __always_inline void write_record(u8 type, u8 flags, struct task_struct *task,
-					 struct kvm_vcpu *vcpu, u64 value,
+/* Writes a record and its @count details, or none of them. Call it with IRQs off. */
+static __always_inline void write_record(u8 type, u8 flags, struct task_struct *task, u32 vm,
+					 u16 vcpu, u64 value, bool tsc,
 					 const struct kvmpt_detail *details, u32 count)
 {
+	struct ring *ring = this_cpu_ptr(&kvmpt_rings);
 	struct kvmpt_record *record;
-	unsigned long irq_flags;
-	struct ring *ring;
+	u64 head = ring->head;
 	u32 i;
 
 	BUILD_BUG_ON(KVM_MAX_VCPU_IDS > U16_MAX || sizeof(*details) != sizeof(*record));
-	local_irq_save(irq_flags);
-	ring = this_cpu_ptr(&kvmpt_rings);
-	if (likely(ring_has_room(ring, count + 1))) {
-		for (i = 0; i < count; i++)
-			memcpy(ring_slot(ring, i), &details[i], sizeof(*details));
-		record = ring_slot(ring, count);
-		/* Stamped with IRQs off, so that a ring is in time order. */
-		record->time = options & KVMPT_WANT_TSC ? rdtsc_ordered() : local_clock();
-		record->value = value;
-		record->pid = task->tgid;
-		record->tid = task->pid;
-		record->vm = vcpu ? kvmpt_vm_token(vcpu->kvm) : 0;
-		record->vcpu = vcpu ? vcpu->vcpu_id : 0;
-		record->type = type;
-		record->flags = flags | ring->next_flags;
-		ring_publish(ring, count + 1);
-	} else {
+	if (unlikely(!ring_has_room(ring, head + count + 1))) {
 		ring_drop(ring, type);
+		return;
 	}
+	for (i = 0; i < count; i++)
+		memcpy(ring_slot(ring, head++), &details[i], sizeof(*details));
+	record = ring_slot(ring, head);
+	record->value = value;
+	record->pid = task->tgid;
+	record->tid = task->pid;
+	record->vm = vm;
+	record->vcpu = vcpu;
+	record->type = type;
+	record->flags = flags | ring->next_flags;
+	/* Stamped with IRQs off, so that a ring is in time order. */
+	record->time = tsc ? rdtsc_ordered() : local_clock();
+	ring_publish(ring, head + 1);
+}
+
+/* Any record, under any options. */
+static noinline void report(u8 type, u8 flags, struct task_struct *task, struct kvm_vcpu *vcpu,
+			    u64 value)
+{
+	struct kvmpt_detail details[2];
+	unsigned long irq_flags;
+	int count = 0;
+
+	if (type == KVMPT_EXIT && (options & KVMPT_WANT_GUEST_STATE))
+		count = kvmpt_guest_state(vcpu, flags & KVMPT_F_VMX, details);
+	if (type == KVMPT_ENTRY && (options & KVMPT_WANT_GUEST_CLOCK))
+		details[count++] = (struct kvmpt_detail) {
+			.type = KVMPT_GUEST_CLOCK,
+			.clock = { vcpu->arch.tsc_offset, vcpu->arch.tsc_scaling_ratio },
+		};
+	local_irq_save(irq_flags);
+	write_record(type, flags, task, vcpu ? kvmpt_vm_token(vcpu->kvm) : 0, vcpu ? vcpu->vcpu_id : 0,
+		     value, options & KVMPT_WANT_TSC, details, count);
 	local_irq_restore(irq_flags);
 }
 
-static void report(u8 type, struct task_struct *task, struct kvm_vcpu *vcpu, u64 value)
+/* The same for the records of every exit: inline, with no call, under the usual options. */
+static __always_inline void report_fast(u8 type, u8 flags, struct kvm_vcpu *vcpu, u64 value)
 {
-	write_record(type, 0, task, vcpu, value, NULL, 0);
+	bool of_vcpu = type == KVMPT_ENTRY || type == KVMPT_EXIT;
+	unsigned long irq_flags = 0;
+
+	if (unlikely(options != KVMPT_WANT_TSC || (of_vcpu && !has_inode(vcpu->kvm)))) {
+		report(type, flags, current, vcpu, value);
+		return;
+	}
+	if (type != KVMPT_ENTRY)
+		local_irq_save(irq_flags);
+	write_record(type, flags, current, of_vcpu ? inode_of(vcpu->kvm) : 0,
+		     of_vcpu ? vcpu->vcpu_id : 0, value, true, NULL, 0);
+	if (type != KVMPT_ENTRY)
+		local_irq_restore(irq_flags);
 }
 
-static u8 nested_flag(struct kvm_vcpu *vcpu)
+static __always_inline u8 nested_flag(struct kvm_vcpu *vcpu)
 {
 	return vcpu->arch.hflags & HF_GUEST_MASK ? KVMPT_F_NESTED : 0;
 }
 
-static noinline void report_entry(struct kvm_vcpu *vcpu)
-{
-	struct kvmpt_detail clock = {
-		.type = KVMPT_GUEST_CLOCK,
-		.clock = { vcpu->arch.tsc_offset, vcpu->arch.tsc_scaling_ratio },
-	};
-
-	write_record(KVMPT_ENTRY, nested_flag(vcpu), current, vcpu, 0, &clock,
-		     !!(options & KVMPT_WANT_GUEST_CLOCK));
-}
-
-static noinline void report_exit(struct kvm_vcpu *vcpu, u32 isa, unsigned long *threads)
-{
-	u8 flags = nested_flag(vcpu) | (isa == KVMPT_ISA_VMX ? KVMPT_F_VMX : KVMPT_F_SVM);
-	struct kvmpt_detail details[2];
-	int count = 0;
-
-	/* Testing first keeps the cache line shared. */
-	if (!test_bit(current->pid, threads))
-		set_bit(current->pid, threads);
-	if (options & KVMPT_WANT_GUEST_STATE)
-		count = kvmpt_guest_state(vcpu, isa, details);
-	write_record(KVMPT_EXIT, flags, current, vcpu, kvmpt_exit_reason(vcpu, isa), details, count);
-}
-
-/* Takes only the first argument, which every kernel has. */
+/* Takes only the first argument, which every kernel has. IRQs are off. */
 static void on_entry(void *data, struct kvm_vcpu *vcpu)
 {
 	if (recording())
-		report_entry(vcpu);
+		report_fast(KVMPT_ENTRY, nested_flag(vcpu), vcpu, 0);
 	kvmpt_pause();
+}
+
+static noinline void report_exit(struct kvm_vcpu *vcpu, bool vmx, unsigned long *threads)
+{
+	/* Testing first keeps the cache line shared. */
+	if (unlikely(!test_bit(current->pid, threads)))
+		set_bit(current->pid, threads);
+	report_fast(KVMPT_EXIT, nested_flag(vcpu) | (vmx ? KVMPT_F_VMX : KVMPT_F_SVM), vcpu,
+		    exit_reason(vcpu, vmx));
 }
 
 static void on_exit(void *data, struct kvm_vcpu *vcpu, u32 isa)
 {
-	unsigned long *threads = recording();
+	unsigned long *threads;
 
 	kvmpt_resume();
+	threads = recording();
 	if (threads)
-		report_exit(vcpu, isa, threads);
+		report_exit(vcpu, isa == KVMPT_ISA_VMX, threads);
 }
 
 /* After an entry with no exit, the thread either returns to its VMM or leaves the CPU. */
@@ -112,7 +131,7 @@ static void on_userspace_exit(void *data, u32 reason, int err)
 {
 	kvmpt_resume();
 	if (recording())
-		report(KVMPT_TO_VMM, current, NULL, err == -EINTR ? KVM_EXIT_INTR : reason);
+		report_fast(KVMPT_TO_VMM, 0, NULL, err == -EINTR ? KVM_EXIT_INTR : reason);
 }
 
 static void on_switch(void *data, bool preempt, struct task_struct *prev,
@@ -129,25 +148,25 @@ static void on_switch(void *data, bool preempt, struct task_struct *prev,
 	if (prev_state & TASK_DEAD)
 		clear_bit(prev->pid, threads);
 	else if (vcpu && vcpu->stat.generic.blocking)
-		report(KVMPT_HALT_SLEEP, current, vcpu, 0);
+		report(KVMPT_HALT_SLEEP, 0, current, vcpu, 0);
 }
 
 /* KVM_RUN has no tracepoint at its start, but loads the guest's FPU state first of all. */
 static void on_fpu(void *data, int load)
 {
-	unsigned long args[6];
+	struct pt_regs *regs;
 
 	if (!load || !recording())
 		return;
-	syscall_get_arguments(current, task_pt_regs(current), args);
-	if ((u32)args[1] == KVM_RUN)
-		report(KVMPT_FROM_VMM, current, kvm_get_running_vcpu(), 0);
+	regs = task_pt_regs(current);
+	if ((u32)(in_ia32_syscall() ? regs->cx : regs->si) == KVM_RUN)
+		report_fast(KVMPT_FROM_VMM, 0, NULL, 0);
 }
 
 static void on_halt_end(void *data, u64 ns, bool waited, bool valid)
 {
 	if (recording())
-		report(KVMPT_HALT_END, current, kvm_get_running_vcpu(), ns);
+		report(KVMPT_HALT_END, 0, current, kvm_get_running_vcpu(), ns);
 }
 
 static void on_waking(void *data, struct task_struct *task)
@@ -155,14 +174,14 @@ static void on_waking(void *data, struct task_struct *task)
 	unsigned long *threads = recording();
 
 	if (threads && test_bit(task->pid, threads))
-		report(KVMPT_WAKE, task, NULL, in_task() ? current->pid : 0);
+		report(KVMPT_WAKE, 0, task, NULL, in_task() ? current->pid : 0);
 }
 
 /* An EPT misconfiguration does not say whether the guest read or wrote. */
 static void report_mmio(bool write)
 {
 	if (recording() && (options & KVMPT_WANT_GUEST_STATE))
-		report(KVMPT_MMIO, current, kvm_get_running_vcpu(), write);
+		report(KVMPT_MMIO, 0, current, kvm_get_running_vcpu(), write);
 }
 
 static void on_mmio(void *data, int type, int len, u64 gpa, void *value)

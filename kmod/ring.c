@@ -23,8 +23,9 @@ int kvmpt_rings_alloc(u32 slots)
 					    cpu_to_node(cpu));
 		if (!ring->slots)
 			return -ENOMEM;
+		ring->mask = slots - 1;
 		/* Pairs with the acquire in ring_has_room(). */
-		smp_store_release(&ring->capacity, slots);
+		smp_store_release(&ring->limit, slots);
 	}
 	return 0;
 }
@@ -62,11 +63,12 @@ void kvmpt_ring_take(unsigned int cpu, const struct kvmpt_ring_view *view, void 
 	ring->reported_drops = view->dropped;
 	if (!count)
 		return;
-	start = view->tail & (ring->capacity - 1);
-	first = min(count, ring->capacity - start);
+	start = view->tail & ring->mask;
+	first = min_t(u32, count, ring->mask + 1 - start);
 	memcpy(to, ring->slots + start, first * sizeof(*ring->slots));
 	memcpy(to + first * sizeof(*ring->slots), ring->slots,
 	       (count - first) * sizeof(*ring->slots));
+	ring->tail += count;
 	/* Hands the slots back to ring_has_room(). */
-	smp_store_release(&ring->tail, view->tail + count);
+	smp_store_release(&ring->limit, ring->limit + count);
 }

@@ -10,41 +10,38 @@
 #include <kvmpt.h>
 
 struct ring {
-	/* Set by the reader, @slots first. A ring with no capacity counts all as dropped. */
+	/* Set by the reader, before it first raises @limit. */
 	struct kvmpt_record *slots;
-	u32 capacity;
+	u64 mask;
 
 	/* Written by the writer. */
 	u8 next_flags;
 	u64 head;
 	u64 dropped, dropped_exits;
 
-	/* Written by the reader. */
-	u64 tail ____cacheline_aligned;
-	u64 reported_drops;
+	/* Written by the reader. @head may rise to @limit, which is 0 while there are no slots. */
+	u64 limit ____cacheline_aligned;
+	u64 tail, reported_drops;
 };
 
 DECLARE_PER_CPU_ALIGNED(struct ring, kvmpt_rings);
 
-static inline bool ring_has_room(struct ring *ring, u32 count)
+static inline bool ring_has_room(struct ring *ring, u64 new_head)
 {
-	/* Makes @slots visible. */
-	u32 capacity = smp_load_acquire(&ring->capacity);
-
-	/* The reader has finished with the slots before @tail. */
-	return ring->head + count - smp_load_acquire(&ring->tail) <= capacity;
+	/* The slots below @limit exist, and the reader has finished with them. */
+	return new_head <= smp_load_acquire(&ring->limit);
 }
 
-static inline void *ring_slot(struct ring *ring, u32 ahead)
+static inline void *ring_slot(struct ring *ring, u64 position)
 {
-	return &ring->slots[(ring->head + ahead) & (ring->capacity - 1)];
+	return &ring->slots[position & ring->mask];
 }
 
-static inline void ring_publish(struct ring *ring, u32 count)
+static inline void ring_publish(struct ring *ring, u64 new_head)
 {
 	ring->next_flags = 0;
 	/* Pairs with the acquire in kvmpt_ring_peek(). */
-	smp_store_release(&ring->head, ring->head + count);
+	smp_store_release(&ring->head, new_head);
 }
 
 static inline void ring_drop(struct ring *ring, u8 type)

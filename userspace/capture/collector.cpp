@@ -69,7 +69,7 @@ void Collector::drain_sideband() {
         Parser in(record.body);
         if (record.type == PERF_RECORD_LOST) {
             losses_[Loss::sideband] += in.get<std::array<u64, 2>>()[1];
-            events_.push_back({.time = origin.time, .cpu = u16(origin.cpu), .kind = Kind::gap});
+            events_.push_back({.time = origin.time, .kind = Kind::gap, .cpu = u16(origin.cpu)});
         } else if (record.type == PERF_RECORD_EXIT) {
             const auto end = in.get<Lineage>();
             events_.push_back(

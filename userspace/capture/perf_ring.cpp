@@ -13,7 +13,7 @@ Fd open_event(perf_event_attr attr, int tid, int cpu) {
     attr.size = perfdata::attr_size;
     attr.sample_type = perfdata::origin_fields;
     attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
-    attr.sample_id_all = attr.disabled = 1;
+    attr.disabled = 1;
     return Fd(int(syscall(SYS_perf_event_open, &attr, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
 }
 
@@ -36,8 +36,9 @@ Mapping map_event(const Fd& event, u64 size, int protection, u64 offset) {
                     : "Free some memory, or lower --aux-size.");
 }
 
-PerfRing::PerfRing(const Fd& event, u64 size)
-    : mapping_(map_event(event, page_size + size, PROT_READ | PROT_WRITE)) {}
+PerfRing::PerfRing(const Fd& event, u64 size, bool has_origins)
+    : mapping_(map_event(event, page_size + size, PROT_READ | PROT_WRITE)),
+      has_origins_(has_origins) {}
 
 std::optional<perfdata::Clock> PerfRing::clock() const {
     const volatile perf_event_mmap_page& shared = page();

@@ -19,7 +19,8 @@ Mapping map_event(const Fd& event, u64 size, int protection, u64 offset = 0);
 // The ring through which the kernel hands over an event's records.
 class PerfRing {
 public:
-    PerfRing(const Fd& event, u64 size);
+    // `has_origins` is the event's sample_id_all.
+    PerfRing(const Fd& event, u64 size, bool has_origins);
 
     [[nodiscard]] perf_event_mmap_page& page() const {
         return *reinterpret_cast<perf_event_mmap_page*>(mapping_.bytes().data());
@@ -37,9 +38,10 @@ public:
             const auto header =
                 Parser(bytes_at(tail, sizeof(perf_event_header))).get<perf_event_header>();
             Parser in(bytes_at(tail + sizeof(header), header.size - sizeof(header)));
+            const size_t origin_size = has_origins_ ? sizeof(perfdata::Origin) : 0;
             const perfdata::Record record{header.type, header.misc,
-                                          in.take(in.rest().size() - sizeof(perfdata::Origin))};
-            take(record, in.get<perfdata::Origin>());
+                                          in.take(in.rest().size() - origin_size)};
+            take(record, has_origins_ ? in.get<perfdata::Origin>() : perfdata::Origin{});
             tail += header.size;
         }
         std::atomic_ref(page().data_tail).store(tail, std::memory_order_release);
@@ -49,6 +51,7 @@ private:
     Bytes bytes_at(u64 position, u64 size);
 
     Mapping mapping_;
+    bool has_origins_;
     std::vector<u8> joined_;
 };
 

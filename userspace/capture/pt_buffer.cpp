@@ -12,12 +12,14 @@ using namespace perfdata;
 
 namespace {
 
-// On 6.1 every pause adds a record here. In overwrite mode a full ring makes that cheaper.
+// On 6.1 every pause makes a record. In overwrite mode, a full ring and no origin make that
+// cheaper.
 u64 record_ring_size(bool overwrite) { return overwrite ? page_size : 512 * kib; }
 
-perf_event_attr with_watermark(const PtBuffer::Setup& setup) {
+perf_event_attr attr_of(const PtBuffer::Setup& setup) {
     perf_event_attr attr = setup.attr;
     attr.aux_watermark = setup.overwrite ? 0 : std::min(setup.size / 8, 1 * gib);
+    attr.sample_id_all = !setup.overwrite;
     return attr;
 }
 
@@ -27,14 +29,13 @@ PtBuffer::PtBuffer(const Setup& setup, u32 cpu, const std::vector<u32>* threads,
     : setup_(setup), cpu_(cpu), is_per_task_(threads != nullptr), offset_(first_offset) {
     if (threads) {
         for (const u32 tid : *threads) follow(tid);
-    } else if (Fd event = open_event(with_watermark(setup), -1, int(cpu));
-               event || errno != ENODEV) {
+    } else if (Fd event = open_event(attr_of(setup), -1, int(cpu)); event || errno != ENODEV) {
         check(event.get(), "open Intel PT on CPU {} (kvmpt doctor may say why)", cpu);
         events_.push_back(std::move(event));
     }
     if (events_.empty()) return;
     perf_event_mmap_page& page =
-        records_.emplace(events_[0], record_ring_size(setup.overwrite)).page();
+        records_.emplace(events_[0], record_ring_size(setup.overwrite), !setup.overwrite).page();
     page.aux_offset = page.data_offset + page.data_size;
     page.aux_size = setup.size;
     // A buffer whose reader cannot move the tail overwrites itself.
@@ -45,7 +46,7 @@ PtBuffer::PtBuffer(const Setup& setup, u32 cpu, const std::vector<u32>* threads,
 }
 
 void PtBuffer::follow(u32 tid) {
-    perf_event_attr attr = with_watermark(setup_);
+    perf_event_attr attr = attr_of(setup_);
     attr.inherit = 1;
     Fd event = open_event(attr, int(tid), int(cpu_));
     if (!event && (errno == ESRCH || errno == ENODEV || (errno == EBUSY && !events_.empty())))
@@ -89,9 +90,13 @@ void PtBuffer::drain_records() {
     const u64 earliest =
         records_->page().aux_tail + setup_.size - 2 * std::max(setup_.size / 8, page_size);
     if (records_->is_full() && head() >= earliest) cut_at(earliest);
-    records_->drain([&](const Record& record, const Origin& origin) {
-        if (record.type == PERF_RECORD_ITRACE_START)
+    records_->drain([&](const Record& record, Origin origin) {
+        origin.cpu = cpu_;
+        if (record.type == PERF_RECORD_ITRACE_START) {
+            Parser in(record.body);
+            origin.pid = in.get<u32>(), origin.tid = in.get<u32>();
             setup_.on_record(record, origin), has_begun_ = true;
+        }
         if (record.type != PERF_RECORD_AUX) return;
         const auto update = Parser(record.body).get<AuxUpdate>();
         if (update.flags & PERF_AUX_FLAG_TRUNCATED) cut_at(update.offset + update.size);

@@ -17,7 +17,8 @@ Sideband::Sideband(bool with_code) : with_code_(with_code) {
 }
 
 bool Sideband::open(u32 cpu) {
-    perf_event_attr changes{.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY};
+    perf_event_attr changes{
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .sample_id_all = 1};
     perf_event_attr switches = changes;
     switches.context_switch = 1;
     changes.comm = changes.comm_exec = changes.task = 1;
@@ -27,7 +28,7 @@ bool Sideband::open(u32 cpu) {
     Fd second = first ? open_event(switches, -1, int(cpu)) : Fd();
     if (!second && errno == ENODEV) return false;  // it went offline just now
     check(second.get(), "open a perf event on CPU {} (kvmpt doctor may say why)", cpu);
-    PerfRing ring(first, ring_size);
+    PerfRing ring(first, ring_size, changes.sample_id_all);
     control_event(second, PERF_EVENT_IOC_SET_OUTPUT, first.get());
     control_event(first, PERF_EVENT_IOC_ENABLE);
     cpus_.insert_or_assign(cpu, Cpu{std::move(first), std::move(second), std::move(ring)});

@@ -17,6 +17,29 @@ Access access_of(const GuestState& state) {
                                          : Access::read;
 }
 
+// The hot loop. Converts records up to the first that needs more than a time and a known VM.
+[[gnu::noinline]] Event* convert_ordinary(Bytes slots, Event* event, const Translator::Origin known,
+                                          const perfdata::Clock clock, u64& exits) {
+    static_assert(offsetof(Event, cpu) == sizeof(kvmpt_record));
+    u64 count = 0;
+    for (const u8* slot = slots.begin().base(); slot != slots.end().base();
+         slot += sizeof(kvmpt_record), ++event) {
+        memcpy(static_cast<void*>(event), slot, sizeof(kvmpt_record));
+        if (event->pid != known.pid || (event->flags & KVMPT_F_AFTER_GAP)) break;
+        if (event->kind == Kind::entry || event->kind == Kind::exit) {
+            if (event->vm != known.token) break;
+            count += u8(event->kind) - u8(Kind::entry);
+        } else if (event->kind != Kind::to_vmm && event->kind != Kind::from_vmm) {
+            break;
+        }
+        event->time = clock.to_time(event->time);
+        event->vm = known.vm;
+        event->cpu = known.cpu;
+    }
+    exits += count;
+    return event;
+}
+
 }  // namespace
 
 Translator::Translator(Listener& listener, Losses& losses, Identify identify,
@@ -85,49 +108,49 @@ void Translator::on_mmio(const Event& event) {
 }
 
 void Translator::report_gap(u64 time, u32 cpu) {
-    const Event gap{.time = time, .cpu = u16(cpu), .kind = Kind::gap};
+    const Event gap{.time = time, .kind = Kind::gap, .cpu = u16(cpu)};
     if (time) listener_.on_events({&gap, 1});
 }
 
 void Translator::translate(const Batch& batch, bool selected) {
     Losses ignored;
     Cpu& cpu = account(batch, selected ? losses_ : ignored);
-    const perfdata::Clock clock = clock_;
     const size_t count = batch.size();
     if (events_.size() < count) events_.resize(count);
-    Event* event = events_.data();
-    u32 pid = 0, token = 0, vm = 0;  // the last VM looked up
-    u64 time = cpu.last_time, exits = 0;
+    Event* end = events_.data();
+    Origin known{.cpu = u16(batch.cpu)};
     for (size_t i = 0; i < count; ++i) {
+        if (selected && known.vm && !cpu.has_detail) {
+            const Event* start =
+                std::exchange(end, convert_ordinary(batch.slots.subspan(i * sizeof(kvmpt_record)),
+                                                    end, known, clock_, exits_));
+            if (end != start) cpu.last_time = end[-1].time;
+            if ((i += end - start) == count) break;
+        }
         const auto record = batch.at<kvmpt_record>(i);
-        if (record.type >= KVMPT_GUEST_REGISTERS) [[unlikely]] {
+        if (record.type >= KVMPT_GUEST_REGISTERS) {
             keep_detail(cpu, batch.at<kvmpt_detail>(i));
             continue;
         }
-        if (record.pid != pid || (record.vm && record.vm != token)) [[unlikely]]
-            vm = identify_(pid = record.pid, token = record.vm);
-        const u64 before = std::exchange(time, clock.to_time(record.time));
-        *event = {time,        record.value,   record.pid,        record.tid,  vm,
-                  record.vcpu, u16(batch.cpu), Kind(record.type), record.flags};
-        const bool is_known = record.type != 0 && record.type < KVMPT_MMIO;
-        if (!selected || !vm || !is_known || cpu.has_detail || (record.flags & KVMPT_F_AFTER_GAP))
-            [[unlikely]] {
-            if (!selected && record.type != KVMPT_WAKE) event->vm = 0;
-            if (record.flags & KVMPT_F_AFTER_GAP) {
-                listener_.on_events({events_.data(), event});
-                events_[0] = *event, event = events_.data();
-                report_gap(before, batch.cpu), report_gap(time - 1, batch.cpu);
-            }
-            if (record.type == KVMPT_MMIO) on_mmio(*event);
-            use_details(cpu, *event, record.time);
-            if (!event->vm || !is_known) continue;
+        if (record.pid != known.pid || (record.vm && record.vm != known.token))
+            known.vm = identify_(known.pid = record.pid, known.token = record.vm);
+        const u32 vm = selected || record.type == KVMPT_WAKE ? known.vm : 0;
+        const Event event{
+            clock_.to_time(record.time), record.value, record.pid, record.tid, vm, record.vcpu,
+            Kind(record.type),           record.flags, known.cpu};
+        if (record.flags & KVMPT_F_AFTER_GAP) {
+            listener_.on_events({events_.data(), std::exchange(end, events_.data())});
+            report_gap(cpu.last_time, batch.cpu), report_gap(event.time - 1, batch.cpu);
         }
-        exits += record.type == KVMPT_EXIT;
-        ++event;
+        cpu.last_time = event.time;
+        if (record.type == KVMPT_MMIO) on_mmio(event);
+        if (cpu.has_detail) use_details(cpu, event, record.time);
+        if (!vm || record.type == 0 || record.type >= KVMPT_MMIO) continue;
+        exits_ += record.type == KVMPT_EXIT;
+        *end++ = event;
     }
-    exits_ += exits;
-    latest_ = std::max(latest_, cpu.last_time = time);
-    listener_.on_events({events_.data(), event});
+    latest_ = std::max(latest_, cpu.last_time);
+    listener_.on_events({events_.data(), end});
 }
 
 void Translator::end_dump() {

@@ -17,6 +17,12 @@ public:
     // The token is 0 where only the process is asked about.
     using Identify = std::function<u32(u32 pid, u32 token)>;
 
+    // What a run of records has in common.
+    struct Origin {
+        u32 pid = 0, token = 0, vm = 0;
+        u16 cpu = 0;
+    };
+
     // With a clock, the records' times are TSC values.
     Translator(Listener& listener, Losses& losses, Identify identify,
                std::optional<perfdata::Clock> clock);

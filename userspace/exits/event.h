@@ -29,13 +29,15 @@ enum class Kind : u8 {
 constexpr u8 flag_preempted = 1 << 7;  // on switch_out; the others are KVMPT_F_*
 constexpr u16 unknown_vcpu = 0xffff;
 
+// Begins like a kvmpt_record, so that one is made from the other by copying.
 struct Event {
     u64 time = 0, value = 0;
     u32 pid = 0, tid = 0;
     u32 vm = 0;  // on entries and exits: the VM's serial
-    u16 vcpu = 0, cpu = 0;
+    u16 vcpu = 0;
     Kind kind{};
     u8 flags = 0;
+    u16 cpu = 0;
 };
 
 enum class Access : u8 { unknown, read, write, execute };

@@ -105,7 +105,7 @@ void Host::inspect_pt(const std::set<u32>& only_cpus) {
     sees_kernel_addresses = sees_addresses();
     if (const Fd own =
             open_event({.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, 0, -1))
-        stable_tsc = PerfRing(own, 0).clock().has_value();
+        stable_tsc = PerfRing(own, 0, false).clock().has_value();
     for (const u32 cpu : only_cpus.empty() ? online_cpus() : only_cpus)
         pt_is_busy |= !open_event(pt->attr(false), -1, int(cpu)) && errno == EBUSY;
     if (pt_is_busy) perf_users = list_perf_users();

@@ -23,11 +23,12 @@ public:
     void add(const Whole& record) {
         memcpy(reserve(sizeof(record)), &record, sizeof(record));
     }
-    // The same, built in place.
-    template <typename Whole>
-    void emplace(const auto&... members) {
-        new (reserve(sizeof(Whole))) Whole{members...};
+    // For building many in place: room() has `size` bytes, and fill() says how far they were used.
+    u8* room(size_t size) {
+        if (used_ + size > buffer_.size()) flush();
+        return &buffer_[used_];
     }
+    void fill(const u8* end) { used_ = end - buffer_.data(); }
     void add(u32 type, u16 misc, Bytes body, Bytes tail = {});
     // The trace may be in two parts, as in a ring that has wrapped.
     void add_trace(AuxtraceRecord record, Bytes first, Bytes rest = {});
@@ -43,9 +44,9 @@ public:
 
 private:
     u8* reserve(size_t size) {
-        if (used_ + size > buffer_.size()) flush();
+        u8* const start = room(size);
         used_ += size;
-        return &buffer_[used_ - size];
+        return start;
     }
     void flush();
     void compress(Bytes records);

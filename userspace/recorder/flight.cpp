@@ -60,7 +60,7 @@ void FlightRecorder::save_window(u32 number, u64 from, u64 now, Output& output) 
     Cpu& cpu = cpus_[number];
     while (!cpu.events.empty() && cpu.events.front().time < from) cpu.forget_oldest();
     if (const auto running = std::exchange(cpu.running, {})) {
-        const Event gap{.time = from, .cpu = u16(number), .kind = Kind::gap};
+        const Event gap{.time = from, .kind = Kind::gap, .cpu = u16(number)};
         output.add({&gap, 1});
         output.add({PERF_RECORD_ITRACE_START, 0, Builder().put(running->pid, running->tid).bytes()},
                    {running->pid, running->tid, from, number}, Stream::pt);

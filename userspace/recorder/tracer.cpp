@@ -19,7 +19,7 @@ Tracer::Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collect
              losses,
              std::bind_front(&Tracer::write, this)} {
     setup_.on_record = [this](const Record& record, Origin origin) {
-        if (!origin.time) origin.time = now_;
+        if (!origin.time) origin.time = last_drain_;
         // A flight recording names the running task at the start of each window instead.
         if (!options_.slower_than)
             archive_->output().add(
@@ -86,8 +86,8 @@ void Tracer::write(u32 cpu, u64 offset, Bytes first, Bytes rest) {
 }
 
 void Tracer::drain(u64 now, bool all) {
-    now_ = now;
     for (auto& [cpu, buffer] : buffers_) buffer.drain(all);
+    last_drain_ = now;
 }
 
 std::optional<u64> Tracer::snapshot(u32 cpu, u64 time) {

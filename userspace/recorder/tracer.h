@@ -42,7 +42,7 @@ private:
     PtBuffer::Setup setup_;
     std::map<u32, PtBuffer> buffers_;
     std::map<u32, GuestTime> guest_times_;
-    u64 now_ = 0, bytes_ = 0;
+    u64 last_drain_ = 0, bytes_ = 0;
     bool hit_size_limit_ = false;
 };
 

@@ -32,9 +32,9 @@ Event switch_event(const perfdata::Record& record, const perfdata::Origin& origi
         .value = record.type == PERF_RECORD_SWITCH_CPU_WIDE ? Parser(record.body).get<u64>() : 0,
         .pid = origin.pid,
         .tid = origin.tid,
-        .cpu = u16(origin.cpu),
         .kind = record.misc & PERF_RECORD_MISC_SWITCH_OUT ? Kind::switch_out : Kind::switch_in,
-        .flags = u8(record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? flag_preempted : 0)};
+        .flags = u8(record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? flag_preempted : 0),
+        .cpu = u16(origin.cpu)};
 }
 
 perfdata::Attribute describe(Stream stream, u32 slots) {

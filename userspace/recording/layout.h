@@ -100,7 +100,14 @@ struct Mark {
     static constexpr u64 max_value = (1ULL << 38) - 1;
 
     u64 time;
-    u64 subject : 22, kind : 4, value : 38;
+    u64 packed;  // from bit 0: 22 bits of subject, 4 of kind and 38 of value
+
+    static Mark of(u64 time, u32 subject, Kind kind, u64 value) {
+        return {time, (value << 4 | u64(kind)) << 22 | subject};
+    }
+    [[nodiscard]] u32 subject() const { return packed & ((1 << 22) - 1); }
+    [[nodiscard]] Kind kind() const { return Kind(packed >> 22 & 15); }
+    [[nodiscard]] u64 value() const { return packed >> 26; }
 };
 
 // From a SWITCH or SWITCH_CPU_WIDE record.

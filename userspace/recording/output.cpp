@@ -8,6 +8,8 @@ namespace {
 
 using namespace perfdata;
 
+constexpr size_t longest_run = 256;
+
 u32 slots_for(const Output::Setup& setup) { return setup.options.pipe ? pipe_slots : file_slots; }
 
 std::vector<Stream> labelled_streams(const Info& info) {
@@ -111,29 +113,58 @@ void Output::add_switch(const Event& event) {
                      {event.pid, event.tid, event.time, event.cpu, 0, event_id(Stream::sideband)}});
 }
 
-void Output::add(std::span<const Event> events) {
-    for (const Event& event : events) {
-        if (event.kind == Kind::entry) {
-            const u32 slot = slot_of(event);
-            writer_.emplace<EntrySample>(
-                head_of<EntrySample>(Stream::entry, slot), origin_of(event), event.cpu,
-                raw_head_of<EntrySample>(Stream::entry, event), event.vcpu, u16(event.vm));
-        } else if (event.kind == Kind::exit) {
-            const u32 slot = slot_of(event);
-            const Reason reason = Reason::of(event);
-            writer_.emplace<ExitSample>(head_of<ExitSample>(Stream::exit, slot), origin_of(event),
-                                        event.cpu, raw_head_of<ExitSample>(Stream::exit, event),
-                                        event.vcpu, u16(event.vm), reason.code,
-                                        u16((event.value ^ reason.code) >> 16), reason.isa,
-                                        u8((event.flags & KVMPT_F_NESTED) != 0));
-            ++unsafe_exits_;
-        } else if (event.kind <= Kind::gap) {
-            marks_[mark_count_] = {event.time, event.kind == Kind::gap ? event.cpu : event.tid,
-                                   u64(event.kind), std::min(event.value, Mark::max_value)};
-            if (++mark_count_ == marks_.size()) flush_marks();
-        } else if (event.kind != Kind::thread_end) {  // the kernel's EXIT record says that
-            add_switch(event);
+// The hot loop. Encodes the marks, and the entries and exits of the labelled vCPU, and returns the
+// first event that is neither. There must be room for as many marks as events.
+const Event* Output::add_run(std::span<const Event> events) {
+    const Label label = label_;
+    const SampleHead entry_head = head_of<EntrySample>(Stream::entry, label.slot),
+                     exit_head = head_of<ExitSample>(Stream::exit, label.slot);
+    u8* out = writer_.room(events.size() * sizeof(ExitSample));
+    Mark* mark = marks_.data() + mark_count_;
+    u64 exits = 0;
+    const Event* event = events.data();
+    for (; event != events.end().base(); ++event) {
+        if (event->kind > Kind::exit) {
+            if (event->kind >= Kind::gap || event->value > Mark::max_value) break;
+            *mark++ = Mark::of(event->time, event->tid, event->kind, event->value);
+        } else if (!label.is_of(*event)) {
+            break;
+        } else if (event->kind == Kind::entry) {
+            new (std::exchange(out, out + sizeof(EntrySample)))
+                EntrySample{entry_head, origin_of(*event),
+                            event->cpu, raw_head_of<EntrySample>(Stream::entry, *event),
+                            label.vcpu, u16(label.vm)};
+        } else {
+            const Reason reason = Reason::of(*event);
+            new (std::exchange(out, out + sizeof(ExitSample)))
+                ExitSample{exit_head,   origin_of(*event),
+                           event->cpu,  raw_head_of<ExitSample>(Stream::exit, *event),
+                           label.vcpu,  u16(label.vm),
+                           reason.code, u16((event->value ^ reason.code) >> 16),
+                           reason.isa,  u8((event->flags & KVMPT_F_NESTED) != 0)};
+            ++exits;
         }
+    }
+    writer_.fill(out);
+    mark_count_ = mark - marks_.data();
+    unsafe_exits_ += exits;
+    return event;
+}
+
+void Output::add(std::span<const Event> events) {
+    while (!events.empty()) {
+        if (mark_count_ + longest_run > marks_.size()) flush_marks();
+        const Event& event = events.front();
+        if (event.kind <= Kind::exit) slot_of(event);
+        const size_t done = add_run(events.first(std::min(events.size(), longest_run))) - &event;
+        events = events.subspan(std::max<size_t>(done, 1));
+        if (done) continue;
+        if (event.kind <= Kind::gap)
+            marks_[mark_count_++] =
+                Mark::of(event.time, event.kind == Kind::gap ? event.cpu : event.tid, event.kind,
+                         std::min(event.value, Mark::max_value));
+        else if (event.kind != Kind::thread_end)  // the kernel's EXIT record says that
+            add_switch(event);
     }
 }
 

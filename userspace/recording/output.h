@@ -55,14 +55,18 @@ private:
     struct Label {
         u32 vm = 0, tid = 0, slot = 0;
         u16 vcpu = 0;
+
+        [[nodiscard]] bool is_of(const Event& event) const {
+            return event.tid == tid && event.vm == vm && event.vcpu == vcpu;
+        }
     };
 
     u32 slot_of(const Event& event) {
-        if (event.tid != label_.tid || event.vm != label_.vm || event.vcpu != label_.vcpu)
-            relabel(event);
+        if (!label_.is_of(event)) relabel(event);
         return label_.slot;
     }
     void relabel(const Event& event);
+    const Event* add_run(std::span<const Event> events);
     void add_switch(const Event& event);
     void add_private(PrivateHead::Content content, Bytes body);
     void flush_marks();

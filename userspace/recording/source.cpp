@@ -127,12 +127,12 @@ void Source::on_sample(const Record& record, const Reader& reader) {
                       origin.tid,
                       serial_of(origin.pid, meaning.vm.read(raw)),
                       meaning.vcpu.size ? u16(meaning.vcpu.read(raw)) : unknown_vcpu,
-                      u16(origin.cpu),
                       meaning.kind.value_or(Kind::exit),
                       u8((isa == KVMPT_ISA_VMX   ? KVMPT_F_VMX
                           : isa == KVMPT_ISA_SVM ? KVMPT_F_SVM
                                                  : 0) |
-                         (meaning.nested.read(raw) ? KVMPT_F_NESTED : 0))};
+                         (meaning.nested.read(raw) ? KVMPT_F_NESTED : 0)),
+                      u16(origin.cpu)};
     if (meaning.kind) return add(event);
     const u64 fault = meaning.fault.read(raw);
     handlers_.guest_state({.exit = event,
@@ -179,13 +179,12 @@ void Source::on_private(u32 content, Bytes body) {
     if (content == PrivateHead::attachment && !unpack_into_.empty()) unpack(in);
     while (content == PrivateHead::marks && !in.rest().empty()) {
         const auto mark = in.get<Mark>();
-        const auto kind = Kind(mark.kind);
-        if (kind > Kind::exit)
+        if (mark.kind() > Kind::exit)
             add({.time = mark.time,
-                 .value = mark.value,
-                 .tid = u32(mark.subject),
-                 .cpu = u16(kind == Kind::gap ? mark.subject : 0),
-                 .kind = kind});
+                 .value = mark.value(),
+                 .tid = mark.subject(),
+                 .kind = mark.kind(),
+                 .cpu = u16(mark.kind() == Kind::gap ? mark.subject() : 0)});
     }
 }
 
@@ -210,8 +209,8 @@ void Source::on_other(const Record& record, Reader& reader) {
         in.get<u64>();
         facts_.losses[Loss::sideband] += in.get<u64>();
         add({.time = reader.origin_of(record).time,
-             .cpu = u16(reader.origin_of(record).cpu),
-             .kind = Kind::gap});
+             .kind = Kind::gap,
+             .cpu = u16(reader.origin_of(record).cpu)});
     }
     if (handlers_.record) handlers_.record(record, reader);
 }
