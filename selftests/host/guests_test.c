@@ -13,7 +13,7 @@ SCENE(labels) {
     must("test-vmm -rounds 10 -name moving -threads 3");
     must("test-vmm -rounds 10 -name twins -vms 2");
     must(
-        "for name in left right; do unshare -pf timeout 2 test-vmm -guest halt -name $name & done; "
+        "for name in left right; do unshare -pf timeout 4 test-vmm -guest halt -name $name & done; "
         "wait");
     for (int i = 0; i < 2; i++)
         must("echo 20000 >/proc/sys/kernel/ns_last_pid; test-vmm -rounds 10 -name reused%d; true",
@@ -52,6 +52,18 @@ SCENE(guest_code) {
     EXPECT_EQ(count_of(here->kernel_exits), accounted_exits());
 }
 
+// The recorder reads a name from /proc, so the VM stays until it has.
+static void run_until_recorded(struct scene* scene, const char* name, const char* place) {
+    char options[128];
+
+    snprintf(options, sizeof(options), "-guest mixed -name %s -place %s", name, place);
+    start_guests(scene, options);
+    advance_guests(scene, 20);
+    freeze(scene->guests);
+    WAIT_FOR(run("grep -q '\"name\":\"%s\"' perf.data/data", name) == 0);
+    stop_guests(scene);
+}
+
 // The first has a kallsyms file, the second an ELF file that KASLR has moved, and the third
 // nothing.
 SCENE(guest_kernels) {
@@ -62,12 +74,12 @@ SCENE(guest_kernels) {
         "objcopy --prefix-symbols=beta_ --change-addresses 0xffffffff7e000000 $vmm beta.vmlinux "
         "2>/dev/null");
     start_recorder(here,
-                   "--guest-kernel alpha=alpha.kallsyms --guest-kernel beta=beta.vmlinux "
-                   "--guest-kernel wrong=/proc/kallsyms");
-    must(
-        "for name in alpha beta windows; do timeout 1 test-vmm -guest mixed -name $name -place "
-        "0xffffffff90000000; done;"
-        "timeout 1 test-vmm -guest mixed -name wrong -place " PLACE "; true");
+                   "--snapshot --aux-size 1M --guest-kernel alpha=alpha.kallsyms "
+                   "--guest-kernel beta=beta.vmlinux --guest-kernel wrong=/proc/kallsyms");
+    run_until_recorded(here, "alpha", "0xffffffff90000000");
+    run_until_recorded(here, "beta", "0xffffffff90000000");
+    run_until_recorded(here, "windows", "0xffffffff90000000");
+    run_until_recorded(here, "wrong", PLACE);
     stop_recorder(here, SIGINT);
     EXPECT_TRUE(said("/proc/kallsyms does not match"));
     scene_conclude(here);
