@@ -150,7 +150,7 @@ SCENE(kvm_amd_is_reloaded_between_vms) {
     begin(here, OWN_TASKS "--aux-size 64M", "");
     stop_guests(here);
     reload_kvm_amd();
-    sleep(1);  // the recorder saves its code
+    wait_until_recorded("svm_vcpu_run");
     start_guests(here, "");
     scene_conclude(here);
 }

@@ -52,15 +52,15 @@ SCENE(guest_code) {
     EXPECT_EQ(count_of(here->kernel_exits), accounted_exits());
 }
 
-// The recorder reads a name from /proc, so the VM stays until it has.
 static void run_until_recorded(struct scene* scene, const char* name, const char* place) {
-    char options[128];
+    char text[128];
 
-    snprintf(options, sizeof(options), "-guest mixed -name %s -place %s", name, place);
-    start_guests(scene, options);
+    snprintf(text, sizeof(text), "-guest mixed -name %s -place %s", name, place);
+    start_guests(scene, text);
     advance_guests(scene, 20);
     freeze(scene->guests);
-    WAIT_FOR(run("grep -q '\"name\":\"%s\"' perf.data/data", name) == 0);
+    snprintf(text, sizeof(text), "\"name\":\"%s\"", name);
+    wait_until_recorded(text);
     stop_guests(scene);
 }
 

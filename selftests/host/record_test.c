@@ -100,6 +100,8 @@ SCENE(vmm_is_deleted_or_in_a_chroot) {
     start_recorder(here, "-C 0 --aux-size 64M");
     kill(here->guests, SIGCONT);
     advance_guests(here, 100);
+    freeze(here->guests);
+    wait_until_recorded("\"command\":\"gone\"");
     stop_guests(here);
     const uint64_t rounds = *here->rounds;
     must("touch jail/progress && mount --bind progress jail/progress");
@@ -128,7 +130,7 @@ static void run_bpf(void) {
         setsockopt(ends[1], SOL_SOCKET, SO_ATTACH_BPF, &program, sizeof(program)) ||
         write(ends[0], "", 1) < 0)
         err(1, "BPF");
-    sleep(1);
+    wait_until_recorded("_passing");
     close(program), close(ends[0]), close(ends[1]);
 }
 
@@ -139,8 +141,9 @@ SCENE(kernel_code_changes) {
         "echo 1 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50 &&"
         "echo 0 >/sys/kernel/tracing/events/kvm/kvm_pio/enable && test-vmm -rounds 50");
     run_bpf();
+    must("/busybox/insmod $RIG_MODULES/rig/long_interrupt.ko");
+    wait_until_recorded("slow_nic_interrupt");
     must(
-        "/busybox/insmod $RIG_MODULES/rig/long_interrupt.ko && sleep 1 &&"
         "echo 1 >/sys/module/long_interrupt/parameters/milliseconds && /busybox/rmmod "
         "long_interrupt");
     scene_conclude(here);

@@ -96,6 +96,21 @@ void wait_until_traced(int cpu) {
     sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
+// Not by grep, which would add much to the trace.
+static bool is_recorded(const char* text) {
+    const int file = open("perf.data/data", O_RDONLY | O_CLOEXEC);
+    const size_t size = lseek(file, 0, SEEK_END);
+    char* const bytes = malloc(size);
+
+    if (file < 0 || !bytes) err(1, "perf.data/data");
+    const ssize_t got = pread(file, bytes, size, 0);
+    const bool found = got > 0 && memmem(bytes, got, text, strlen(text));
+    free(bytes), close(file);
+    return found;
+}
+
+void wait_until_recorded(const char* text) { WAIT_FOR((usleep(500000), is_recorded(text))); }
+
 uint64_t accounted_exits(void) {
     must("kvmpt report --json --slowest 0");
     return number_after("{\"exits\":") + number_after("\"losses\":{\"exits\":") +

@@ -32,6 +32,8 @@ void stop_guests(struct scene* scene);
 // VM entries with tracing on since the scene opened. Only the emulated host can count them.
 uint64_t leaks(const struct scene* scene);
 void wait_until_traced(int cpu);
+// For what the recorder must read while it lasts: a VM's name, or a function of new kernel code.
+void wait_until_recorded(const char* text);
 // Runs report --json into `output`, and returns the exits that were written or counted as lost.
 uint64_t accounted_exits(void);
 // Moves the scene's directory to where the test started, for the checks outside the emulated host.

@@ -39,9 +39,9 @@ std::vector<Event> some_exits(u64 from, size_t count) {
                  *rc::gen::inRange(1U, 1U << 22),
                  *rc::gen::element(1U, 2U),
                  *rc::gen::inRange<u16>(0, 4096),
-                 *rc::gen::inRange<u16>(0, 512),
                  Kind::exit,
-                 *rc::gen::element<u8>(KVMPT_F_VMX, KVMPT_F_VMX | KVMPT_F_NESTED)};
+                 *rc::gen::element<u8>(KVMPT_F_VMX, KVMPT_F_VMX | KVMPT_F_NESTED),
+                 *rc::gen::inRange<u16>(0, 512)};
     return events;
 }
 

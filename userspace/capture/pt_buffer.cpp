@@ -90,6 +90,7 @@ void PtBuffer::drain_records() {
     const u64 earliest =
         records_->page().aux_tail + setup_.size - 2 * std::max(setup_.size / 8, page_size);
     if (records_->is_full() && head() >= earliest) cut_at(earliest);
+    if (head() - tail_ > setup_.size) cut_at(tail_);  // it did not stop, and overwrote the trace
     records_->drain([&](const Record& record, Origin origin) {
         origin.cpu = cpu_;
         if (record.type == PERF_RECORD_ITRACE_START) {
@@ -108,14 +109,13 @@ void PtBuffer::drain_records() {
 // The last PSB before `cut` is sure to follow a whole packet.
 u64 PtBuffer::last_psb_before(u64 cut) const {
     constexpr u64 longest_psb_period = 128 * kib;
-    const u64 tail = records_->page().aux_tail,
-              size = std::min(cut - std::min(cut, tail), longest_psb_period);
+    const u64 size = std::min(cut - std::min(cut, tail_), longest_psb_period);
     const std::vector<u8> bytes = joined(ring_parts(trace_.bytes(), cut - size, size));
     u64 last = 0;
     for (u64 from = 0; const auto psb = find_psb(Bytes(bytes).subspan(from));
          from = last + psb_size)
         last = from + *psb;
-    return std::max(tail, cut - size + last);
+    return std::max(tail_, cut - size + last);
 }
 
 // If perf schedules an event in while its buffer is full, it disables it at some later wake-up, and
@@ -144,6 +144,14 @@ void PtBuffer::pass_on(Bytes first, Bytes rest) {
     offset_ += round_up(first.size() + rest.size(), 8);
 }
 
+// The kernel is told of whole pages only. With a tail inside a page, the driver can put its stop
+// marker just behind the CPU, which then writes on for a whole lap.
+void PtBuffer::release_up_to(u64 position) {
+    tail_ = position;
+    std::atomic_ref(records_->page().aux_tail)
+        .store(tail_ - tail_ % page_size, std::memory_order_release);
+}
+
 void PtBuffer::drain(bool all) {
     if (setup_.overwrite) {
         if (!has_begun_) drain_records();
@@ -153,8 +161,7 @@ void PtBuffer::drain(bool all) {
     // Before the records, so that any cut below it is known.
     u64 end = head();
     drain_records();
-    const u64 tail = records_->page().aux_tail;
-    if (!all && cut_ == forever && end - tail < setup_.size / 16) return;
+    if (!all && cut_ == forever && end - tail_ < setup_.size / 16) return;
     may_be_disabled_ |= cut_ != forever;
     const bool stopped = cut_ != forever || was_disabled();
     // Only disabling the event ends the state that a full buffer leaves it in.
@@ -162,9 +169,9 @@ void PtBuffer::drain(bool all) {
     if (restart) disable();
     if (stopped) end = head(), drain_records();
     const u64 usable = cut_ == forever ? end : last_psb_before(std::exchange(cut_, forever));
-    const auto [first, rest] = ring_parts(trace_.bytes(), tail, usable - tail);
+    const auto [first, rest] = ring_parts(trace_.bytes(), tail_, usable - tail_);
     pass_on(first, rest);
-    std::atomic_ref(records_->page().aux_tail).store(end, std::memory_order_release);
+    release_up_to(end);
     if (restart) enable();
     if (!stopped) return;
     ++setup_.losses[Loss::trace_full];

@@ -50,6 +50,7 @@ private:
     [[nodiscard]] u64 last_psb_before(u64 cut) const;
     bool was_disabled();
     void pass_on(Bytes first, Bytes rest);
+    void release_up_to(u64 position);
     std::vector<u8> copy_window(u64 tsc);
 
     const Setup& setup_;
@@ -60,6 +61,7 @@ private:
     Mapping trace_;
     bool is_enabled_ = false, after_gap_ = true, has_begun_ = false, may_be_disabled_ = false;
     u64 offset_;
+    u64 tail_ = 0;                                  // how far the ring has been read
     u64 cut_ = forever;                             // where in the ring the trace broke off
     u64 window_tsc_ = forever, last_sync_tsc_ = 0;  // of the last snapshot
 };
