@@ -124,10 +124,17 @@ def test_snapshot_is_saved_on_the_signal_and_at_the_end(lane, perf):
 
 
 def test_perf_follows_kernel_code_that_came_and_went(lane, perf):
-    # It warns of code that no recording has: that of other programs, and a module's init.
-    fields = "-F", "hw:addr,sym,ip", "-F", "trace:"
+    # By address, since perf may give new code the name of an older neighbour.
     recording = lane / "kernel_code_changes/perf.data"
-    text = perf.script(recording, "--itrace=ce", *fields, may_warn=True)
-    for name in "slow_nic_interrupt", "_passing", "trace_event_raw_event_kvm_pio":
-        assert name in text
-    assert not [line for line in text.splitlines() if "trace error" in line and "code 6" in line]
+    events = perf.script(recording, "--no-itrace", "--show-bpf-events", "-F", "trace:")
+    new = re.findall(r"addr (\w+) len (\d+) .* name (?:slow_nic_interrupt|\w+_passing)", events)
+    new = {range(int(start, 16), int(start, 16) + int(size)) for start, size in new}
+    wanted = ",".join([hex(code.start) for code in new] + ["trace_event_raw_event_kvm_pio"])
+    fields = "-F", "hw:sym,ip", "-F", "trace:"
+    # It warns of code that no recording has: that of other programs, and a module's init.
+    text = perf.script(
+        recording, "--itrace=be", "-S", wanted, "--addr-range", "256", *fields, may_warn=True
+    )
+    branches = {int(ip, 16) for ip in re.findall(r"^ *(ffff\w{12}) ", text, re.M)}
+    assert [any(ip in code for ip in branches) for code in new] == [True, True]
+    assert "trace_event_raw_event_kvm_pio" in text and "code 6:" not in text
