@@ -53,7 +53,7 @@ void Explainer::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) 
     Flow& flow = flows_.try_emplace(cpu, recording_.trace(), blocks_, cpu).first->second;
     flow.approach(
         is_first ? std::max(exit.guest_since, begin - std::min(begin, longest_stall)) + 1 : begin,
-        exit.pid);
+        begin, exit.pid);
 
     // Up to the visit, only the state counts, and the steps since the last resume.
     std::vector<Step> lead{{.kind = Step::Kind::lost}};

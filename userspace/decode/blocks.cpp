@@ -37,6 +37,15 @@ Blocks::Blocks(Code& code) : code_(code), cache_(1 << cache_bits) {
     ZydisDecoderInit(&decoder_, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
 }
 
+// A block that loses its slot moves to one nearby, since decoding it again takes a lock and a read.
+void Blocks::fetch(size_t slot, u64 address, u32 pid, u64 time) {
+    for (u32 way = 1; way < ways; ++way)
+        if (cache_[slot ^ way].is(address, pid, time))
+            return std::swap(cache_[slot], cache_[slot ^ way]);
+    const Block old = std::exchange(cache_[slot], decode(address, pid, time));
+    if (old.start) cache_[slot ^ (1 + misses_++ % (ways - 1))] = old;
+}
+
 Block Blocks::decode(u64 address, u32 pid, u64 time) {
     const Code::Excerpt code = code_.at(address, pid, time);
     Block block{.start = address,

@@ -34,6 +34,9 @@ struct Block {
     [[nodiscard]] u64 next() const { return start + size; }
     [[nodiscard]] u64 last() const { return next() - last_size; }
     [[nodiscard]] bool holds(u64 address) const { return address - start < size; }
+    [[nodiscard]] bool is(u64 address, u32 process, u64 time) const {
+        return start == address && pid == process && time >= since && time < until;
+    }
 };
 
 // One thread's cache of blocks. libipt's own flow decoders cannot follow code that changes.
@@ -44,20 +47,21 @@ public:
     // Valid until the next call.
     const Block& at(u64 address, u32 pid, u64 time) {
         if (is_kernel_address(address)) pid = 0;
-        Block& block = cache_[address * 0x9e3779b97f4a7c15 >> (64 - cache_bits)];
-        if (block.start != address || block.pid != pid || time < block.since || time >= block.until)
-            [[unlikely]]
-            block = decode(address, pid, time);
-        return block;
+        const size_t slot = address * 0x9e3779b97f4a7c15 >> (64 - cache_bits);
+        if (!cache_[slot].is(address, pid, time)) [[unlikely]]
+            fetch(slot, address, pid, time);
+        return cache_[slot];
     }
 
 private:
-    static constexpr u32 cache_bits = 16;
+    static constexpr u32 cache_bits = 16, ways = 8;
+    void fetch(size_t slot, u64 address, u32 pid, u64 time);
     Block decode(u64 address, u32 pid, u64 time);
 
     Code& code_;
     ZydisDecoder decoder_{};
     std::vector<Block> cache_;
+    u32 misses_ = 0;
 };
 
 }  // namespace kvmpt

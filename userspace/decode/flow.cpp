@@ -9,17 +9,18 @@ constexpr u32 longest_blind_walk = 100'000;
 
 }  // namespace
 
-void Flow::approach(u64 time, u32 pid) {
+void Flow::approach(u64 earliest, u64 time, u32 pid) {
     pid_ = pid;
-    const u64 tsc = trace_.clock().to_tsc(time);
+    const u64 tsc = trace_.clock().to_tsc(earliest);
+    const bool is_ahead = decoder_ && passed_ < time && resumed_ < earliest;
     // Walking on through one more piece is cheaper than seeking.
     const bool is_near =
         !piece_.next || tsc < piece_.next->tsc + (piece_.next->tsc - piece_.start.tsc) / 2;
-    if (decoder_ && passed_ < time && is_near) return;
+    if (is_ahead && is_near) return;
     const auto start = trace_.seek(cpu_, tsc);
-    if (!start || (decoder_ && passed_ < time && start->position <= piece_.start.position)) return;
+    if (!start || (is_ahead && start->position <= piece_.start.position)) return;
     has_step_ = false;
-    tsc_ = time_ = passed_ = 0;
+    tsc_ = time_ = passed_ = resumed_ = 0;
     load(*start, false);
 }
 

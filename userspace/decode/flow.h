@@ -38,11 +38,15 @@ class Flow {
 public:
     Flow(const Trace& trace, Blocks& blocks, u32 cpu) : trace_(trace), blocks_(blocks), cpu_(cpu) {}
 
-    // Makes sure that no step from `time` on is missed. User code is taken from process `pid`.
-    void approach(u64 time, u32 pid);
+    // Makes sure that no step from `time` on is missed, nor any from a resume at `earliest` or
+    // later. User code is taken from process `pid`.
+    void approach(u64 earliest, u64 time, u32 pid);
     // Null at the end of the trace. The step stays current until pop().
     const Step* peek() { return has_step_ || (has_step_ = advance()) ? &step_ : nullptr; }
-    void pop() { has_step_ = false, passed_ = step_.time; }
+    void pop() {
+        has_step_ = false, passed_ = step_.time;
+        if (step_.kind == Step::Kind::resume) resumed_ = passed_;
+    }
 
 private:
     enum class State : u8 { paused, following, astray, ended };
@@ -70,7 +74,7 @@ private:
 
     State state_ = State::ended;
     bool in_guest_ = false, aborting_ = false, has_step_ = false;
-    u64 ip_ = 0, tsc_ = 0, time_ = 0, passed_ = forever;
+    u64 ip_ = 0, tsc_ = 0, time_ = 0, passed_ = forever, resumed_ = 0;
     u64 resume_at_ = 0;  // a resume that is still to be reported
     u32 blind_blocks_ = 0;
     const Function* function_ = nullptr;
