@@ -13,12 +13,10 @@ void Flow::approach(u64 earliest, u64 time, u32 pid) {
     pid_ = pid;
     const u64 tsc = trace_.clock().to_tsc(earliest);
     const bool is_ahead = decoder_ && passed_ < time && resumed_ < earliest;
-    // Walking on through one more piece is cheaper than seeking.
-    const bool is_near =
-        !piece_.next || tsc < piece_.next->tsc + (piece_.next->tsc - piece_.start.tsc) / 2;
-    if (is_ahead && is_near) return;
+    if (is_ahead && (!piece_.next || tsc < piece_.next->tsc)) return;
     const auto start = trace_.seek(cpu_, tsc);
-    if (!start || (is_ahead && start->position <= piece_.start.position)) return;
+    // Walking on into the next piece is cheaper than starting there.
+    if (!start || (is_ahead && start->position <= piece_.next->position)) return;
     has_step_ = false;
     tsc_ = time_ = passed_ = resumed_ = 0;
     load(*start, false);

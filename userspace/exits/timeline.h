@@ -33,6 +33,16 @@ public:
     [[nodiscard]] size_t size() const { return pending_.size(); }
 
 private:
+    using Position = std::vector<Event>::iterator;
+
+    // Long runs overlap only where they meet.
+    static void merge(Position first, Position middle, Position last) {
+        first = std::ranges::upper_bound(first, middle, middle->time, {}, &Event::time);
+        last = std::ranges::lower_bound(middle, last, middle[-1].time, {}, &Event::time);
+        std::inplace_merge(first, middle, last,
+                           [](const Event& a, const Event& b) { return a.time < b.time; });
+    }
+
     // Each CPU's events come in long sorted runs, so merging beats sorting.
     void merge_runs() {
         const auto at = [&](size_t run) {
@@ -42,8 +52,7 @@ private:
         };
         for (size_t width = 1; width <= run_starts_.size(); width *= 2)
             for (size_t run = 0; run + width <= run_starts_.size(); run += 2 * width)
-                std::inplace_merge(at(run), at(run + width), at(run + 2 * width),
-                                   [](const Event& a, const Event& b) { return a.time < b.time; });
+                merge(at(run), at(run + width), at(run + 2 * width));
         run_starts_.clear();
     }
 
