@@ -6,10 +6,17 @@ import pytest
 
 from programs import PERFS, RESULTS, Perf
 
+KERNELS = os.environ.get("KERNELS", "6.1 6.12").split()
 
-@pytest.fixture(params=os.environ.get("KERNELS", "6.1 6.12").split())
+
+@pytest.fixture(params=KERNELS)
 def lane(request):
     return RESULTS / request.param
+
+
+@pytest.fixture
+def last_lane():
+    return RESULTS / KERNELS[-1]
 
 
 @pytest.fixture(params=PERFS, ids="perf-{}".format)

@@ -48,8 +48,8 @@ def test_our_reader_keeps_vms_apart(lane):
     assert vms["reused0"] == vms["reused1"] and vms["left"] != vms["right"]
 
 
-def test_exits_past_the_limit_have_no_label(lane, perf):
-    found = labels(perf, lane / "more_vcpus_than_labels/perf.data")
+def test_exits_past_the_limit_have_no_label(last_lane, perf):
+    found = labels(perf, last_lane / "more_vcpus_than_labels/perf.data")
     assert collections.Counter(one == {("", "")} for one in found.values()) == {
         False: 8192,
         True: 8,
