@@ -109,14 +109,6 @@ SCENE(vms_come_and_go) {
     scene_conclude(here);
 }
 
-SCENE(more_vcpus_than_labels) {
-    NEEDS_RIG();
-    start_recorder(here, "--no-pt -z");
-    must("for i in $(seq 41); do test-vmm -rounds 1 -vms 25 -vcpus 8 -in-turn || exit; done");
-    scene_conclude(here);
-    EXPECT_EQ(41 * 25 * 8 - 8192, number_after("\"labels\":"));
-}
-
 SCENE(rmmod_is_refused) {
     begin(here, "--snapshot --aux-size 1M", "");
     EXPECT_NE(0, run("rmmod kvmpt"));

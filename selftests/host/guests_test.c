@@ -7,17 +7,22 @@
 // The guest runs at this kernel address, and its RAM is at 0x2bd00000.
 #define PLACE "0xffffc0de6bd00000"
 
+static void run_vm(const char* name, const char* options) {
+    see_off(spawn("test-vmm -rounds 10 -stay -name %s %s >/dev/null", name, options), name);
+}
+
 SCENE(labels) {
     start_recorder(here, "--no-pt");
-    must("test-vmm -rounds 10 -name sparse -vcpus 3 -id-step 100 -in-turn");
-    must("test-vmm -rounds 10 -name moving -threads 3");
-    must("test-vmm -rounds 10 -name twins -vms 2");
+    run_vm("sparse", "-vcpus 3 -id-step 100 -in-turn");
+    run_vm("moving", "-threads 3");
+    run_vm("twins", "-vms 2");
     must(
         "for name in left right; do unshare -pf timeout 4 test-vmm -guest halt -name $name & done; "
         "wait");
-    for (int i = 0; i < 2; i++)
-        must("echo 20000 >/proc/sys/kernel/ns_last_pid; test-vmm -rounds 10 -name reused%d; true",
-             i);
+    for (int i = 0; i < 2; i++) {
+        must("echo 20000 >/proc/sys/kernel/ns_last_pid");
+        run_vm(i ? "reused1" : "reused0", "");
+    }
     scene_conclude(here);
 }
 
@@ -59,8 +64,7 @@ static void run_until_recorded(struct scene* scene, const char* name, const char
     start_guests(scene, text);
     advance_guests(scene, 20);
     freeze(scene->guests);
-    snprintf(text, sizeof(text), "\"name\":\"%s\"", name);
-    wait_until_recorded(text);
+    wait_until_named(name);
     stop_guests(scene);
 }
 

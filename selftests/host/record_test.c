@@ -23,9 +23,9 @@ SCENE(no_entry_is_traced_under_pmis) {
 SCENE(two_vms) {
     start_recorder(here, "-a --aux-size 64M");
     start_ftrace("kvm:kvm_exit");
-    must(
-        "test-vmm -name one -guest mixed -vcpus 2 -rounds 25 & test-vmm -name two -guest mixed "
-        "-vcpus 2 -rounds 25 && wait $!");
+    const pid_t one = spawn("test-vmm -name one -stay -guest mixed -vcpus 2 -rounds 25 >/dev/null");
+    const pid_t two = spawn("test-vmm -name two -stay -guest mixed -vcpus 2 -rounds 25 >/dev/null");
+    see_off(one, "one"), see_off(two, "two");
     stop_recorder(here, SIGTERM);
     EXPECT_TRUE(said("of 2 VMs") && said("nothing lost"));
     save_ftrace();

@@ -111,6 +111,19 @@ static bool is_recorded(const char* text) {
 
 void wait_until_recorded(const char* text) { WAIT_FOR((usleep(500000), is_recorded(text))); }
 
+void wait_until_named(const char* vm) {
+    char text[128];
+
+    snprintf(text, sizeof(text), "\"name\":\"%s\"", vm);
+    wait_until_recorded(text);
+}
+
+void see_off(pid_t vmm, const char* vm) {
+    wait_until_frozen(vmm);
+    wait_until_named(vm);
+    if (finish(vmm, SIGCONT)) errx(1, "the VMM of %s failed", vm);
+}
+
 uint64_t accounted_exits(void) {
     must("kvmpt report --json --slowest 0");
     return number_after("{\"exits\":") + number_after("\"losses\":{\"exits\":") +

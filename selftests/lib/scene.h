@@ -32,8 +32,11 @@ void stop_guests(struct scene* scene);
 // VM entries with tracing on since the scene opened. Only the emulated host can count them.
 uint64_t leaks(const struct scene* scene);
 void wait_until_traced(int cpu);
-// For what the recorder must read while it lasts: a VM's name, or a function of new kernel code.
+// For what the recorder must read while it lasts: a process, or a function of new kernel code.
 void wait_until_recorded(const char* text);
+void wait_until_named(const char* vm);
+// Lets a test-vmm with -stay finish, and end once the recorder has read its name.
+void see_off(pid_t vmm, const char* vm);
 // Runs report --json into `output`, and returns the exits that were written or counted as lost.
 uint64_t accounted_exits(void);
 // Moves the scene's directory to where the test started, for the checks outside the emulated host.

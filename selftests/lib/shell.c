@@ -70,12 +70,16 @@ int finish(pid_t pid, int signal) {
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-void freeze(pid_t pid) {
+void wait_until_frozen(pid_t pid) {
     int status = 0;
 
-    kill(pid, SIGSTOP);
     if (waitpid(pid, &status, WUNTRACED) < 0 || !WIFSTOPPED(status))
         errx(1, "process %d has ended", pid);
+}
+
+void freeze(pid_t pid) {
+    kill(pid, SIGSTOP);
+    wait_until_frozen(pid);
 }
 
 bool said(const char* text) {

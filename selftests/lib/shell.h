@@ -23,6 +23,7 @@ PRINTF pid_t spawn(const char* format, ...);
 int finish(pid_t pid, int signal);
 // Returns once all its threads have stopped. SIGCONT undoes it.
 void freeze(pid_t pid);
+void wait_until_frozen(pid_t pid);
 bool said(const char* text);
 // The number that follows `key` in the output.
 uint64_t number_after(const char* key);

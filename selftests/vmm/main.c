@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,13 +27,14 @@ static const char usage[] =
     "  -tsc HEX      the guest's TSC starts here\n"
     "  -bad-entry    ends with a VM entry that fails\n"
     "  -progress FILE  keeps the count of rounds there, as 64 bits\n"
-    "  -name NAME    is for others to read, so the process ends a second late";
+    "  -name NAME    is for others to read\n"
+    "  -stay         stops itself at the end, so that they still can";
 
 static struct {
     void (*guest)(uint8_t*);
     long rounds, vms, vcpus, id_step, threads;
     uint64_t place, tsc;
-    bool in_turn, bad_entry, named;
+    bool in_turn, bad_entry, stay;
 } options = {guest_io, LONG_MAX, 1, 1, 1, 1, 0x10000000, 0, false, false};
 
 static uint64_t unwatched, *progress = &unwatched;
@@ -100,19 +102,13 @@ static void choose_guest(const char* name) {
 }
 
 static void parse(int count, char** words) {
-    static const struct option known[] = {{"guest", 1, 0, 'g'},
-                                          {"rounds", 1, 0, 'r'},
-                                          {"vms", 1, 0, 'm'},
-                                          {"vcpus", 1, 0, 'c'},
-                                          {"id-step", 1, 0, 's'},
-                                          {"in-turn", 0, 0, 'i'},
-                                          {"threads", 1, 0, 't'},
-                                          {"place", 1, 0, 'p'},
-                                          {"tsc", 1, 0, 'T'},
-                                          {"bad-entry", 0, 0, 'b'},
-                                          {"progress", 1, 0, 'P'},
-                                          {"name", 1, 0, 'n'},
-                                          {0}};
+    static const struct option known[] = {{"guest", 1, 0, 'g'},    {"rounds", 1, 0, 'r'},
+                                          {"vms", 1, 0, 'm'},      {"vcpus", 1, 0, 'c'},
+                                          {"id-step", 1, 0, 's'},  {"in-turn", 0, 0, 'i'},
+                                          {"threads", 1, 0, 't'},  {"place", 1, 0, 'p'},
+                                          {"tsc", 1, 0, 'T'},      {"bad-entry", 0, 0, 'b'},
+                                          {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
+                                          {"stay", 0, 0, 'S'},     {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;
@@ -131,7 +127,8 @@ static void parse(int count, char** words) {
                 progress = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED,
                                 (int)CHECKED(open(optarg ?: "", O_RDWR)), 0);
                 break;
-            case 'n': options.named = true; break;
+            case 'n': break;
+            case 'S': options.stay = true; break;
             default: errx(2, "%s", usage);
         }
     }
@@ -161,7 +158,6 @@ int main(int count, char** words) {
     if (!options.in_turn) pthread_barrier_wait(&all_created);
     for (long i = 0; i < total && !options.in_turn; i++) pthread_join(threads[i], NULL);
     printf("%llu\n", (__rdtsc() - start) / *progress);
-    // A recorder reads the name from /proc, so it must find the process there.
-    if (options.named) sleep(1);
+    if (options.stay) raise(SIGSTOP);
     return 0;
 }

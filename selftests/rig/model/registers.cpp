@@ -112,7 +112,7 @@ void Cpu::answer_cpuid() {
         core_.set(RAX, a), core_.set(RBX, b), core_.set(RCX, c), core_.set(RDX, d);
     };
     const bool first = u32(query_c_) == 0, plain = settings.plain_cpus >> core_.index() & 1;
-    constexpr u64 has_pt = 1 << 25, is_hybrid = 1 << 15;
+    constexpr u64 has_pt = 1 << 25, invariant_tsc = 1 << 8, is_hybrid = 1 << 15;
     constexpr u64 psb_and_cyc = 2, mtc = 8, topa_with_many_entries = 3;
     constexpr u64 mtc_periods = 0x249, psb_periods = 0x3f, cyc_thresholds = 0x3fff;
     switch (u32(query_a_)) {
@@ -128,6 +128,8 @@ void Cpu::answer_cpuid() {
             if (first) return answer(1, mtc | (plain ? 0 : psb_and_cyc), topa_with_many_entries, 0);
             return answer(mtc_periods << 16, plain ? 0 : psb_periods << 16 | cyc_thresholds, 0, 0);
         case 0x15: return answer(1, tsc_per_crystal_tick, 0, 0);
+        // As on every CPU with PT. KVM refuses an rt kernel without it.
+        case 0x80000007: return core_.set(RDX, core_.get(RDX) | invariant_tsc);
         case RIG_LEAF: return answer(0, RIG_SIGNATURE, 0, serve(rig_request(query_c_), query_d_));
         default: break;
     }
