@@ -18,7 +18,7 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
         std::deque<Recording> recordings;
         recordings.emplace_back(path, Recording::Options{.for_decoding = true});
         Summary summary = summarize(recordings, all, 2);
-        decode(summary.slowest);
+        add_call_trees(summary.slowest);
         json_of(summary);
     } catch (const Error&) {
         return 0;

@@ -13,7 +13,7 @@
 #include "base/units.h"
 #include "capture/translator.h"
 #include "perfdata/features.h"
-#include "recording/output.h"
+#include "storage/output.h"
 
 using namespace kvmpt;
 

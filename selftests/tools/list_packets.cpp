@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "decode/packets.h"
-#include "recording/source.h"
+#include "storage/source.h"
 
 using namespace kvmpt;
 

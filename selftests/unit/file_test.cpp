@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 // What is written is read back.
 #include "expect.h"
-#include "recording/output.h"
-#include "recording/source.h"
+#include "storage/output.h"
+#include "storage/source.h"
 
 namespace kvmpt {
 namespace {

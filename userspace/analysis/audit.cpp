@@ -6,8 +6,8 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "decode/packets.h"
-#include "recording/layout.h"
-#include "recording/source.h"
+#include "storage/layout.h"
+#include "storage/source.h"
 
 namespace kvmpt {
 namespace {
@@ -78,10 +78,8 @@ private:
             found(audit_.guest_trace, "PIP packets with the non-root bit", at);
         if (packet.type == ppt_psbend && !has_pip_)
             found(audit_.doubts, "trace with no PIP packets, which is what marks a guest", at);
-        if (packet.type == ppt_ovf) {
-            ++audit_.overflows;
+        if (packet.type == ppt_ovf)
             found(audit_.doubts, "overflows, in which the mark of a guest could be lost", at);
-        }
     }
 
     // Returns how many bytes are done with.

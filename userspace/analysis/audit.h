@@ -15,7 +15,7 @@ struct Audit {
 
     Findings guest_trace, guest_state;
     Findings doubts;  // why the trace may hold guest code that does not show
-    u64 records = 0, samples = 0, trace_bytes = 0, overflows = 0;
+    u64 records = 0, samples = 0, trace_bytes = 0;
     bool marked_guest_state = false, marked_trace_guest = false;
 
     [[nodiscard]] std::string verdict() const {

@@ -3,7 +3,7 @@
 
 #include "analysis/call_tree.h"
 #include "exits/exit.h"
-#include "recording/source.h"
+#include "storage/source.h"
 
 namespace kvmpt {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "exits/statistics.h"
-#include "recording/source.h"
+#include "storage/source.h"
 
 namespace kvmpt {
 

@@ -22,7 +22,7 @@ std::vector<Finding> Slowest::findings() const {
     return list;
 }
 
-void decode(std::vector<Finding>& findings, bool with_slices) {
+void add_call_trees(std::vector<Finding>& findings, bool with_slices) {
     // Keeps a timeline of any exit within some tens of thousands of slices.
     constexpr u64 slices_across = 5000;
     std::map<Recording*, std::multimap<u64, Finding*>> by_file;

@@ -39,6 +39,6 @@ private:
 };
 
 // Adds call trees, and the causes that they show, where there is trace.
-void decode(std::vector<Finding>& findings, bool with_slices = false);
+void add_call_trees(std::vector<Finding>& findings, bool with_slices = false);
 
 }  // namespace kvmpt

@@ -28,4 +28,11 @@ struct Comparison {
 };
 Comparison compare(std::deque<Recording>& recordings, Filter& filter);
 
+// Each function's mean time in a typical and in a slow exit, the largest increase first.
+struct Difference {
+    std::string function;
+    u64 typical = 0, slow = 0;
+};
+std::vector<Difference> differences(const Comparison& comparison);
+
 }  // namespace kvmpt

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "analysis/recording.h"
 
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 namespace kvmpt {
 
@@ -17,9 +17,8 @@ void Recording::scan(const Handlers& handlers) {
     std::map<std::pair<u64, u32>, Exit> caught;
     Tracker tracker([&](const Exit& exit) {
         // The recorder saw every record, and the file has only some. Its notes have the slow exits.
-        if (!facts_.is_flight() ||
-            (exit.is_paired() && exit.latency() <= facts_.info->slower_than &&
-             !caught.contains({exit.begin, exit.tid})))
+        if (!facts_.is_flight() || (exit.is_paired() && facts_.is_below_threshold(exit) &&
+                                    !caught.contains({exit.begin, exit.tid})))
             handlers.exit(exit);
     });
     Source::Handlers from_file{.guest_state = handlers.guest_state, .note = [&](const Note& note) {

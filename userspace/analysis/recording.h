@@ -6,7 +6,8 @@
 #include "decode/code.h"
 #include "decode/trace.h"
 #include "exits/tracker.h"
-#include "recording/source.h"
+#include "storage/location.h"
+#include "storage/source.h"
 
 namespace kvmpt {
 
@@ -28,8 +29,9 @@ public:
     Recording(const std::string& path, Options options);
     // Goes through the file. Only a recording that is for decoding can be scanned twice.
     void scan(const Handlers& handlers);
-    // Gets trace() and code() ready, which the next scan would do anyway.
+    // Gets trace() and code() ready, by a scan of its own unless they are.
     void load();
+    // Spares load() that scan.
     void load_with_next_scan() { wants_load_ = true; }
     void unload() { code_.reset(), trace_.reset(); }
 

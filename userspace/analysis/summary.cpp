@@ -60,16 +60,13 @@ private:
     }
 
     void on_exit(const Exit& exit) {
-        const bool is_flight = facts().is_flight();
-        if (!filter_.passes(facts(), exit) ||
-            (is_flight && exit.latency() <= facts().info->slower_than))
-            return;
+        if (!filter_.passes(facts(), exit) || facts().is_below_threshold(exit)) return;
         slowest_.add(*recording_, exit);
         if (exit.is_paired() && exit.split[Phase::waiting])
             for (const Stretch& stretch : exit.stretches)
                 if (stretch.phase == Phase::waiting)
                     behind_[stretch.other_tid] += stretch.end - stretch.begin;
-        if (is_flight) return;
+        if (facts().is_flight()) return;
         rows_[RowKey::of(exit)].add(exit);
         if (exit.is_paired()) add_to_interval(exit.begin, {1, exit.latency(), exit.latency()});
     }

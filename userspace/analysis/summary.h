@@ -27,7 +27,7 @@ struct Summary {
     u64 duration = 0, slower_than = 0;
     bool is_ours = false;
 
-    // Latency over time, in at most 400 intervals from the first exit on.
+    // Latency over time, in at most 400 intervals from the start.
     u64 interval_length = microsecond;
     std::vector<Interval> intervals;
 };

@@ -7,15 +7,9 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/symbols.h"
 
 namespace kvmpt {
-
-struct Symbol {
-    u64 address = 0, size = 0;
-    std::string name;
-    char type = 't';     // as in kallsyms
-    std::string module;  // likewise, without brackets
-};
 
 class ElfFile {
 public:
@@ -48,15 +42,5 @@ private:
 
 // From bare notes, as in /sys/kernel/notes.
 std::string build_id_in_notes(Bytes notes);
-std::string to_hex(Bytes bytes);
-std::vector<u8> from_hex(std::string_view hex);
-
-// Code symbols of /proc/kallsyms or a System.map, by address. Other lines are skipped.
-std::vector<Symbol> parse_kallsyms(std::string_view text);
-// The last symbol at or before `address` in a sorted list, or null.
-const Symbol* symbol_before(const std::vector<Symbol>& symbols, u64 address);
-// 0 if there is none.
-u64 address_of(const std::vector<Symbol>& symbols, std::string_view name);
-void sort_by_address(std::vector<Symbol>& symbols);
 
 }  // namespace kvmpt

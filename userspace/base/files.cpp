@@ -40,6 +40,11 @@ Fd create_private(const fs::path& path) {
                     path.string()));
 }
 
+Fd overwrite_private(const fs::path& path) {
+    return Fd(check(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), "create {}",
+                    path.string()));
+}
+
 std::optional<std::string> read_file(const fs::path& path) {
     const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file) return std::nullopt;
@@ -56,9 +61,12 @@ std::string read_line(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, std::string_view text) {
-    const Fd file(check(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600),
-                        "create {}", path.string()));
-    check(write_all(file.get(), as_bytes(text)) ? 0 : -1, "write {}", path.string());
+    write_at(overwrite_private(path).get(), as_bytes(text), 0, path);
+}
+
+void write_at(int fd, Bytes bytes, u64 offset, const fs::path& path) {
+    const bool is_written = lseek(fd, off_t(offset), SEEK_SET) >= 0 && write_all(fd, bytes);
+    check(is_written ? 0 : -1, "write {}", path.string());
 }
 
 bool write_all(int fd, Bytes bytes) {

@@ -83,6 +83,8 @@ inline Fd try_open(const fs::path& path) {
 Fd open_to_read(const fs::path& path);
 // A new file that only its owner can read.
 Fd create_private(const fs::path& path);
+// The same, or else the existing file, emptied.
+Fd overwrite_private(const fs::path& path);
 
 std::optional<std::string> read_file(const fs::path& path);
 // The first line of a file in /proc or /sys; empty if there is none.
@@ -90,6 +92,8 @@ std::string read_line(const fs::path& path);
 void write_file(const fs::path& path, std::string_view text);
 // Returns false, with errno set, on failure.
 [[nodiscard]] bool write_all(int fd, Bytes bytes);
+// `path` is for the error.
+void write_at(int fd, Bytes bytes, u64 offset, const fs::path& path);
 // Returns the bytes read, which are fewer only at the end of the file.
 u64 read_at(int fd, std::span<u8> into, u64 offset);
 u64 size_of(int fd);

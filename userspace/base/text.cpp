@@ -68,4 +68,13 @@ std::string count_of(u64 count, std::string_view noun) {
     return fmt::format("{} {}{}", grouped(count), noun, count == 1 ? "" : "s");
 }
 
+std::string to_hex(Bytes bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
+
+std::vector<u8> from_hex(std::string_view hex) {
+    std::vector<u8> bytes;
+    for (size_t i = 0; i + 1 < hex.size(); i += 2)
+        bytes.push_back(to_number(hex.substr(i, 2), 16).value_or(0));
+    return bytes;
+}
+
 }  // namespace kvmpt

@@ -37,4 +37,7 @@ inline std::optional<u64> to_number(std::string_view text, int base = 10) {
 std::string count_of(u64 count, std::string_view noun);
 std::string grouped(u64 number);
 
+std::string to_hex(Bytes bytes);
+std::vector<u8> from_hex(std::string_view hex);
+
 }  // namespace kvmpt

@@ -3,7 +3,7 @@
 
 #include <x86intrin.h>
 
-#include "recording/layout.h"
+#include "storage/layout.h"
 
 namespace kvmpt {
 
@@ -60,21 +60,16 @@ void Collector::drain_sideband() {
         latest_ = std::max(latest_, origin.time);
         if (record.type == PERF_RECORD_SWITCH_CPU_WIDE)
             return on_switch(switch_event(record, origin));
-        changes_.emplace_back(
-            Draft{record.type, record.misc, {record.body.begin(), record.body.end()}}, origin);
+        changes_.emplace_back(draft(record), origin);
     });
     std::ranges::stable_sort(changes_, {}, [](const auto& change) { return change.second.time; });
     for (const auto& [change, origin] : changes_) {
         const Record record{change.type, change.misc, change.body};
-        Parser in(record.body);
         if (record.type == PERF_RECORD_LOST) {
-            losses_[Loss::sideband] += in.get<std::array<u64, 2>>()[1];
-            events_.push_back({.time = origin.time, .kind = Kind::gap, .cpu = u16(origin.cpu)});
-        } else if (record.type == PERF_RECORD_EXIT) {
-            const auto end = in.get<Lineage>();
-            events_.push_back(
-                {.time = end.time, .pid = end.pid, .tid = end.tid, .kind = Kind::thread_end});
+            losses_[Loss::sideband] += parse_lost(record.body);
+            events_.push_back(gap_event(origin));
         }
+        if (record.type == PERF_RECORD_EXIT) events_.push_back(thread_end_event(record));
         processes_.apply(record, origin.time);
         listener_.on_sideband(record, origin);
     }

@@ -23,7 +23,7 @@ public:
         bool with_code = false, guest_state = false, guest_clock = false;
     };
 
-    // Subscribes, which pins the module. Nothing reaches the listener before poll().
+    // Subscribes, which pins the module. Nothing reaches the listener before start().
     Collector(const Options& options, Listener& listener, Losses& losses);
 
     // Drops the records made so far, and returns the time.

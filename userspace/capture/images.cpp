@@ -7,7 +7,7 @@
 
 #include "base/elf.h"
 #include "capture/processes.h"
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 namespace kvmpt {
 

@@ -85,10 +85,7 @@ std::vector<u8> KernelText::read(Range range) const {
 // One segment spans all modules, with holes, so that stock perf can poke later ones into it.
 void KernelText::write_kcore(const fs::path& path, const std::vector<Range>& modules) const {
     const Fd file = create_private(path);
-    const auto put = [&](u64 offset, Bytes bytes) {
-        lseek(file.get(), off_t(offset), SEEK_SET);
-        check(write_all(file.get(), bytes) ? 0 : -1, "write {}", path.string());
-    };
+    const auto put = [&](u64 offset, Bytes bytes) { write_at(file.get(), bytes, offset, path); };
     Builder table;
     u64 offset = page_size;
     for (const std::vector<Range>& ranges : {std::vector{core_}, modules}) {

@@ -14,7 +14,7 @@ namespace {
 
 // On 6.1 every pause makes a record. In overwrite mode, a full ring and no origin make that
 // cheaper.
-u64 record_ring_size(bool overwrite) { return overwrite ? page_size : 512 * kib; }
+u64 ring_size(bool overwrite) { return overwrite ? page_size : PtBuffer::record_ring_size; }
 
 perf_event_attr attr_of(const PtBuffer::Setup& setup) {
     perf_event_attr attr = setup.attr;
@@ -35,7 +35,7 @@ PtBuffer::PtBuffer(const Setup& setup, u32 cpu, const std::vector<u32>* threads,
     }
     if (events_.empty()) return;
     perf_event_mmap_page& page =
-        records_.emplace(events_[0], record_ring_size(setup.overwrite), !setup.overwrite).page();
+        records_.emplace(events_[0], ring_size(setup.overwrite), !setup.overwrite).page();
     page.aux_offset = page.data_offset + page.data_size;
     page.aux_size = setup.size;
     // A buffer whose reader cannot move the tail overwrites itself.

@@ -5,13 +5,15 @@
 
 #include "capture/perf_ring.h"
 #include "channel/channel.h"
-#include "recording/notes.h"
+#include "storage/notes.h"
 
 namespace kvmpt {
 
 // One CPU's PT events, and the buffer that they share.
 class PtBuffer {
 public:
+    static constexpr u64 record_ring_size = 512 * kib;
+
     struct Setup {
         perf_event_attr attr{};
         u64 size = 0;

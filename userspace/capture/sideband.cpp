@@ -4,11 +4,6 @@
 #include "base/units.h"
 
 namespace kvmpt {
-namespace {
-
-constexpr u64 ring_size = 1 * mib;
-
-}  // namespace
 
 std::set<u32> online_cpus() { return parse_cpus(read_line("/sys/devices/system/cpu/online")); }
 

@@ -13,6 +13,8 @@ std::set<u32> online_cpus();
 // Context switches, processes and changes to kernel code, from every CPU.
 class Sideband {
 public:
+    static constexpr u64 ring_size = 1 * mib;
+
     // Reports processes and code at once, and switches after start().
     explicit Sideband(bool with_code);
 

@@ -6,7 +6,7 @@
 
 #include "capture/listener.h"
 #include "channel/batch.h"
-#include "recording/notes.h"
+#include "storage/notes.h"
 
 namespace kvmpt {
 

@@ -12,11 +12,9 @@ std::vector<Finding> choose(const ReadArguments& arguments, std::deque<Recording
     Choice choice(arguments, 3);
     for (Recording& recording : recordings)
         recording.scan({.exit = [&](const Exit& exit) {
-            // A flight recording also has the ordinary exits that surround what it caught.
             const Facts& facts = recording.facts();
-            const bool is_slow = !facts.is_flight() || exit.latency() > facts.info->slower_than ||
-                                 !arguments.exits.empty();
-            if (is_slow && filter.passes(facts, exit)) choice.offer(recording, exit);
+            if (facts.is_below_threshold(exit) && arguments.exits.empty()) return;
+            if (filter.passes(facts, exit)) choice.offer(recording, exit);
         }});
     filter.require_known_names();
     return choice.findings();
@@ -34,7 +32,7 @@ void tell_of_no_exits(const Recording& recording) {
 void explain_each(const ReadArguments& arguments, std::deque<Recording>& recordings,
                   Filter& filter) {
     std::vector<Finding> findings = choose(arguments, recordings, filter);
-    decode(findings);
+    add_call_trees(findings);
     if (findings.empty())
         tell_of_no_exits(recordings.back());
     else if (!findings[0].tree)

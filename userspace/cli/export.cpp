@@ -18,7 +18,7 @@ int run_export(const ReadArguments& arguments) {
         }});
     filter.require_known_names();
     std::vector<Finding> findings = choice.findings();
-    decode(findings, true);
+    add_call_trees(findings, true);
 
     redirect_output(arguments);
     ChromeTrace trace(stdout);

@@ -2,7 +2,7 @@
 #include "cli/reading.h"
 
 #include "base/text.h"
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 namespace kvmpt {
 
@@ -17,9 +17,7 @@ void redirect_output(const ReadArguments& arguments) {
     if (path.empty() || path == "-") return;
     if (fs::is_regular_file(path) && !fs::is_empty(path) && directory::is_recording(path))
         throw Error("{} is a recording, and -o would overwrite it\nChoose another name.", path);
-    const Fd file(check(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600),
-                        "create {}", path));
-    dup2(file.get(), STDOUT_FILENO);
+    dup2(overwrite_private(path).get(), STDOUT_FILENO);
 }
 
 Choice::Choice(const ReadArguments& arguments, u32 default_count)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "base/terminal.h"
 #include "cli/reading.h"
+#include "views/html.h"
 #include "views/json.h"
 #include "views/text.h"
 
@@ -13,7 +14,7 @@ int run_report(const ReadArguments& arguments) {
     Filter filter(arguments.filter);
     std::deque<Recording> recordings = open_input(arguments, arguments.html);
     Summary summary = summarize(recordings, filter, arguments.slowest.value_or(5));
-    if (arguments.html) decode(summary.slowest);
+    if (arguments.html) add_call_trees(summary.slowest);
     redirect_output(arguments);
     if (arguments.html)
         fmt::print("{}", html_of(summary));

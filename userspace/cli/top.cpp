@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 
+#include "analysis/monitor.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -12,50 +13,6 @@
 
 namespace kvmpt {
 namespace {
-
-// Counts exits as they happen.
-class Monitor : private Listener {
-public:
-    explicit Monitor(const Target& target)
-        : collector_({target}, *this, losses_),
-          tracker_([this](const Exit& exit) { rows_[RowKey::of(exit)].add(exit); }),
-          since_(collector_.start()),
-          now_(since_) {}
-
-    // Returns the time since the last summary.
-    u64 poll() {
-        now_ = std::max(now_, collector_.poll());
-        timeline_.release(now_, [&](const Event& event) { tracker_.add(event); });
-        return now_ - since_;
-    }
-
-    Summary summarize() {
-        Summary out{.losses = std::exchange(losses_, {}),
-                    .duration = now_ - std::exchange(since_, now_)};
-        u32 last = 0;
-        for (const auto& [key, row] : std::exchange(rows_, {})) {
-            if (const auto vm = collector_.vms().find(key.vm);
-                std::exchange(last, key.vm) != key.vm)
-                out.vms.push_back(vm == collector_.vms().end() ? Vm() : vm->second);
-            out.rows[{u32(out.vms.size() - 1), key.vcpu, key.reason}] = row;
-            out.total.add(row);
-        }
-        if (collector_.saw_uevent()) collector_.follow_hotplug();
-        return out;
-    }
-
-private:
-    void on_events(std::span<const Event> events) override {
-        for (const Event& event : events) timeline_.add(event);
-    }
-
-    Losses losses_;
-    Timeline timeline_;
-    Rows rows_;
-    Collector collector_;
-    Tracker tracker_;
-    u64 since_, now_;
-};
 
 void print_update(const Summary& summary, size_t order, bool json) {
     if (json) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 namespace kvmpt {
 using namespace perfdata;

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 namespace kvmpt {
 namespace {

@@ -25,23 +25,20 @@ const pt_packet* Packets::next() {
 }
 
 std::optional<u64> find_psb(Bytes trace) {
-    constexpr std::string_view psb =
-        "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
-    if (trace.size() < psb_size) return {};
-    const void* found = memmem(trace.data(), trace.size(), psb.data(), psb.size());
-    if (!found) return {};
-    // The packet before it can end in the same two bytes.
-    u64 position = static_cast<const u8*>(found) - trace.data();
-    while (as_text(trace.subspan(position + 2)).starts_with(psb)) position += 2;
+    const pt_config config = config_for(trace);
+    const Owned<pt_packet_decoder, pt_pkt_free_decoder> decoder(pt_pkt_alloc_decoder(&config));
+    u64 position = 0;
+    if (pt_pkt_sync_forward(decoder.get()) < 0 ||
+        pt_pkt_get_sync_offset(decoder.get(), &position) < 0)
+        return {};
     return position;
 }
 
 std::optional<SyncPoint> find_sync_point(Bytes trace, u64 from, u64 near_tsc) {
-    constexpr u64 longest_header = 256;
     while (const auto psb = from < trace.size() ? find_psb(trace.subspan(from)) : std::nullopt) {
         from += *psb;
         std::optional<u64> tsc;
-        Packets packets(trace.subspan(from, std::min(longest_header, trace.size() - from)));
+        Packets packets(trace.subspan(from, std::min(longest_psb_header, trace.size() - from)));
         while (const pt_packet* packet = packets.next()) {
             if (packet->type == ppt_tsc) tsc = packet->payload.tsc.tsc;
             if (packet->type == ppt_psbend && tsc)

@@ -10,7 +10,7 @@
 
 namespace kvmpt {
 
-constexpr size_t psb_size = 16;
+constexpr size_t psb_size = 16, longest_psb_header = 256;
 // A TSC packet holds only this much of the TSC.
 constexpr u64 tsc_packet_mask = (1ULL << 56) - 1;
 

@@ -10,7 +10,7 @@ namespace kvmpt {
 using namespace perfdata;
 namespace {
 
-constexpr u64 search_step = 20 * kib, longest_psb_header = 256, piece_size = 16 * kib;
+constexpr u64 search_step = 20 * kib, piece_size = 16 * kib;
 // Hardware emits a PSB far more often than this.
 constexpr u64 longest_piece = 64 * mib;
 

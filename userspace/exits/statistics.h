@@ -23,6 +23,10 @@ struct Row {
     Histogram latency;
     TimeSplit split;
 
+    // Exits a second.
+    [[nodiscard]] double rate(u64 duration) const {
+        return duration ? double(exits) * second / double(duration) : 0;
+    }
     void add(const Exit& exit) {
         ++exits;
         if (!exit.is_paired()) return;

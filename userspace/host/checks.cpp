@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "capture/pt_buffer.h"
+#include "capture/sideband.h"
 
 namespace kvmpt {
 namespace {
@@ -70,9 +72,7 @@ Check check_module(const Host& host) {
     if (!host.module && host.can_monitor) return {"module", failed, host.module_refusal};
     if (!host.module) return {"module", ok, "the module is loaded"};
     if (host.module->unpaused_entries)
-        return {"module", limited,
-                fmt::format("another program's PT event, which this kernel cannot pause, traced {}",
-                            count_of(host.module->unpaused_entries, "guest run")),
+        return {"module", limited, describe_unpaused(host.module->unpaused_entries),
                 "Do not use perf record --aux-sample on this kernel, or boot 6.12."};
     return {"module", ok,
             fmt::format(
@@ -81,7 +81,9 @@ Check check_module(const Host& host) {
 }
 
 Check check_memlock(const Host& host, u64 aux_size) {
-    const u64 needed = host.cpus * (aux_size + (aux_size ? 1544 : 1028) * kib);
+    // Each ring has a control page too.
+    const u64 for_trace = aux_size ? aux_size + PtBuffer::record_ring_size + page_size : 0;
+    const u64 needed = host.cpus * (Sideband::ring_size + page_size + for_trace);
     if (host.can_lock_memory || host.paranoid < 0 || host.lockable_memory >= needed)
         return {"memlock", ok, fmt::format("may lock {} of buffers", format_size(needed))};
     return {"memlock", failed,
@@ -157,6 +159,11 @@ std::vector<Check> check_pt(const Host& host, u64 aux_size) {
                 check_memlock(host, 0)};
     return {check_features(*host.pt), check_with_kvm(host),          check_tsc(host),
             check_pt_is_free(host),   check_memlock(host, aux_size), check_kernel_code(host)};
+}
+
+std::string describe_unpaused(u64 entries) {
+    return "another program's PT event, which this kernel cannot pause, traced " +
+           count_of(entries, "guest run");
 }
 
 void require(const std::vector<Check>& checks) {

@@ -31,4 +31,6 @@ void require(const std::vector<Check>& checks);
 
 u64 default_aux_size(u64 cpus);
 
+std::string describe_unpaused(u64 entries);
+
 }  // namespace kvmpt

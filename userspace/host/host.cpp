@@ -9,7 +9,7 @@
 #include <fstream>
 
 #include "base/text.h"
-#include "capture/processes.h"
+#include "capture/procfs.h"
 #include "capture/sideband.h"
 #include "host/prototypes.h"
 
@@ -44,7 +44,7 @@ std::string lockdown_mode() {
 
 std::string list_perf_users() {
     std::vector<std::string> users;
-    for (const u32 pid : list_tasks("/proc"))
+    for (const u32 pid : numbered_entries("/proc"))
         if (pid != u32(getpid()) && has_descriptor(pid, "anon_inode:[perf_event]"))
             users.push_back(
                 fmt::format("{} (pid {})", read_line(fmt::format("/proc/{}/comm", pid)), pid));

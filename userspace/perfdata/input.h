@@ -27,8 +27,6 @@ public:
 
     [[nodiscard]] u64 position() const { return end_position_ - (end_ - start_); }
     [[nodiscard]] bool is_file() const { return is_file_; }
-    // 0 for a pipe.
-    [[nodiscard]] u64 size() const { return size_; }
     [[nodiscard]] int fd() const { return in_.get(); }
 
 private:

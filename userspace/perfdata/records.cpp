@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "base/elf.h"
+#include "base/text.h"
 
 namespace kvmpt::perfdata {
 namespace {
@@ -64,7 +64,7 @@ Sample parse_sample(const perf_event_attr& attr, Bytes body) {
     if (has(PERF_SAMPLE_REGS_USER)) skip_registers(in, attr.sample_regs_user);
     if (has(PERF_SAMPLE_STACK_USER) && !in.take(in.get<u64>()).empty()) in.get<u64>();
     word(PERF_SAMPLE_WEIGHT_TYPE);
-    sample.data_source = word(PERF_SAMPLE_DATA_SRC);
+    word(PERF_SAMPLE_DATA_SRC);
     word(PERF_SAMPLE_TRANSACTION);
     if (has(PERF_SAMPLE_REGS_INTR)) skip_registers(in, attr.sample_regs_intr);
     sample.physical_address = word(PERF_SAMPLE_PHYS_ADDR);
@@ -107,6 +107,8 @@ Comm parse_comm(Bytes body) {
     return {in.get<u32>(), in.get<u32>(), std::string(in.text())};
 }
 
+u64 parse_lost(Bytes body) { return Parser(body).get<std::array<u64, 2>>()[1]; }
+
 TextPoke parse_text_poke(Bytes body) {
     Parser in(body);
     const auto address = in.get<u64>();
@@ -135,6 +137,10 @@ PtInfo parse_pt_info(Bytes body) {
     std::array<u8, sizeof(PtInfo)> bytes{};
     std::copy_n(body.begin(), std::min(body.size(), bytes.size()), bytes.begin());
     return std::bit_cast<PtInfo>(bytes);
+}
+
+Draft draft(const Record& record) {
+    return {record.type, record.misc, {record.body.begin(), record.body.end()}};
 }
 
 Draft draft(const CodeMapping& mapping, u16 cpumode) {

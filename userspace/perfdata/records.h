@@ -25,7 +25,7 @@ struct Origin {
 
 struct Sample {
     Origin origin;
-    u64 ip = 0, address = 0, data_source = 0, physical_address = 0;
+    u64 ip = 0, address = 0, physical_address = 0;
     Bytes raw, aux;
 };
 
@@ -75,6 +75,8 @@ Sample parse_sample(const perf_event_attr& attr, Bytes body);
 Origin parse_origin(const perf_event_attr& attr, Bytes body);
 CodeMapping parse_mapping(const Record& record);
 Comm parse_comm(Bytes body);
+// How many records a LOST record stands for.
+u64 parse_lost(Bytes body);
 TextPoke parse_text_poke(Bytes body);
 KernelSymbol parse_kernel_symbol(Bytes body);
 BuildId parse_build_id(const Record& record);
@@ -88,6 +90,7 @@ struct Draft {
     std::vector<u8> body;
 };
 
+Draft draft(const Record& record);
 Draft draft(const CodeMapping& mapping, u16 cpumode);
 Draft draft(const Comm& comm, bool is_exec = false);
 Draft draft(const TextPoke& poke);

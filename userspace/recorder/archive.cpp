@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "recorder/archive.h"
 
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 namespace kvmpt {
 
@@ -101,11 +101,9 @@ void Archive::on_sideband(const Record& record, const Origin& origin) {
         if (collector_.is_vmm(mapping.pid) || (is_target && options_.command_is_target))
             save_image(mapping);
     } else if (record.type == PERF_RECORD_LOST) {
-        output_->add_lost(Parser(record.body).get<std::array<u64, 2>>()[1], origin,
-                          Stream::sideband);
+        output_->add_lost(parse_lost(record.body), origin, Stream::sideband);
     } else {
-        output_->add(Draft{record.type, record.misc, {record.body.begin(), record.body.end()}},
-                     origin);
+        output_->add(draft(record), origin);
     }
 }
 

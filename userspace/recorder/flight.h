@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "exits/tracker.h"
-#include "recording/output.h"
+#include "storage/output.h"
 
 namespace kvmpt {
 

@@ -2,7 +2,7 @@
 #include "recorder/guest_symbols.h"
 
 #include "base/terminal.h"
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 namespace kvmpt {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "capture/guest_kernel.h"
 #include "capture/images.h"
-#include "recording/output.h"
+#include "storage/output.h"
 
 namespace kvmpt {
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "base/files.h"
-#include "recording/notes.h"
+#include "storage/notes.h"
 
 namespace kvmpt {
 

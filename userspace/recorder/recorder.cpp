@@ -8,6 +8,7 @@
 
 #include "base/terminal.h"
 #include "base/text.h"
+#include "host/checks.h"
 
 namespace kvmpt {
 
@@ -241,8 +242,7 @@ int Recorder::run() {
     if (metrics_) publish_metrics();
     notice("recorded {}\n{}", progress(), losses_.describe());
     if (const u64 unpaused = collector_.channel().info().unpaused_entries - unpaused_before_)
-        notice("another program's PT event, which this kernel cannot pause, traced {}",
-               count_of(unpaused, "guest run"));
+        notice("{}", describe_unpaused(unpaused));
     if (const int failure = error ? error : archive_->output().error(); failure && failure != EPIPE)
         throw Error(
             "cannot write {}: {}\nWhat was written until then is whole. Free some space, or use "

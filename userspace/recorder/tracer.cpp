@@ -21,10 +21,7 @@ Tracer::Tracer(const RecordOptions& options, const PtUnit& unit, u8 isa, Collect
     setup_.on_record = [this](const Record& record, Origin origin) {
         if (!origin.time) origin.time = last_drain_;
         // A flight recording names the running task at the start of each window instead.
-        if (!options_.slower_than)
-            archive_->output().add(
-                Draft{record.type, record.misc, {record.body.begin(), record.body.end()}}, origin,
-                Stream::pt);
+        if (!options_.slower_than) archive_->output().add(draft(record), origin, Stream::pt);
     };
     if (options.trace_guest)
         setup_.correct = [this](u32 cpu, std::span<u8> trace, bool after_gap) {

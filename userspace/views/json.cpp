@@ -3,8 +3,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "views/text.h"
-
 namespace kvmpt {
 namespace {
 
@@ -74,21 +72,20 @@ Json describe(const Summary& summary, const RowKey& key, const Row& row) {
     Json buckets = Json::array();
     for (const auto& [bucket, count] : row.latency.buckets())
         buckets.push_back({Histogram::lowest_in(bucket), count});
-    return {
-        {"vm", describe(summary.vms[key.vm])},
-        {"vcpu", vcpu_number(key.vcpu)},
-        {"reason", key.reason.name()},
-        {"reason_code", key.reason.code},
-        {"count", row.exits},
-        {"paired", row.latency.count()},
-        {"rate", summary.duration ? double(row.exits) * second / double(summary.duration) : 0.0},
-        {"p50_ns", row.latency.percentile(50)},
-        {"p99_ns", row.latency.percentile(99)},
-        {"p999_ns", row.latency.percentile(99.9)},
-        {"max_ns", row.latency.max()},
-        {"total_ns", row.split.total()},
-        {"split_ns", describe(row.split)},
-        {"histogram", buckets}};
+    return {{"vm", describe(summary.vms[key.vm])},
+            {"vcpu", vcpu_number(key.vcpu)},
+            {"reason", key.reason.name()},
+            {"reason_code", key.reason.code},
+            {"count", row.exits},
+            {"paired", row.latency.count()},
+            {"rate", row.rate(summary.duration)},
+            {"p50_ns", row.latency.percentile(50)},
+            {"p99_ns", row.latency.percentile(99)},
+            {"p999_ns", row.latency.percentile(99.9)},
+            {"max_ns", row.latency.max()},
+            {"total_ns", row.split.total()},
+            {"split_ns", describe(row.split)},
+            {"histogram", buckets}};
 }
 
 Json describe(const Summary& summary, const Summary::Addresses& addresses) {
@@ -188,17 +185,6 @@ std::string json_of(const Audit& audit) {
          {"trace_bytes", audit.trace_bytes},
          {"marked",
           {{"guest_state", audit.marked_guest_state}, {"trace_guest", audit.marked_trace_guest}}}});
-}
-
-std::string html_of(const Summary& summary) {
-    std::string data;
-    // No name may end the script element.
-    for (const char c : json_of(summary)) c == '<' ? data += "\\u003c" : data += c;
-    std::string page =
-#include "report_page.inc"
-        ;
-    constexpr std::string_view slot = "REPORT_DATA";
-    return page.replace(page.find(slot), slot.size(), data);
 }
 
 }  // namespace kvmpt

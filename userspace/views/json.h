@@ -18,7 +18,4 @@ std::string json_of(const std::vector<Check>& checks, bool ok);
 std::string json_of(const Audit& audit);
 std::string json_string(std::string_view text);
 
-// A page that needs nothing but itself.
-std::string html_of(const Summary& summary);
-
 }  // namespace kvmpt

@@ -85,7 +85,7 @@ std::string row_heading() {
 std::string row_text(const RowKey& key, const Row& row, u64 duration) {
     const Histogram& latency = row.latency;
     const auto time = [&](u64 value) { return latency.count() ? format_time(value) : "-"; };
-    const double rate = duration ? double(row.exits) * second / double(duration) : 0;
+    const double rate = row.rate(duration);
     return fmt::format("{:>4} {:<20}{:>12}{:>10}{:>8}{:>8}{:>8}{:>8}", vcpu_text(key.vcpu),
                        key.reason.name(), grouped(row.exits),
                        rate < 100 ? fmt::format("{:.1f}", rate) : grouped(u64(rate)),

@@ -21,11 +21,4 @@ std::string vcpu_text(u16 vcpu);
 // A line for each power of two, or for several if `lines` would not be enough.
 std::vector<std::string> histogram_lines(const Histogram& histogram, size_t lines, size_t width);
 
-// Each function's mean time in a typical and in a slow exit, the largest increase first.
-struct Difference {
-    std::string function;
-    u64 typical = 0, slow = 0;
-};
-std::vector<Difference> differences(const Comparison& comparison);
-
 }  // namespace kvmpt

@@ -109,20 +109,6 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
         .print_children(*finding.tree, 0);
 }
 
-std::vector<Difference> differences(const Comparison& comparison) {
-    std::map<std::string, Difference> by_name;
-    for (const auto& [name, time] : comparison.typical.self_times())
-        by_name[name].typical = time / comparison.typical.exits;
-    for (const auto& [name, time] : comparison.slow.self_times())
-        by_name[name].slow = time / comparison.slow.exits;
-    std::vector<Difference> list;
-    list.reserve(by_name.size());
-    for (const auto& [name, times] : by_name) list.push_back({name, times.typical, times.slow});
-    std::ranges::stable_sort(list, std::greater(),
-                             [](const Difference& one) { return i64(one.slow - one.typical); });
-    return list;
-}
-
 void print_comparison(const Comparison& comparison, size_t width) {
     constexpr size_t most_listed = 20;
     fmt::print("{}\n", emphasized(fmt::format("{} of {} or more, beside {} of about {}",

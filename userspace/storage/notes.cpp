@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "recording/notes.h"
+#include "storage/notes.h"
 
 #include <nlohmann/json.hpp>
 

@@ -7,31 +7,9 @@
 #include "exits/timeline.h"
 #include "perfdata/reader.h"
 #include "perfdata/tracepoints.h"
-#include "recording/notes.h"
+#include "storage/notes.h"
 
 namespace kvmpt {
-
-// A perf.data to read, as named on the command line.
-class Location {
-public:
-    // "-" is standard input. With `needs_seeking`, a pipe is copied to a temporary file.
-    explicit Location(const std::string& typed, bool needs_seeking = false);
-
-    [[nodiscard]] const std::string& name() const { return name_; }
-    [[nodiscard]] Fd open() const;
-    // Where its kernel text and images are: around the file, or where a stream's get unpacked.
-    // Empty if there is no such place.
-    [[nodiscard]] const fs::path& directory() const { return directory_; }
-    [[nodiscard]] bool unpacks() const { return scratch_ != nullptr; }
-
-    // Runs `read` on a Reader, with the file's name put before any error.
-    void read(const std::function<void(perfdata::Reader&)>& read) const;
-
-private:
-    std::string name_;
-    fs::path file_, directory_;
-    std::shared_ptr<TemporaryDirectory> scratch_;
-};
 
 // What is known of a recording, so far or in the end.
 struct Facts {
@@ -44,6 +22,10 @@ struct Facts {
     Losses losses;
 
     [[nodiscard]] bool is_flight() const { return info && info->slower_than; }
+    // A flight recording has such exits only where they surround one that it caught.
+    [[nodiscard]] bool is_below_threshold(const Exit& exit) const {
+        return is_flight() && exit.latency() <= info->slower_than;
+    }
     [[nodiscard]] std::string task(u32 tid) const;
     [[nodiscard]] const Vm& vm(u32 serial) const;
 };
@@ -94,8 +76,5 @@ private:
     Timeline timeline_;
     u64 latest_ = 0, latest_at_last_round_ = 0;
 };
-
-// Our record's content and the rest of its body, if `record` is one of ours.
-std::optional<std::pair<u32, Bytes>> private_content(const perfdata::Record& record);
 
 }  // namespace kvmpt

@@ -38,7 +38,7 @@ struct LossCause {
 constexpr std::array<LossCause, 11> loss_causes{{
     {"exits", "exits that overflowed the module's rings"},
     {"records", "other records that overflowed the module's rings"},
-    {"sideband", "scheduler and process records that overflowed perf's rings"},
+    {"sideband", "records that overflowed perf's rings"},
     {"trace_full", "stretches of trace, because the PT buffer was full (raise --aux-size)"},
     {"trace_partial", "stretches of trace that the CPU suppressed"},
     {"trace_unsaved", "bytes of trace that did not fit the disk or --max-size"},
@@ -57,7 +57,7 @@ struct Losses {
     void add(const Losses& other) {
         for (size_t i = 0; i < counts.size(); ++i) counts[i] += other.counts[i];
     }
-    // "Lost 12 exits that...", a line for each cause; empty if nothing was lost.
+    // "Lost: 12 exits that...", a line for each cause; empty if nothing was lost.
     [[nodiscard]] std::string describe() const;
 };
 

@@ -110,8 +110,15 @@ struct Mark {
     [[nodiscard]] u64 value() const { return packed >> 26; }
 };
 
+// Our record's content and the rest of its body, if `record` is one of ours.
+std::optional<std::pair<u32, Bytes>> private_content(const perfdata::Record& record);
+
 // From a SWITCH or SWITCH_CPU_WIDE record.
 Event switch_event(const perfdata::Record& record, const perfdata::Origin& origin);
+// From an EXIT record.
+Event thread_end_event(const perfdata::Record& record);
+// For a LOST record.
+Event gap_event(const perfdata::Origin& origin);
 
 perfdata::Attribute describe(Stream stream, u32 slots);
 std::vector<perfdata::TracepointFormat> tracepoint_formats(u8 isa, bool guest_state);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "recording/layout.h"
+#include "storage/layout.h"
 
 #include "exits/reasons.h"
 
@@ -26,6 +26,15 @@ std::string format(Stream stream, std::string_view name, std::string_view fields
 
 }  // namespace
 
+std::optional<std::pair<u32, Bytes>> private_content(const perfdata::Record& record) {
+    if (record.type != perfdata::record_ignored || record.body.size() < sizeof(PrivateHead))
+        return {};
+    Parser in(record.body);
+    if (in.get<u32>() != PrivateHead::signature) return {};
+    const auto content = in.get<u32>();
+    return std::pair(content, in.rest());
+}
+
 Event switch_event(const perfdata::Record& record, const perfdata::Origin& origin) {
     return {
         .time = origin.time,
@@ -35,6 +44,15 @@ Event switch_event(const perfdata::Record& record, const perfdata::Origin& origi
         .kind = record.misc & PERF_RECORD_MISC_SWITCH_OUT ? Kind::switch_out : Kind::switch_in,
         .flags = u8(record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? flag_preempted : 0),
         .cpu = u16(origin.cpu)};
+}
+
+Event thread_end_event(const perfdata::Record& record) {
+    const auto end = Parser(record.body).get<perfdata::Lineage>();
+    return {.time = end.time, .pid = end.pid, .tid = end.tid, .kind = Kind::thread_end};
+}
+
+Event gap_event(const perfdata::Origin& origin) {
+    return {.time = origin.time, .kind = Kind::gap, .cpu = u16(origin.cpu)};
 }
 
 perfdata::Attribute describe(Stream stream, u32 slots) {

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "recording/source.h"
+#include "storage/source.h"
 
 #include "base/terminal.h"
 #include "base/text.h"
-#include "recording/directory.h"
-#include "recording/layout.h"
+#include "storage/directory.h"
+#include "storage/layout.h"
 
 namespace kvmpt {
 
@@ -18,37 +18,6 @@ constexpr u32 first_serial_without_note = 1U << 31;
 
 }  // namespace
 
-Location::Location(const std::string& typed, bool needs_seeking)
-    : name_(typed == "-" ? "standard input" : typed), file_(typed == "-" ? "" : typed) {
-    if (typed == "-" && isatty(STDIN_FILENO))
-        throw Error("standard input is a terminal\nPipe a recording in, or name one with -i.");
-    if (typed != "-" && access(file_.c_str(), R_OK) < 0)
-        throw Error("cannot read {}: {}\n{}", typed, strerror(errno),
-                    errno == EACCES ? "Recordings are private to their owner; use sudo."
-                                    : "Make a recording with kvmpt record, or name one with -i.");
-    if (fs::is_directory(file_)) file_ /= directory::data;
-    if (file_.filename() == directory::data) directory_ = directory::normal(file_).parent_path();
-    if (!needs_seeking || !directory_.empty()) return;
-    scratch_ = std::make_shared<TemporaryDirectory>();
-    directory_ = scratch_->path();
-    if (fs::is_regular_file(file_)) return;
-    copy_rest(open().get(), create_private(directory_ / directory::data).get());
-    file_ = directory_ / directory::data;
-}
-
-Fd Location::open() const { return file_.empty() ? Fd(dup(STDIN_FILENO)) : open_to_read(file_); }
-
-void Location::read(const std::function<void(Reader&)>& read) const {
-    Fd file = open();
-    try {
-        Reader reader(std::move(file));
-        read(reader);
-    } catch (const Error& error) {
-        throw Error("cannot read {}: {}", name_, error.what());
-    }
-    clear_status();
-}
-
 std::string Facts::task(u32 tid) const {
     if (tid == 0) return "the idle task";
     const auto found = task_names.find(tid);
@@ -59,14 +28,6 @@ const Vm& Facts::vm(u32 serial) const {
     static const Vm unknown{.command = "unknown"};
     const auto found = vms.find(serial);
     return found == vms.end() ? unknown : found->second;
-}
-
-std::optional<std::pair<u32, Bytes>> private_content(const Record& record) {
-    if (record.type != record_ignored || record.body.size() < sizeof(PrivateHead)) return {};
-    Parser in(record.body);
-    if (in.get<u32>() != PrivateHead::signature) return {};
-    const auto content = in.get<u32>();
-    return std::pair(content, in.rest());
 }
 
 Source::Source(Facts& facts, Handlers handlers, fs::path unpack_into)
@@ -136,7 +97,6 @@ void Source::on_sample(const Record& record, const Reader& reader) {
     if (meaning.kind) return add(event);
     const u64 fault = meaning.fault.read(raw);
     handlers_.guest_state({.exit = event,
-
                            .has_fault = fault != 0,
                            .is_mmio = fault == 2,
                            .access = Access(meaning.access.read(raw) & 3),
@@ -168,9 +128,7 @@ void Source::unpack(Parser in) const {
     fs::create_directories((unpack_into_ / name).parent_path());
     const Fd file(check(open((unpack_into_ / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
                         "unpack it"));
-    lseek(file.get(), off_t(offset), SEEK_SET);
-    check(write_all(file.get(), in.take(size)) ? 0 : -1, "unpack it into {}",
-          unpack_into_.string());
+    write_at(file.get(), in.take(size), offset, unpack_into_ / name);
 }
 
 void Source::on_private(u32 content, Bytes body) {
@@ -203,14 +161,10 @@ void Source::on_other(const Record& record, Reader& reader) {
             parent != facts_.task_names.end())
             facts_.task_names.try_emplace(fork.tid, std::string(parent->second));
     } else if (record.type == PERF_RECORD_EXIT) {
-        const auto end = in.get<Lineage>();
-        add({.time = end.time, .pid = end.pid, .tid = end.tid, .kind = Kind::thread_end});
+        add(thread_end_event(record));
     } else if (record.type == PERF_RECORD_LOST && !facts_.info) {
-        in.get<u64>();
-        facts_.losses[Loss::sideband] += in.get<u64>();
-        add({.time = reader.origin_of(record).time,
-             .kind = Kind::gap,
-             .cpu = u16(reader.origin_of(record).cpu)});
+        facts_.losses[Loss::sideband] += parse_lost(record.body);
+        add(gap_event(reader.origin_of(record)));
     }
     if (handlers_.record) handlers_.record(record, reader);
 }

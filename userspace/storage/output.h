@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "perfdata/writer.h"
-#include "recording/layout.h"
-#include "recording/notes.h"
+#include "storage/layout.h"
+#include "storage/notes.h"
 
 namespace kvmpt {
 

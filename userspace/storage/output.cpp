@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "recording/output.h"
+#include "storage/output.h"
 
 #include <x86intrin.h>
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "recording/directory.h"
+#include "storage/directory.h"
 
 #include <fmt/chrono.h>
 #include <fnmatch.h>

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+// What /proc says about a process now.
+#pragma once
+
+#include "base/files.h"
+#include "perfdata/records.h"
+
+namespace kvmpt {
+
+// The VM's name in a VMM's NUL-separated command line, or an empty one.
+std::string vm_name_in(std::string_view command_line);
+// The numbered entries of a directory in /proc.
+std::vector<u32> numbered_entries(const std::string& directory);
+// Whether one of its descriptors links to `target`, as /proc shows it.
+bool has_descriptor(u32 pid, std::string_view target);
+// Takes a pid or the id of any of its threads. Throws if there is no such process.
+u32 process_of(u32 task);
+// Throws unless exactly one running VM has this name.
+u32 find_vm(const std::string& name);
+// The file behind a process's mapping, even if it is deleted or in a chroot. False if it is gone.
+Fd open_mapped_file(const perfdata::CodeMapping& mapping);
+
+}  // namespace kvmpt
