@@ -21,14 +21,34 @@ SCENE(halting_is_not_slow) {
     EXPECT_TRUE(said(" 0 caught"));
 }
 
-SCENE(exit_that_never_ends) {
-    start_recorder(here, "--slower-than 1s");
-    start_guests(here, "");
-    advance_guests(here, 100);
-    freeze(here->guests);
+static void catch_a_hang(struct scene* in, const char* options) {
+    start_recorder(in, options);
+    start_guests(in, "");
+    advance_guests(in, 100);
+    freeze(in->guests);
     WAIT_FOR(access("perf.data/caught", F_OK) == 0);
+}
+
+SCENE(exit_that_never_ends) {
+    catch_a_hang(here, "--slower-than 1s");
     sleep(1);
     finish(here->recorder, SIGKILL);
+    must("kvmpt explain --json");
+    EXPECT_TRUE(said("\"finished\":false"));
+}
+
+SCENE(compressed_catch_is_saved_at_once) {
+    catch_a_hang(here, "--slower-than 1s --no-pt -z");
+    sleep(1);
+    finish(here->recorder, SIGKILL);
+    must("kvmpt explain --json");
+    EXPECT_TRUE(said("\"finished\":false"));
+}
+
+SCENE(hang_is_kept_after_its_vm_is_killed) {
+    catch_a_hang(here, "--slower-than 1s --no-pt");
+    stop_guests(here);
+    stop_recorder(here, SIGINT);
     must("kvmpt explain --json");
     EXPECT_TRUE(said("\"finished\":false"));
 }
@@ -67,6 +87,16 @@ SCENE(files_rotate) {
     EXPECT_LE(number_after(""), 3 << 20);
     EXPECT_LT(accounted_exits(), count_of(here->kernel_exits));
     must("for one in perf.data.2*; do kvmpt report -i $one | grep test-vmm || exit; done");
+    must("kvmpt verify");
+    EXPECT_TRUE(said("rotated away"));
+
+    must("ls -i perf.data* >before");
+    EXPECT_EQ(2, run("kvmpt record --no-pt --keep 1M"));
+    EXPECT_TRUE(said("too small"));
+    must("ls -i perf.data* | cmp before");
+
+    must("kvmpt record --no-pt --duration 1ms");
+    EXPECT_EQ(0, accounted_exits());
 }
 
 SCENE(top_prints_lines_into_a_pipe) {

@@ -100,7 +100,7 @@ SCENE(stream) {
         "report --json -i -");
     EXPECT_EQ(count_of(here->kernel_exits), number_after("{\"exits\":"));
     must(
-        "kvmpt record --no-pt -z --guest-state -o - -- test-vmm -guest mixed -rounds 50 "
+        "kvmpt record --no-pt -z --guest-state -o /dev/stdout -- test-vmm -guest mixed -rounds 50 "
         ">exits-only");
 }
 

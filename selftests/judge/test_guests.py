@@ -107,7 +107,7 @@ def test_fault_addresses(lane, perf, name):
     )
     assert f" {RAM + MMIO:x}" in perf.script(recording, "--no-itrace", "-F", "+addr,+phys_addr")
     assert f"{RAM + MMIO:016x}" in perf.read(
-        "report", recording, "--stdio", "--mem-mode", "--sort", "phys_daddr"
+        "report", recording, "--stdio", "--mem-mode", "--sort", "symbol,phys_daddr"
     )
     report = ask("report", recording)
     assert int(report["pages"][0]["address"], 16) == RAM + SCRATCH

@@ -57,6 +57,7 @@ def test_damaged_file_is_refused(lane, tmp_path, command, damage, message):
         ("record -p web1", "--vm"),
         ("record --guest-kernel vmlinux", "1234=vmlinux"),
         ("record --no-pt --require-pt", "excludes"),
+        ("record -o /dev/null --keep 1G", "is a stream"),
         ("report -i nothing", "kvmpt record"),
         ("explain --time 3s", "FROM,TO"),
         ("reprot", "--help"),
@@ -65,6 +66,17 @@ def test_damaged_file_is_refused(lane, tmp_path, command, damage, message):
 def test_bad_argument_gets_a_remedy(tmp_path, arguments, message):
     assert message in kvmpt(*arguments.split(), cwd=tmp_path, status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_misspelt_reason_is_refused_even_in_a_list(lane):
+    recording = lane / "two_vms/perf.data"
+    assert ask("report", recording, "--reason", "io,shutdown")["exits"] > 0
+    assert "'cpuuid'" in kvmpt("report", "-i", recording, "--reason", "io,cpuuid", status=2).stderr
+
+
+def test_only_our_recordings_claim_a_split(lane):
+    assert ask("report", lane / "two_vms/perf.data")["is_split"]
+    assert not ask("report", lane / "perf_kvm_stat/perf.data")["is_split"]
 
 
 def test_recording_of_format_1_opens_whole(tmp_path):

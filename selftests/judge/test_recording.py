@@ -118,6 +118,11 @@ def test_full_buffer_derails_perf_only_at_the_marked_gaps(lane, perf):
     assert text.count("code 6:") <= text.count("code 8:") == gaps
 
 
+def test_call_trace(lane, perf):
+    text = perf.script(lane / "model/perf.data", "--call-trace", "-S", "io_interception")
+    assert "io_interception" in text
+
+
 def test_snapshot_is_saved_on_the_signal_and_at_the_end(lane, perf):
     dump = perf.read("report", lane / "snapshot/perf.data", "--stats")
     assert int(re.search(r"AUXTRACE events: +(\d+)", dump)[1]) == 2 * 2

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "decode/packets.h"
-#include "storage/source.h"
+#include "storage/location.h"
 
 using namespace kvmpt;
 

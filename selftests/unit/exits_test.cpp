@@ -50,6 +50,11 @@ TEST(Tracker, LostRecordsMakeNoSlowExit) {
         exits_of({at(1, entry), at(2, exit), at(3, gap), at(900, entry)}).at(0).has_latency());
 }
 
+TEST(Tracker, LostEntryMakesNoGuestRun) {
+    EXPECT_EQ(exits_of({at(1, entry), at(2, exit), at(3, gap), at(900, exit)}).at(1).guest_since,
+              900U);
+}
+
 RC_GTEST_PROP(Tracker, PartsAddUpWhateverComes, ()) {
     std::vector<Event> events{at(1, entry), at(2, exit)};
     for (int i = *rc::gen::resize(100, rc::gen::inRange(0, 1500)); i > 0; --i)

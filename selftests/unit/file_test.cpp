@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 // What is written is read back.
+#include "exits/tracker.h"
 #include "expect.h"
+#include "storage/location.h"
 #include "storage/output.h"
 #include "storage/source.h"
 
@@ -70,6 +72,24 @@ RC_GTEST_PROP(File, SurvivesItsWriterAtAnyByte, (bool compress)) {
     file.output.add_trace(0, 0, as_bytes("trace"), {});
     fs::resize_file(file.path, *rc::gen::inRange(safe, fs::file_size(file.path) + 1));
     RC_ASSERT(same(file.read(), events));
+}
+
+TEST(File, HaltOfAnHourIsNoStall) {
+    constexpr u64 hour = 3600 * second;
+    std::vector<Event> events;
+    for (const auto& [time, kind] : {std::pair<u64, Kind>(1, Kind::entry),
+                                     {10, Kind::exit},
+                                     {20, Kind::halt_sleep},
+                                     {hour + 10, Kind::halt_end},
+                                     {hour + 15, Kind::entry}})
+        events.push_back({time, kind == Kind::halt_end ? hour : 0, 100, 7, 1, 0, kind});
+    File file({});
+    file.output.add(events);
+    file.output.finish();
+    u64 latency = 0;
+    Tracker tracker([&](const Exit& exit) { latency = exit.latency(); });
+    for (const Event& event : file.read()) tracker.add(event);
+    EXPECT_EQ(latency, 5U);
 }
 
 TEST(File, LaterFormatAsksForAnUpgrade) {

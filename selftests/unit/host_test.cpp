@@ -52,6 +52,19 @@ TEST(Checks, NameTheCauseAndTheRemedy) {
                 HasSubstr("lockdown=integrity"));
 }
 
+TEST(Checks, SayWhyThereIsNoModule) {
+    EXPECT_THAT(complaints([](Host& host) {
+                    host.module_loaded = false, host.kernel = "6.10.11+bpo-amd64";
+                }),
+                HasSubstr("supports Linux 6.1 and 6.12, not 6.10"));
+    EXPECT_THAT(
+        complaints([](Host& host) {
+            host.module_loaded = false, host.signatures_enforced = true;
+            host.kernel = "6.1.0-9-amd64", host.load_failure = "Module kvmpt not found";
+        }),
+        testing::AllOf(HasSubstr("linux-headers-6.1.0-9"), testing::Not(HasSubstr("mokutil"))));
+}
+
 TEST(Prototypes, ChangedTracepointIsFound) {
     const Owned<btf, btf__free> types(btf__new_empty());
     const int number = btf__add_int(types.get(), "int", 4, 0),

@@ -62,25 +62,31 @@ bool Filter::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end) {
 }
 
 void Filter::require_known_names() const {
-    constexpr size_t most_listed = 20;
-    const auto require = [](const auto& seen, auto describe, std::string_view what,
-                            const std::string& typed) {
-        std::vector<std::string> names;
-        for (const auto& entry : seen) {
-            const auto [name, passed] = describe(entry);
-            if (passed) return;
-            if (names.size() <= most_listed)
-                names.push_back(names.size() < most_listed ? name : "...");
-        }
-        if (!names.empty())
-            throw Error("the recording has no {} '{}'\nIt has: {}", what, typed,
-                        fmt::join(names, ", "));
+    const auto refuse = [](std::string_view what, std::string_view typed,
+                           std::vector<std::string> names) {
+        constexpr size_t most_listed = 20;
+        if (names.empty()) return;
+        if (names.size() > most_listed) names.resize(most_listed), names.emplace_back("...");
+        throw Error("the recording has no {} '{}'\nIt has: {}", what, typed,
+                    fmt::join(names, ", "));
     };
-    require(
-        vms_, [](const auto& entry) { return entry.second; }, "VM", options_.vm);
-    require(
-        reasons_, [](const auto& entry) { return std::pair(entry.first.name(), entry.second); },
-        "exit with reason", options_.reasons);
+    std::vector<std::string> vms, reasons;
+    std::vector<Reason> known;
+    bool has_vm = false, has_reason = false;
+    for (const auto& [key, seen] : vms_) vms.push_back(seen.first), has_vm |= seen.second;
+    for (const auto& [reason, passed] : reasons_) {
+        reasons.push_back(reason.name()), known.push_back(reason);
+        has_reason |= passed;
+    }
+    if (!has_vm) refuse("VM", options_.vm, vms);
+    if (!has_reason) refuse("exit with reason", options_.reasons, reasons);
+
+    // A list may name a reason that did not occur, but not one that does not exist.
+    for (const u8 isa : {KVMPT_ISA_VMX, KVMPT_ISA_SVM})
+        std::ranges::copy(Reason::all(isa), std::back_inserter(known));
+    for (const std::string_view name : split(options_.reasons, ", "))
+        if (std::ranges::none_of(known, [&](const Reason& one) { return one.is_called(name); }))
+            refuse("exit with reason", name, reasons);
 }
 
 }  // namespace kvmpt

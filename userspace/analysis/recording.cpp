@@ -58,9 +58,8 @@ void Recording::load() {
 
 std::deque<Recording> open_recordings(const std::string& path, const Recording::Options& options) {
     std::deque<Recording> recordings;
-    if (path != "-")
-        for (const fs::path& earlier : directory::rotated(directory::normal(path)))
-            recordings.emplace_back(earlier, options);
+    for (const fs::path& earlier : directory::continued_by(path))
+        recordings.emplace_back(earlier, options);
     recordings.emplace_back(path, options);
     if (recordings.size() == 1 && options.for_decoding) recordings[0].load_with_next_scan();
     return recordings;

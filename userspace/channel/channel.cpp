@@ -46,8 +46,8 @@ const char* remedy_for(int error) {
             return "\nStop the other kvmpt record or kvmpt top first; pgrep -a kvmpt shows it.";
         case EPERM: return "\nRun kvmpt with sudo, on the host and outside any container.";
         case EPROTONOSUPPORT:
-            return "\nThe module is of another release. Upgrade the older of the two; kvmpt "
-                   "--version shows both.";
+            // Ours is the first version.
+            return "\nThe module is newer than this program. Upgrade kvmpt.";
         case EINVAL:
         case EOPNOTSUPP:
             return "\nUpgrade the module to " KVMPT_RELEASE

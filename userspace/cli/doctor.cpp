@@ -28,7 +28,9 @@ int run_doctor(bool load, bool json) {
              const std::string_view line : split(message, "\n"))
             fmt::print("{:<8}{}\n", std::exchange(grade, ""), printable(line));
     }
-    fmt::print("\n{}\n", verdicts[size_t(worst())]);
+    fmt::print("\n{}\n", load || host.module_loaded ? verdicts[size_t(worst())]
+                                                    : "Run by root, kvmpt record loads the module. "
+                                                      "To try that now: sudo kvmpt doctor --load");
     return ok ? 0 : status_finding;
 }
 

@@ -12,7 +12,7 @@ namespace {
 constexpr u32 most_slowest = 10'000;
 
 constexpr const char* examples = R"(Examples:
-  sudo kvmpt doctor                    can this host be recorded?
+  sudo kvmpt doctor --load             can this host be recorded?
   sudo kvmpt record --slower-than 1ms  wait for slow exits; stop with Ctrl-C
   sudo kvmpt explain                   what was the host doing in them?
 
@@ -219,6 +219,7 @@ int run(int count, char** words) {
     CLI::App& timeline = command("export", "Write a timeline that Perfetto opens",
                                  [&] { return run_export(reading); });
     add_input(timeline, reading, "  kvmpt export --time 2s,3s -o exits.json");
+    timeline.get_option("--json")->description("The timeline is JSON anyway");
     add_selection(timeline, reading, "How many slow exits get their calls; default 10");
     add_exits(timeline, reading);
     timeline.add_option("-o,--output", reading.output, "The file to write; - for stdout")
@@ -233,7 +234,7 @@ int run(int count, char** words) {
                                [&] { return run_doctor(load, reading.json); });
     doctor.add_flag("--load", load, "Load the module; fail only if nothing can be recorded");
     doctor.add_flag("--json", reading.json, "Print JSON");
-    doctor.footer("Example:\n  sudo kvmpt doctor");
+    doctor.footer("Example:\n  sudo kvmpt doctor --load");
 
     command("perf", "Run stock perf with guests kept out of its trace", [] {
         return run_perf({});

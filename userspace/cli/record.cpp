@@ -20,8 +20,9 @@ void validate(const RecordOptions& options) {
         throw Error(
             "-o - writes binary data, and standard output is a terminal\nPipe it on, as in: kvmpt "
             "record -o - | kvmpt report -i -");
-    if (options.output == "-" && options.keep)
-        throw Error("--keep rotates files, and -o - writes none\nGive -o a path.");
+    if (options.is_stream() && options.keep)
+        throw Error("--keep rotates files, and -o {} is a stream\nGive -o the path of a recording.",
+                    options.output);
     if (const u64 size = options.aux_size;
         size && (!std::has_single_bit(size) || size < smallest_aux || size > largest_aux))
         throw Error("--aux-size must be a power of two from 16K to 1G\nTry {}K.",
@@ -58,6 +59,8 @@ void raise_descriptor_limit() {
 
 int run_record(RecordArguments arguments) {
     RecordOptions& options = arguments.options;
+    if (options.output == "/dev/stdout" || options.output == "/dev/fd/1")
+        options.output = std::string("-");
     validate(options);
     options.target = arguments.target.resolve();
     options.guest_state |= !options.guest_kernels.empty();

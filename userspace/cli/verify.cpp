@@ -2,6 +2,8 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "storage/directory.h"
+#include "storage/location.h"
 #include "views/json.h"
 
 namespace kvmpt {
@@ -37,6 +39,9 @@ int run_verify(const ReadArguments& arguments) {
         fmt::print("Checked {} and {} of trace.\n", count_of(found.records, "record"),
                    format_size(found.trace_bytes));
     }
+    if (const size_t earlier = directory::continued_by(arguments.input).size())
+        notice("this leaves out {} rotated away from it\nVerify each with -i.",
+               count_of(earlier, "recording"));
     return verdict == "clean" ? 0 : status_finding;
 }
 

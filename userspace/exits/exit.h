@@ -50,7 +50,7 @@ struct Exit {
     static constexpr size_t max_stretches = 512;
 
     u64 begin = 0, end = 0;
-    u64 guest_since = 0;  // the entry before it, or 0 if none was seen
+    u64 guest_since = 0;  // the entry before it; `begin` if that was lost, 0 if none was ever seen
     u32 pid = 0, tid = 0, vm = 0;
     u16 vcpu = 0;
     Reason reason;

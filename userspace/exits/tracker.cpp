@@ -91,8 +91,9 @@ void Tracker::begin_exit(Thread& thread, const Event& event) {
     thread.halts.clear();
     thread.dropped = {};
     Exit& exit = thread.exit;
+    const bool entry_was_lost = thread.last_entry && thread.last_entry < exit.begin;
+    exit.guest_since = entry_was_lost ? event.time : thread.last_entry;
     exit.begin = event.time;
-    exit.guest_since = thread.last_entry;
     exit.pid = event.pid, exit.tid = event.tid, exit.vm = event.vm;
     // Older kernels' kvm_exit does not name the vCPU.
     exit.vcpu = event.vcpu == unknown_vcpu ? u16(thread.vcpu_key) : event.vcpu;

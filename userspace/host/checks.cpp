@@ -50,7 +50,9 @@ Check check_signing(const Host& host) {
     const std::string lockdown =
         host.lockdown.empty() ? "" : fmt::format(" (lockdown: {})", host.lockdown);
     if (!host.signatures_enforced) return {"signing", ok, "module signatures are not enforced"};
-    if (host.module_loaded) return {"signing", ok, "module signatures are enforced" + lockdown};
+    // A module that was never built has not been rejected.
+    if (host.module_loaded || contains(host.load_failure, "not found"))
+        return {"signing", ok, "module signatures are enforced" + lockdown};
     return {
         "signing", failed,
         "the module is not loaded, and this kernel loads only modules with a trusted signature" +
@@ -61,7 +63,16 @@ Check check_signing(const Host& host) {
         "Then: sudo modprobe kvmpt"};
 }
 
+// The same two as in Kbuild.
+bool is_supported(std::string_view release) {
+    const std::vector<std::string_view> parts = split(release, ".+-");
+    return parts.size() > 1 && parts[0] == "6" && (parts[1] == "1" || parts[1] == "12");
+}
+
 Check check_module(const Host& host) {
+    if (!host.module_loaded && !is_supported(host.kernel))
+        return {"module", failed, "kvmpt supports Linux 6.1 and 6.12, not " + host.kernel,
+                "Boot one of those."};
     if (!host.module_loaded && !host.load_failure.empty())
         return {
             "module", failed, "the kvmpt module does not load: " + host.load_failure,

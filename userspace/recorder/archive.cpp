@@ -11,11 +11,6 @@ namespace {
 
 constexpr u64 reserve_size = 256 * kib, smallest_file = 512 * kib, files_kept = 8;
 
-// A FIFO or a device gets a stream too.
-bool names_a_stream(const std::string& output) {
-    return output == "-" || fs::is_fifo(output) || fs::is_character_file(output);
-}
-
 }  // namespace
 
 Archive::Archive(const RecordOptions& options, Output::Setup setup, GuestSymbols guests,
@@ -25,19 +20,25 @@ Archive::Archive(const RecordOptions& options, Output::Setup setup, GuestSymbols
       guests_(std::move(guests)),
       collector_(collector),
       losses_(losses) {
-    setup_.options = {names_a_stream(options.output), options.compress};
+    setup_.options = {options.is_stream(), options.compress};
     root_ = setup_.options.pipe ? scratch_.emplace().path() / "stream"
                                 : directory::normal(options.output);
+    const bool had_earlier = fs::exists(root_);
     directory::create(root_, options.keep != 0);
     images_.emplace(root_, !is_stream());
     if (with_kernel_text) kernel_.emplace(root_ / directory::kernel);
     open_file();
     if (!options.keep) return;
-    if (const u64 least = directory::disk_usage({root_}) + 4 * smallest_file; options.keep < least)
+    if (const u64 least = directory::disk_usage({root_}) + 4 * smallest_file;
+        options.keep < least) {
+        // A service would try again and again, and leave a kernel image each time.
+        fs::remove_all(root_);
+        if (had_earlier) fs::rename(directory::rotated(root_).back(), root_);
         throw Error(
             "--keep {} is too small for this host's kernel image and a few files\nGive at least "
             "{}M.",
             format_size(options.keep), least / mib + 1);
+    }
     plan_rotation();
 }
 
@@ -48,6 +49,7 @@ void Archive::open_file() {
                   : Fd(check(open(options_.output.c_str(), O_WRONLY | O_CLOEXEC), "open {}",
                              options_.output));
     output_.emplace(std::move(file), setup_, collector_.vms(), losses_);
+    if (options_.keep) create_private(root_ / directory::rotating);
     if (!reserve_) {
         reserve_ = create_private(root_ / "reserve");
         fs::remove(root_ / "reserve");

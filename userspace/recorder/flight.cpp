@@ -46,12 +46,17 @@ bool FlightRecorder::admit(const Exit& exit) {
 
 void FlightRecorder::on_exit(const Exit& exit) {
     rows_[RowKey::of(exit)].add(exit);
-    const bool was_caught = !open_.empty() && open_.erase(exit.tid);
-    if (!was_caught && !(exit.has_latency() && exit.latency() > threshold_)) return;
-    if (was_caught || admit(exit))
-        pending_.push_back(exit);
-    else
-        ++losses_[Loss::triggers];
+    if (!open_.empty() && open_.erase(exit.tid)) {
+        // Its first note stands if its end was lost. If its VM was killed, it never finished.
+        if (exit.ending == Exit::Ending::lost) return;
+        Exit& noted = pending_.emplace_back(exit);
+        if (exit.ending == Exit::Ending::abandoned) noted.ending = Exit::Ending::open;
+    } else if (exit.has_latency() && exit.latency() > threshold_) {
+        if (admit(exit))
+            pending_.push_back(exit);
+        else
+            ++losses_[Loss::triggers];
+    }
 }
 
 void FlightRecorder::save_window(u32 number, u64 from, u64 now, Output& output) {

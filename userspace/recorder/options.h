@@ -16,6 +16,12 @@ struct RecordOptions {
     bool compress = false, snapshot = false, guest_state = false, trace_guest = false;
     std::vector<std::string> guest_kernels;
     std::string metrics;
+
+    // A FIFO, a device or an open descriptor gets a stream too.
+    [[nodiscard]] bool is_stream() const {
+        return output == "-" || fs::is_fifo(output) || fs::is_character_file(output) ||
+               output == "/dev/stderr" || output.starts_with("/dev/fd/");
+    }
 };
 
 }  // namespace kvmpt

@@ -155,7 +155,10 @@ void Recorder::analyse(u64 until) {
         tracker_->add(event);
     });
     if (until == forever) tracker_->finish(now_);
-    if (flight_ && flight_->tick(now_, *tracker_, archive_->output())) archive_->mark_caught();
+    if (flight_ && flight_->tick(now_, *tracker_, archive_->output())) {
+        archive_->mark_caught();
+        has_new_catch_ = true;
+    }
 }
 
 void Recorder::follow_host() {
@@ -169,7 +172,10 @@ void Recorder::checkpoint() {
     if (flight_ && is_due(period_time_, histogram_period))
         flight_->write_period(now_, archive_->output());
     checkpoint_time_ = now_;
-    if (flight_ && period_time_ != now_ && archive_->bytes_written() == checkpoint_size_) return;
+    // What waits to be compressed does not count as written.
+    const bool has_news = std::exchange(has_new_catch_, false) || period_time_ == now_ ||
+                          archive_->bytes_written() != checkpoint_size_;
+    if (flight_ && !has_news) return;
     // A flight recorder writes records that are as old as its horizon.
     if (is_due(round_time_, flight_ ? 2 * FlightRecorder::horizon : 0)) archive_->end_round(now_);
     archive_->checkpoint(now_);

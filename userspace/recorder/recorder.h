@@ -65,7 +65,7 @@ private:
     u64 began_ = 0, now_ = 0, vms_seen_ = 0, snapshots_ = 0, unpaused_before_ = 0;
     u64 checkpoint_time_ = 0, checkpoint_size_ = 0, round_time_ = 0, period_time_ = 0,
         host_time_ = 0, metrics_time_ = 0;
-    bool was_told_to_stop_ = false, metrics_failed_ = false;
+    bool was_told_to_stop_ = false, metrics_failed_ = false, has_new_catch_ = false;
 };
 
 }  // namespace kvmpt

@@ -78,6 +78,12 @@ std::vector<fs::path> rotated(const fs::path& path) {
     return found;
 }
 
+std::vector<fs::path> continued_by(const std::string& typed) {
+    std::error_code unreadable;
+    if (typed == "-" || !fs::exists(fs::path(typed) / rotating, unreadable)) return {};
+    return rotated(normal(typed));
+}
+
 u64 disk_usage(const std::vector<fs::path>& directories) {
     std::set<ino_t> seen;
     u64 bytes = 0;

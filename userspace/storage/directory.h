@@ -11,6 +11,8 @@ namespace kvmpt::directory {
 constexpr const char *data = "data", *kernel = "kcore_dir", *images = "images";
 // An empty file that marks a flight recording in which an exit was caught.
 constexpr const char* caught = "caught";
+// An empty file that marks a recording made with --keep.
+constexpr const char* rotating = "rotating";
 
 // Only these are ever moved or removed.
 bool is_recording(const fs::path& path);
@@ -25,6 +27,8 @@ void create(const fs::path& path, bool keep_all);
 fs::path rotate(const fs::path& path);
 // The oldest first.
 std::vector<fs::path> rotated(const fs::path& path);
+// The same, if `typed` names a recording that continues them.
+std::vector<fs::path> continued_by(const std::string& typed);
 // Counts a file with several links once.
 u64 disk_usage(const std::vector<fs::path>& directories);
 // Removes rotated recordings, those without a catch first, until all of them and PATH fit.

@@ -107,7 +107,8 @@ struct Mark {
     }
     [[nodiscard]] u32 subject() const { return packed & ((1 << 22) - 1); }
     [[nodiscard]] Kind kind() const { return Kind(packed >> 22 & 15); }
-    [[nodiscard]] u64 value() const { return packed >> 26; }
+    // The largest stands for all that did not fit, such as a halt of five minutes.
+    [[nodiscard]] u64 value() const { return packed >> 26 == max_value ? forever : packed >> 26; }
 };
 
 // Our record's content and the rest of its body, if `record` is one of ours.

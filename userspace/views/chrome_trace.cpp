@@ -42,7 +42,7 @@ void ChromeTrace::add_slice(Track track, const char* category, std::string_view 
 
 void ChromeTrace::add(const Facts& facts, const Exit& exit) {
     const Track track = track_of(facts, exit);
-    if (exit.guest_since && exit.guest_since <= exit.begin)
+    if (exit.guest_since && exit.guest_since < exit.begin)
         add_slice(track, "guest", exit.nested ? "nested guest" : "guest", exit.guest_since,
                   exit.begin);
     add_slice(track, "exit", exit.reason.name(), exit.begin, exit.end,

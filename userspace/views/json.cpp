@@ -127,12 +127,14 @@ std::string json_of(const Summary& summary) {
                  {"slower_than_ns", summary.slower_than},
                  {"total_ns", summary.total.split.total()},
                  {"split_ns", describe(summary.total.split)},
+                 {"is_split", summary.is_ours},
                  {"waited_behind", behind},
                  {"losses", losses},
                  {"rows", rows},
                  {"slowest", describe(summary.slowest)},
                  {"pages", describe(summary, summary.pages)},
                  {"mmio", describe(summary, summary.mmio)},
+                 {"addresses_are_lower_bounds", summary.addresses_are_estimates},
                  {"interval_ns", summary.interval_length},
                  {"intervals", intervals}});
 }
