@@ -61,6 +61,7 @@ private:
     void follow(u64 to, bool was_guest);
     void overflow(u64 address);
     void time_pmi(const Block& block);
+    void sweep(const Block& block);
     void raise_pmi();
     void write_ctl(u64 value, u64 address);
     void answer_cpuid();
@@ -77,7 +78,7 @@ private:
     u64 vmcb_ = 0, host_resume_ = 0, iret_target_ = 0;
 
     u64 global_status_ = 0, skid_left_ = 0, blocks_ = 0;
-    u64 sweep_return_ = 0, sweep_distance_ = 0, sweep_left_ = 0;
+    u64 sweep_caller_ = 0, sweep_return_ = 0, sweep_distance_ = 0, sweep_left_ = 0;
 
     enum { no_query, cpuid, rdmsr } query_ = no_query;
     u64 query_a_ = 0, query_c_ = 0, query_d_ = 0;

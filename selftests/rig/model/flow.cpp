@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // Works out, from one block and the start of the next, what the CPU did in between.
 // VMRUN and #VMEXIT are traced the way VM entry and VM exit are on Intel hardware.
+#include <algorithm>
 #include <bitset>
 #include <unordered_map>
 
@@ -127,23 +128,33 @@ void Cpu::raise_pmi() {
     core_.send_nmi();
 }
 
-// QEMU takes the NMI after `block`, which during a sweep is a single instruction.
 void Cpu::time_pmi(const Block& block) {
     if (encoder_.output.wants_pmi && !skid_left_) skid_left_ = settings.skid + 1;
     encoder_.output.wants_pmi = false;
     if (skid_left_ && !(skid_left_ -= std::min(skid_left_, block.instructions))) raise_pmi();
+}
 
-    if (block.start == settings.sweep && !sweep_left_ && block.instructions == 1) {
-        sweep_return_ = core_.load(core_.get(RSP));
-        sweep_left_ = ++sweep_distance_;
+// QEMU takes an NMI after `block`, so the blocks of a sweep must be single instructions. Those are
+// slow, and so run only from the block that calls the function until the PMI.
+void Cpu::sweep(const Block& block) {
+    if (block.start == settings.sweep && !sweep_left_) {
+        if (singlestep) {
+            sweep_return_ = core_.load(core_.get(RSP));
+            sweep_left_ = ++sweep_distance_;
+        } else {
+            sweep_caller_ = block_->start;
+        }
     }
-    if (!sweep_left_) return;
-    if (block.start == sweep_return_) {
+    if (sweep_left_ && block.start == sweep_return_) {
         sweep_left_ = sweep_distance_ = 0;
         ++counters_[RIG_SWEEPS];
-    } else if (--sweep_left_ == 0) {
+    } else if (sweep_left_ && --sweep_left_ == 0) {
         raise_pmi();
     }
+    if (block.start == sweep_caller_)
+        singlestep = 1;
+    else if (singlestep)
+        singlestep = std::ranges::any_of(cpus, &Cpu::sweep_left_);
 }
 
 void Cpu::before_vmrun(u64 address) {
@@ -173,6 +184,7 @@ void Cpu::enter(const Block* block) {
         counters_[tracing ? RIG_TRACED_INSTRUCTIONS : untraced] += block->instructions;
     }
     time_pmi(*block);
+    if (settings.sweep) sweep(*block);
     block_ = block;
     reached_last_ = entering_ = false;
     iret_target_ = 0;

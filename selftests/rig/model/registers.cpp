@@ -91,7 +91,7 @@ u64 Cpu::serve(rig_request request, u64 argument) {
         case RIG_SET_INTEL_VENDOR: settings.intel_vendor = argument != 0; break;
         case RIG_SET_SWEEP:
             settings.sweep = argument;
-            singlestep = argument ? 1 : 0;
+            singlestep = 0;
             for (Cpu& cpu : cpus) cpu.sweep_distance_ = cpu.sweep_left_ = 0;
             break;
         case RIG_SET_BRANCH_LOG:
