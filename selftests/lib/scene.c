@@ -13,6 +13,18 @@
 
 static char home[PATH_MAX];
 
+// Real-time 6.1 wakes perf's readers from a thread, and perf misses the tracepoint's hits while
+// that thread waits for a lock. There, ftrace counts them.
+#define EXITS_INSTANCE "/sys/kernel/tracing/instances/kvmpt-test"
+static bool is_real_time(void) { return access("/sys/kernel/realtime", F_OK) == 0; }
+
+static uint64_t kernel_exits(const struct scene* scene) {
+    if (!is_real_time()) return count_of(scene->kernel_exits);
+    must("awk '/^(entries|overrun):/ { n += $2 } END { print n }' " EXITS_INSTANCE
+         "/per_cpu/*/stats && rmdir " EXITS_INSTANCE);
+    return number_after("");
+}
+
 void scene_open(struct scene* scene, const char* name) {
     if (!home[0] && !getcwd(home, sizeof(home))) err(1, "getcwd");
     must("rm -rf /tmp/kvmpt-test/%1$s && mkdir -p /tmp/kvmpt-test/%1$s", name);
@@ -27,6 +39,8 @@ void scene_open(struct scene* scene, const char* name) {
                             .kernel_exits = open_event(exits, 0, -1, -1),
                             .leaks_before = rig_present() ? rig_total(RIG_TRACED_ENTRIES) : 0};
     close(progress);
+    if (is_real_time())
+        must("mkdir -p %1$s && echo >%1$s/trace && echo kvm_exit >%1$s/set_event", EXITS_INSTANCE);
 }
 
 static bool is_recording(const struct scene* scene) {
@@ -144,7 +158,7 @@ void scene_conclude(struct scene* scene) {
     stop_guests(scene);
     if (scene->recorder) stop_recorder(scene, SIGINT);
 
-    const uint64_t accounted = accounted_exits(), counted = count_of(scene->kernel_exits);
+    const uint64_t accounted = accounted_exits(), counted = kernel_exits(scene);
     if (leaks(scene)) errx(1, "%lu VM entries were traced", leaks(scene));
     if (accounted != counted || !counted)
         errx(1, "the kernel counts %lu exits, the recording %lu", counted, accounted);
