@@ -119,8 +119,9 @@ def test_full_buffer_derails_perf_only_at_the_marked_gaps(lane, perf):
 
 
 def test_call_trace(lane, perf):
-    text = perf.script(lane / "model/perf.data", "--call-trace", "-S", "io_interception")
-    assert "io_interception" in text
+    # Not the exit's handler: that is called through a retpoline, and perf names the thunk.
+    calls = perf.script(lane / "model/perf.data", "--call-trace").split()
+    assert calls.count("kvm_cpuid") == 2 * 10
 
 
 def test_snapshot_is_saved_on_the_signal_and_at_the_end(lane, perf):
