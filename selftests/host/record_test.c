@@ -21,7 +21,9 @@ SCENE(no_entry_is_traced_under_pmis) {
 }
 
 SCENE(two_vms) {
-    start_recorder(here, "-a --aux-size 64M");
+    // On the debug kernel, the recorder makes more trace by writing a page of it than a page holds.
+    const bool is_debug_kernel = access("/sys/kernel/debug/kmemleak", F_OK) == 0;
+    start_recorder(here, is_debug_kernel ? OWN_TASKS "--aux-size 64M" : "-a --aux-size 64M");
     start_ftrace("kvm:kvm_exit");
     const pid_t one = spawn("test-vmm -name one -stay -guest mixed -vcpus 2 -rounds 25 >/dev/null");
     const pid_t two = spawn("test-vmm -name two -stay -guest mixed -vcpus 2 -rounds 25 >/dev/null");
@@ -88,12 +90,13 @@ SCENE(snapshot) {
 
 SCENE(vmm_is_deleted_or_in_a_chroot) {
     NEEDS_PT();
-    move_to_cpu(0, 0);
+    // Only the VMMs run on the traced CPU.
+    move_to_cpu(0, 1);
     must(
         "mkdir -p jail/dev && vmm=$(command -v test-vmm) && cp $vmm gone && cp $vmm jail/jailed && "
         "cp -a /dev/kvm jail/dev &&"
         "cp -L --parents $(ldd $vmm | grep -o '/[^ ]*') jail");
-    here->guests = spawn("./gone -progress progress");
+    here->guests = spawn("taskset -c 0 ./gone -progress progress");
     advance_guests(here, 1);
     freeze(here->guests);
     must("rm gone");
@@ -105,8 +108,10 @@ SCENE(vmm_is_deleted_or_in_a_chroot) {
     stop_guests(here);
     const uint64_t rounds = *here->rounds;
     must("touch jail/progress && mount --bind progress jail/progress");
-    here->guests = spawn("chroot jail /jailed -progress progress");
-    WAIT_FOR(*here->rounds > rounds + 1000);
+    here->guests = spawn("taskset -c 0 chroot jail /jailed -progress progress");
+    WAIT_FOR(*here->rounds > rounds + 100);
+    freeze(here->guests);
+    wait_until_recorded("\"command\":\"jailed\"");
     stop_recorder(here, SIGINT);
     EXPECT_TRUE(said("nothing lost"));
     stop_guests(here);

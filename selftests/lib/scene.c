@@ -110,16 +110,20 @@ void wait_until_traced(int cpu) {
     sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
-// Not by grep, which would add much to the trace.
+// This runs under trace, to which grep or the page faults of a fresh buffer would add much.
 static bool is_recorded(const char* text) {
+    static char part[256 << 10];
     const int file = open("perf.data/data", O_RDONLY | O_CLOEXEC);
-    const size_t size = lseek(file, 0, SEEK_END);
-    char* const bytes = malloc(size);
+    const size_t length = strlen(text);
+    ssize_t got = sizeof(part);
+    bool found = false;
 
-    if (file < 0 || !bytes) err(1, "perf.data/data");
-    const ssize_t got = pread(file, bytes, size, 0);
-    const bool found = got > 0 && memmem(bytes, got, text, strlen(text));
-    free(bytes), close(file);
+    if (file < 0) err(1, "perf.data/data");
+    for (off_t at = 0; !found && got == sizeof(part); at += sizeof(part) - length) {
+        got = pread(file, part, sizeof(part), at);
+        found = got > 0 && memmem(part, got, text, length);
+    }
+    close(file);
     return found;
 }
 
