@@ -36,6 +36,10 @@ def ask(command, recording, *arguments, **options):
     return json.loads(kvmpt(command, "--json", "-i", recording, *arguments, **options).stdout)
 
 
+def is_debug(lane):
+    return lane.name.startswith("debug")
+
+
 def walk(calls):
     for call in calls:
         yield call

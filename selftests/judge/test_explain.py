@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from programs import KVMPT, TOOLS, TOP, ask, kvmpt, run, walk
+from programs import KVMPT, TOOLS, TOP, ask, is_debug, kvmpt, run, walk
 
 VM_NAME = 'web "1" </script>'
 
@@ -25,7 +25,10 @@ VM_NAME = 'web "1" </script>'
 )
 def test_planted_cause_is_named(lane, kind, words):
     recording = lane / "five_causes/perf.data"
-    assert ask("report", recording)["exits"] > 100_000
+    report = ask("report", recording)
+    # On the debug kernel, saving a catch takes so long that the rings overflow.
+    lost = report["losses"]["exits"] if is_debug(lane) else 0
+    assert report["exits"] + lost > 100_000
     named = [
         one
         for one in ask("explain", recording, "--slowest", "20")["exits"]
@@ -38,6 +41,8 @@ def test_planted_cause_is_named(lane, kind, words):
 
 
 def test_calls_equal_perfs_for_a_linux_boot(lane, lanes_perf):
+    if is_debug(lane):
+        pytest.skip("perf takes too long to print the calls of the debug kernel's checks")
     recording = lane / "linux_guest/perf.data"
     command = [
         *lanes_perf.command(recording),
@@ -67,7 +72,8 @@ def test_parts_add_up(lane, name):
         assert sum(call["self_ns"] for call in walk(one["calls"])) == pytest.approx(
             one["latency_ns"], rel=0.01
         )
-        assert not [call for call in walk(one["calls"]) if "thunk" in call["name"]]
+        names = " ".join(call["name"] for call in walk(one["calls"]))
+        assert not re.search("__x86_indirect|_return_thunk|_safe_ret", names)
 
 
 def test_halt_is_split_into_polling_and_sleep(lane):

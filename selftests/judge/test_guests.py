@@ -142,6 +142,11 @@ def test_guest_code_decodes_in_host_time(lane, perf):
     assert " VMCS " in packets and " TSC 0x12345" not in packets
 
 
+def test_host_calls_are_followed_between_traced_guest_runs(lane):
+    text = kvmpt("explain", "-i", lane / "guest_code/perf.data", "--folded").stdout
+    assert "run_rounds" in text and "does not fit" not in text
+
+
 def guest_symbols(perf, recording):
     names = {str(row["vm"]["pid"]): row["vm"]["name"] for row in ask("report", recording)["rows"]}
     fields = ["-F", "trace:pid,event,trace", "-F", "sw:event,ip,sym"]

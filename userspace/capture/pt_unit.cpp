@@ -83,6 +83,8 @@ std::optional<PtUnit> PtUnit::detect() {
 perf_event_attr PtUnit::attr(bool trace_guest) const {
     perf_event_attr attr{.type = type, .config = common.config()};
     attr.exclude_guest = !trace_guest;
+    // A guest's calls share the stack behind compressed returns, and its code is seldom at hand.
+    if (trace_guest) attr.config |= pt_noretcomp;
     return attr;
 }
 

@@ -41,6 +41,9 @@ void Encoder::ip(IpPacket kind, u64 address) {
     raw({u8(kind | words << 5)}, address, 2 * words);
 }
 
+// A CPU may shorten an address below 4 GiB here, but perf would complete it with an older one.
+void Encoder::restart_at(u64 address) { raw({fup | 3 << 5}, last_ip_ = address, 6); }
+
 // Under -icount, reading the clock from a callback aborts QEMU.
 void Encoder::read_clock() { now_ = use_icount ? now_ + 16 : cpus_get_elapsed_ticks(); }
 
@@ -87,7 +90,7 @@ void Encoder::psb(u64 address, const Context& context) {
     raw({0x02, 0x03, core_bus_ratio, 0});
     if (ctl & trace_os) paging(context);
     if (context.vmcb) vmcs(context.vmcb);
-    if (packets_on) raw({0x99, 0x01}), ip(fup, address);
+    if (packets_on) raw({0x99, 0x01}), restart_at(address);
     raw({0x02, 0x23});
     bytes_since_psb = 1;
 }
@@ -98,7 +101,7 @@ void Encoder::end_overflow(u64 address) {
     depth_ = 0;
     overflowing = false;
     raw({0x02, 0xf3});
-    if (packets_on) ip(fup, address);
+    if (packets_on) restart_at(address);
 }
 
 void Encoder::conditional(bool taken) {

@@ -52,6 +52,7 @@ private:
     void raw(std::initializer_list<u8> head, u64 payload = 0, unsigned size = 0);
     void timed(std::initializer_list<u8> head, u64 payload = 0, unsigned size = 0);
     void ip(IpPacket kind, u64 address);
+    void restart_at(u64 address);
     void cycles(u64 time, bool forced = false);
     void read_clock();
     void timestamp();
