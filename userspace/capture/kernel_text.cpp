@@ -63,7 +63,9 @@ KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/
     write_file(directory / "kallsyms", kallsyms);
     write_file(directory / "modules", listing);
     std::erase_if(symbols, [](const Symbol& symbol) { return symbol.module.empty(); });
-    write_kcore(directory / "kcore", ranges_of(symbols));
+    const std::vector<Range> ranges = ranges_of(symbols);
+    if (!ranges.empty()) saved_modules_ = {ranges.front().start, ranges.back().end};
+    write_kcore(directory / "kcore", ranges);
 }
 
 std::vector<KernelText::Range> KernelText::ranges_of(const std::vector<Symbol>& symbols) {
@@ -136,7 +138,20 @@ void KernelText::remember(u64 address, Bytes bytes) {
     if (!bytes.empty()) new_code_[address].assign(bytes.begin(), bytes.end());
 }
 
+// Outside kcore, perf gives a symbol a mapping of its own. One that is left from dead code would
+// hide the code that takes its place.
+void KernelText::unmap_dead_code(Range range, Drafts& out) {
+    auto old = perfs_mappings_.lower_bound(range.start);
+    for (; old != perfs_mappings_.end() && old->first < range.end; old = perfs_mappings_.erase(old))
+        out.push_back(draft(KernelSymbol{old->first, u32(old->second - old->first), true, ""}));
+    const bool is_mapped =
+        (range.start >= saved_modules_.start && range.start < saved_modules_.end) ||
+        (old != perfs_mappings_.begin() && range.start < std::prev(old)->second);
+    if (!is_mapped) perfs_mappings_[range.start] = range.end;
+}
+
 void KernelText::add_symbol(const KernelSymbol& symbol, Drafts& out) {
+    unmap_dead_code({symbol.address, symbol.address + symbol.size}, out);
     new_symbols_.erase(new_symbols_.lower_bound(symbol.address),
                        new_symbols_.lower_bound(symbol.address + symbol.size));
     out.push_back(draft(new_symbols_[symbol.address] = symbol));
@@ -157,7 +172,7 @@ KernelText::Drafts KernelText::apply(const Record& record) {
         remember(poke.address, poke.bytes);
         if (!poke.bytes.empty()) out.push_back(draft(poke));
     } else if (const KernelSymbol symbol = parse_kernel_symbol(record.body); symbol.removed) {
-        // Not passed on: perf would unmap all the modules along with it.
+        // Not passed on: within kcore, perf would unmap all the modules along with it.
         new_symbols_.erase(symbol.address);
     } else {
         add_symbol(symbol, out);

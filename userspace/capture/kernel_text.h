@@ -34,14 +34,16 @@ private:
     [[nodiscard]] std::vector<u8> read(Range range) const;
     void write_kcore(const fs::path& path, const std::vector<Range>& modules) const;
     void remember(u64 address, Bytes bytes);
+    void unmap_dead_code(Range range, Drafts& out);
     void add_symbol(const perfdata::KernelSymbol& symbol, Drafts& out);
     void add_code(Range range, Drafts& out);
 
     ElfFile memory_;
-    Range core_{};
+    Range core_{}, saved_modules_{};
     std::set<std::string> modules_;  // names with addresses
     std::map<u64, perfdata::KernelSymbol> new_symbols_;
     std::map<u64, std::vector<u8>> new_code_;  // no two overlap
+    std::map<u64, u64> perfs_mappings_;        // start and end
 };
 
 }  // namespace kvmpt

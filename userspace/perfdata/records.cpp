@@ -171,7 +171,8 @@ Draft draft(const TextPoke& poke) {
 Draft draft(const KernelSymbol& symbol) {
     return {PERF_RECORD_KSYMBOL, 0,
             Builder()
-                .put(symbol.address, symbol.size, u32(PERF_RECORD_KSYMBOL_TYPE_OOL))
+                .put(symbol.address, symbol.size, u16(PERF_RECORD_KSYMBOL_TYPE_OOL),
+                     u16(symbol.removed ? PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER : 0))
                 .text(symbol.name)
                 .align()
                 .bytes()};
