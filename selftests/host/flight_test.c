@@ -2,11 +2,13 @@
 // The flight recorder and the live view.
 #include "../lib/test.h"
 
+#define CATCH_PLANTS "--slower-than 400ms --aux-size 64M --metrics kvmpt.prom"
+
 // selftests/judge has explain name the five.
 SCENE(five_causes) {
     NEEDS_RIG();
     must("insmod $RIG_MODULES/rig/long_interrupt.ko");
-    start_recorder(here, "--slower-than 400ms --aux-size 64M --metrics kvmpt.prom");
+    start_recorder(here, is_debug_kernel() ? OWN_TASKS CATCH_PLANTS : CATCH_PLANTS);
     must("taskset -c 1 test-vmm -name 'web \"1\" </script>' -guest planted -rounds 100100");
     scene_conclude(here);
     must("rmmod long_interrupt");

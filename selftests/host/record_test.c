@@ -21,9 +21,7 @@ SCENE(no_entry_is_traced_under_pmis) {
 }
 
 SCENE(two_vms) {
-    // On the debug kernel, the recorder makes more trace by writing a page of it than a page holds.
-    const bool is_debug_kernel = access("/sys/kernel/debug/kmemleak", F_OK) == 0;
-    start_recorder(here, is_debug_kernel ? OWN_TASKS "--aux-size 64M" : "-a --aux-size 64M");
+    start_recorder(here, is_debug_kernel() ? OWN_TASKS "--aux-size 64M" : "-a --aux-size 64M");
     start_ftrace("kvm:kvm_exit");
     const pid_t one = spawn("test-vmm -name one -stay -guest mixed -vcpus 2 -rounds 25 >/dev/null");
     const pid_t two = spawn("test-vmm -name two -stay -guest mixed -vcpus 2 -rounds 25 >/dev/null");
@@ -78,14 +76,20 @@ SCENE(cpus_are_selected) {
 
 SCENE(snapshot) {
     NEEDS_PT();
-    start_recorder(here, "--snapshot --aux-size 256K");
+    // The guest must not lap the buffer while it is copied.
+    const uint64_t buffer = is_debug_kernel() ? 8 << 20 : 256 << 10;
+    char options[64];
+    snprintf(options, sizeof(options), "%s--snapshot --aux-size %lu",
+             is_debug_kernel() ? OWN_TASKS : "", buffer);
+    start_recorder(here, options);
     start_guests(here, "");
     advance_guests(here, 3000);
+    wait_until_traced(0), wait_until_traced(1);
     kill(here->recorder, SIGUSR2);
     advance_guests(here, 3000);
     scene_conclude(here);
     must("stat -c %%s perf.data/data");
-    EXPECT_LT(number_after(""), 200 * count_of(here->kernel_exits) + (2 << 20));
+    EXPECT_LT(number_after(""), 200 * count_of(here->kernel_exits) + 8 * buffer);
 }
 
 SCENE(vmm_is_deleted_or_in_a_chroot) {

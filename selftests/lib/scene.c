@@ -18,6 +18,8 @@ static char home[PATH_MAX];
 #define EXITS_INSTANCE "/sys/kernel/tracing/instances/kvmpt-test"
 static bool is_real_time(void) { return access("/sys/kernel/realtime", F_OK) == 0; }
 
+bool is_debug_kernel(void) { return access("/sys/kernel/debug/kmemleak", F_OK) == 0; }
+
 static uint64_t kernel_exits(const struct scene* scene) {
     if (!is_real_time()) return count_of(scene->kernel_exits);
     must("awk '/^(entries|overrun):/ { n += $2 } END { print n }' " EXITS_INSTANCE

@@ -22,6 +22,8 @@ struct scene {
 void scene_open(struct scene* scene, const char* name);
 // For `options`: only this process and its later children, which makes for far less trace.
 #define OWN_TASKS "-p $PPID "
+// There the recorder makes more trace by saving a page of it than a page holds.
+bool is_debug_kernel(void);
 // Returns once it is recording.
 void start_recorder(struct scene* scene, const char* options);
 void stop_recorder(struct scene* scene, int signal);
