@@ -113,9 +113,13 @@ def test_trace_decodes_without_error(lane, lanes_perf, name):
 
 def test_full_buffer_derails_perf_only_at_the_marked_gaps(lane, perf):
     recording = lane / "full_buffer_on_each_cpu/perf.data"
-    text = perf.script(recording, "--itrace=e", "-F", "trace:", may_warn=True)
-    gaps = ask("report", recording)["losses"]["trace_full"]
-    assert text.count("code 6:") <= text.count("code 8:") == gaps
+    fields = "-F", "synth:cpu,event", "-F", "trace:"
+    text = perf.script(recording, "--itrace=ep", *fields, may_warn=True)
+    assert text.count("code 8:") == ask("report", recording)["losses"]["trace_full"]
+    for cpu in range(2):
+        events = "".join(re.findall(rf"(?:\[00{cpu}\] +|cpu {cpu} .* code )(psb|6|8):", text))
+        # After a gap that began in a pause, perf overlooks interrupts up to the next PSB.
+        assert "psb" in events and len(re.findall("6[68]*", events)) <= events.count("8")
 
 
 def test_call_trace(lane, perf):
