@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 // kvmpt record. selftests/judge looks at these recordings again, with stock perf.
 #include <linux/bpf.h>
+#include <sched.h>
 #include <stddef.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "../lib/faults.h"
 #include "../lib/test.h"
 
 SCENE(no_entry_is_traced_under_pmis) {
@@ -76,7 +78,7 @@ SCENE(cpus_are_selected) {
 
 SCENE(snapshot) {
     NEEDS_PT();
-    // The guest must not lap the buffer while it is copied.
+    // The recorder's own trace, or the test's, must not lap the buffer while it is copied.
     const uint64_t buffer = is_debug_kernel() ? 8 << 20 : 256 << 10;
     char options[64];
     snprintf(options, sizeof(options), "%s--snapshot --aux-size %lu",
@@ -85,6 +87,10 @@ SCENE(snapshot) {
     start_guests(here, "");
     advance_guests(here, 3000);
     wait_until_traced(0), wait_until_traced(1);
+    // Nor must the guest's, so it waits behind the recorder.
+    move_guests(here, 0);
+    move_to_cpu(here->recorder, 0);
+    ASSERT_EQ(0, sched_setscheduler(here->recorder, SCHED_FIFO, &(struct sched_param){1}));
     kill(here->recorder, SIGUSR2);
     advance_guests(here, 3000);
     scene_conclude(here);
