@@ -164,6 +164,20 @@ SCENE(kernel_code_changes) {
     scene_conclude(here);
 }
 
+// An interrupt can come between the resume and the exit's record. Stack dumps there make as many
+// calls, and do so in every exit.
+SCENE(exit_is_recorded_late) {
+    NEEDS_RIG();
+    if (access("/sys/kernel/tracing/set_ftrace_filter", F_OK))
+        SKIP(return, "this kernel has no function tracer");
+    must(
+        "cd /sys/kernel/tracing/instances && for name in $(seq -f late%%g 8); do mkdir $name &&"
+        "echo report_exit:stacktrace >$name/set_ftrace_filter || exit; done");
+    EXPECT_EQ(0, run("kvmpt record --aux-size 64M -- test-vmm -rounds 20"));
+    must("rmdir /sys/kernel/tracing/instances/late*");
+    scene_conclude(here);
+}
+
 SCENE(second_recorder_is_refused) {
     start_recorder(here, "--no-pt");
     EXPECT_EQ(2, run("kvmpt record --no-pt -o second"));

@@ -40,29 +40,29 @@ def test_planted_cause_is_named(lane, kind, words):
     )
 
 
+def compare_calls(recording, perf, *options):
+    fields = ["-F", "hw:cpu,time,ip,addr", "-F", "trace:", *options]
+    command = [*perf.command(recording), "script", "-i", recording, "--itrace=cr", "--ns", *fields]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=perf.env) as script:
+        done = run(TOOLS / "compare_calls", recording, stdin=script.stdout)
+    assert script.returncode == 0
+    result = json.loads(done.stdout)
+    assert result["exits"] == ask("report", recording)["paired"]
+    assert (result["wrong"], result["gaps"]) == (0, 0), done.stderr
+    return result
+
+
 def test_calls_equal_perfs_for_a_linux_boot(lane, lanes_perf):
     if is_debug(lane):
         pytest.skip("perf takes too long to print the calls of the debug kernel's checks")
-    recording = lane / "linux_guest/perf.data"
-    command = [
-        *lanes_perf.command(recording),
-        "script",
-        "-i",
-        recording,
-        "--itrace=cr",
-        "--ns",
-        "-F",
-        "hw:cpu,time,ip,addr",
-        "-F",
-        "trace:",
-        "-F",
-        "sw:",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=lanes_perf.env) as script:
-        done = run(TOOLS / "compare_calls", recording, stdin=script.stdout)
-    result = json.loads(done.stdout)
-    assert result["exits"] == ask("report", recording)["paired"] > 5000
-    assert (result["wrong"], result["gaps"]) == (0, 0), done.stderr
+    assert compare_calls(lane / "linux_guest/perf.data", lanes_perf, "-F", "sw:")["exits"] > 5000
+
+
+def test_calls_before_a_late_record_are_kept(lane, lanes_perf):
+    if is_debug(lane):
+        pytest.skip("the debug kernel has no function tracer, which makes the record late")
+    result = compare_calls(lane / "exit_is_recorded_late/perf.data", lanes_perf)
+    assert result["longest_lead"] > 1000
 
 
 @pytest.mark.parametrize("name", ["two_vms", "linux_guest", "five_causes"])

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // Usage: perf script --itrace=cr --ns -F cpu,time,ip,addr | compare_calls RECORDING
 // Checks that the calls and returns of each exit are an unbroken run of those that perf gives.
+// An exit's lead is those that come before its record.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -53,7 +54,7 @@ int main(int, char** arguments) try {
     recording.load();
 
     std::vector<std::pair<u32, std::vector<Branch>>> visits;
-    u64 exits = 0, branches = 0, wrong = 0, gaps = 0;
+    u64 exits = 0, branches = 0, wrong = 0, gaps = 0, longest_lead = 0;
     Explainer explainer(recording, [&](u32 cpu, const Step& step) {
         if (!step.function && step.kind != Step::Kind::pause && step.kind != Step::Kind::lost)
             ++gaps;
@@ -69,18 +70,23 @@ int main(int, char** arguments) try {
         visits.clear();
         explainer.explain(exit);
         std::erase_if(visits, [](const auto& visit) { return visit.second.empty(); });
-        const bool is_whole = !visits.empty() && !visits.front().second.front().from &&
-                              !visits.back().second.back().to;
+        const bool has_start = !visits.empty() && !visits.front().second.front().from,
+                   has_end = !visits.empty() && !visits.back().second.back().to;
         const bool agrees = std::ranges::all_of(visits, [&](const auto& visit) {
             return branches += visit.second.size(), occurs(visit.second, perfs[visit.first]);
         });
         ++exits;
-        if ((!is_whole || !agrees) && ++wrong <= 10)
-            fmt::print(stderr, "{} {}\n", exit.id(), agrees ? "is cut short" : "differs");
+        if (!(has_start && has_end && agrees) && ++wrong <= 10)
+            fmt::print(stderr, "{} has its start: {}, has its end: {}, equals perf's: {}\n",
+                       exit.id(), has_start, has_end, agrees);
+        if (visits.empty()) return;
+        const auto is_early = [&](const Branch& branch) { return branch.time < exit.begin; };
+        longest_lead =
+            std::max<u64>(longest_lead, std::ranges::count_if(visits.front().second, is_early));
     }});
-    fmt::print(R"({{"exits": {}, "branches": {}, "wrong": {}, "gaps": {}}})"
+    fmt::print(R"({{"exits": {}, "branches": {}, "wrong": {}, "gaps": {}, "longest_lead": {}}})"
                "\n",
-               exits, branches, wrong, gaps);
+               exits, branches, wrong, gaps, longest_lead);
 } catch (const std::exception& error) {
     return fprintf(stderr, "%s\n", error.what()), 1;
 }

@@ -13,6 +13,9 @@ namespace {
 // Between a record and the pause or resume beside it, as when firmware or a hypervisor takes the
 // CPU.
 constexpr u64 longest_stall = 250 * millisecond;
+// Steps after a resume are held back in case the guest's run is still to come. This many are taken
+// as the exit's own, as when an interrupt came before its record.
+constexpr size_t longest_lead = 1000;
 
 bool is_halted(const Stretch& stretch) {
     return stretch.phase == Phase::halt_poll || stretch.phase == Phase::halt_sleep;
@@ -58,10 +61,11 @@ void Explainer::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) 
     // Up to the visit, only the state counts, and the steps since the last resume.
     std::vector<Step> lead{{.kind = Step::Kind::lost}};
     bool has_resumed = false;
-    for (const Step* step; (step = flow.peek()) && step->time < begin; flow.pop()) {
+    for (const Step* step; lead.size() < longest_lead && (step = flow.peek()) && step->time < begin;
+         flow.pop()) {
         const bool starts_exit =
             is_first && step->kind == Step::Kind::resume && step->time > exit.guest_since;
-        if (starts_exit || !has_resumed || !step->function || step->is_gap() || lead.size() > 1000)
+        if (starts_exit || !has_resumed || !step->function || step->is_gap())
             lead.clear(), has_resumed = starts_exit;
         lead.push_back(*step);
     }
