@@ -38,11 +38,12 @@ Branches read_perf() {
 }
 
 bool occurs(const std::vector<Branch>& ours, const std::vector<Branch>& perfs) {
-    constexpr u64 tolerance = 50 * microsecond;  // the two decoders estimate times differently
-    const auto from =
-        std::ranges::lower_bound(perfs, ours.front().time - tolerance, {}, &Branch::time);
-    const auto to =
-        std::ranges::upper_bound(perfs, ours.back().time + tolerance, {}, &Branch::time);
+    // The decoders read a timing packet a few branches apart, and the emulator can stall in those.
+    constexpr ptrdiff_t slack = 64;
+    auto from = std::ranges::lower_bound(perfs, ours.front().time, {}, &Branch::time);
+    auto to = std::ranges::upper_bound(perfs, ours.back().time, {}, &Branch::time);
+    std::ranges::advance(from, -slack, perfs.begin());
+    std::ranges::advance(to, slack, perfs.end());
     return std::search(from, to, ours.begin(), ours.end()) != to;
 }
 
