@@ -44,7 +44,8 @@ def test_handlers_lie_between_exit_and_entry(lane, perf):
             assert owed.get(tid) is None
         elif owed.get(tid) and rest.endswith(owed[tid]):
             owed[tid], seen = None, seen + 1
-    assert seen >= 4 * 25 * 8
+    threads = ftrace_exits(lane / "two_vms/ftrace").values()
+    assert seen == sum(reason in handlers for exits in threads for _, reason in exits) > 0
 
 
 @pytest.mark.parametrize("name", ["two_vms", "vmx_exits"])
