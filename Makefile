@@ -7,6 +7,6 @@ modules modules_install:
 
 # Kbuild's own "clean" would also sweep through build/.
 clean:
-	rm -f *.ko *.o *.mod *.mod.c .*.cmd .*.o Module.symvers modules.order kmod/*.o kmod/.*.cmd
+	rm -f declared.h *.ko *.o *.mod *.mod.c .*.cmd .*.o Module.symvers modules.order kmod/*.o kmod/.*.cmd
 
 .PHONY: modules modules_install clean

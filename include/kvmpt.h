@@ -12,7 +12,7 @@
 
 #include <linux/types.h>
 
-#define KVMPT_RELEASE		"0.1.0"
+#define KVMPT_RELEASE		"0.2.0"
 #define KVMPT_GENL_NAME		"kvmpt"
 #define KVMPT_GENL_VERSION	1
 
@@ -66,10 +66,12 @@ enum kvmpt_attribute {
 #define KVMPT_WANT_GUEST_CLOCK	(1U << 2)	/* GUEST_CLOCK records */
 #define KVMPT_WANT_ALL		((1U << 3) - 1)
 
-/* The kernel has AUX pause. Without it, groups that sample AUX data are not paused. */
+/* The PT driver has AUX pause. Without it, groups that sample AUX data are not paused. */
 #define KVMPT_FEATURE_AUX_PAUSE		(1U << 0)
 /* The CPU can trace while VMX is on. Always set on SVM. */
 #define KVMPT_FEATURE_PT_WITH_KVM	(1U << 1)
+/* There are PAGE_WAIT and PAGE_READY records. Without them, a wait for a page reads as a halt. */
+#define KVMPT_FEATURE_PAGE_WAITS	(1U << 2)
 
 /* The values of KVM's own kvm_exit tracepoint. */
 #define KVMPT_ISA_VMX		1
@@ -85,6 +87,8 @@ enum kvmpt_record_type {
 	KVMPT_WAKE,		/* a vCPU thread is woken; value: by which tid; vm and vcpu are 0 */
 	KVMPT_HALT_END,		/* value: nanoseconds since the halt began, polling included */
 	KVMPT_MMIO,		/* KVM handles an MMIO access; value: 1 for a write, 0 for a read */
+	KVMPT_PAGE_WAIT,	/* as HALT_SLEEP, but while KVM is fetching a page for the vCPU */
+	KVMPT_PAGE_READY,	/* such a page has come */
 	/* These are struct kvmpt_detail. They come just before their entry or exit, or not at all. */
 	KVMPT_GUEST_REGISTERS = 0x80,
 	KVMPT_GUEST_FAULT,

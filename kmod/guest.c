@@ -26,13 +26,13 @@ u32 kvmpt_vm_token(struct kvm *kvm)
 
 static int vmx_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvmpt_detail *memory)
 {
-	u32 reason = read_vmcs(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
+	u32 reason = exit_reason(vcpu, true);
 
 	if (reason == KVMPT_REASON_UNKNOWN)
 		return 0;
 	/* GUEST_CR3 can be a shadow root. This is how KVM itself reads the guest's value. */
-	if (!(vcpu->arch.regs_avail & BIT(VCPU_EXREG_CR3)))
-		static_call(kvm_x86_cache_reg)(vcpu, VCPU_EXREG_CR3);
+	if (!test_bit(VCPU_REG_CR3, (unsigned long *)&vcpu->arch.regs_avail))
+		static_call(kvm_x86_cache_reg)(vcpu, VCPU_REG_CR3);
 	cpu->registers.cr3 = vcpu->arch.cr3;
 	cpu->registers.rip = read_vmcs(GUEST_RIP, 0);
 	cpu->registers.qualification = read_vmcs(EXIT_QUALIFICATION, 0);
@@ -55,7 +55,7 @@ static int svm_state(struct kvm_vcpu *vcpu, struct kvmpt_detail *cpu, struct kvm
 	if (!vmcb)
 		return 0;
 	/* With nested paging, KVM's copy of CR3 is still stale here. */
-	cpu->registers.cr3 = vmcb->control.nested_ctl & SVM_NESTED_CTL_NP_ENABLE ?
+	cpu->registers.cr3 = kvmpt_misc_ctl(vmcb) & SVM_MISC_ENABLE_NP ?
 			     vmcb->save.cr3 : vcpu->arch.cr3;
 	cpu->registers.rip = vmcb->save.rip;
 	cpu->registers.qualification = vmcb->control.exit_info_1;

@@ -63,6 +63,9 @@ static __always_inline u32 exit_reason(struct kvm_vcpu *vcpu, bool vmx)
 {
 	struct vmcb *vmcb;
 
+	/* The host cannot read a TDX vCPU's VMCS. The current one would be another VM's. */
+	if (vmx && kvmpt_is_tdx(vcpu))
+		return KVMPT_REASON_UNKNOWN;
 	if (vmx)
 		return read_vmcs(VM_EXIT_REASON, KVMPT_REASON_UNKNOWN);
 	vmcb = current_vmcb(vcpu);

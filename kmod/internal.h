@@ -16,9 +16,11 @@ void kvmpt_rings_free(void);
 void kvmpt_ring_peek(unsigned int cpu, struct kvmpt_ring_view *view);
 void kvmpt_ring_take(unsigned int cpu, const struct kvmpt_ring_view *view, void *to, u32 count);
 
-/* probes.c */
-int kvmpt_probes_init(void);
-void kvmpt_probes_exit(void);
+/* pause_probes.c */
+int kvmpt_start_pausing(void);
+void kvmpt_stop_pausing(void);
+
+/* record_probes.c */
 int kvmpt_records_start(u32 options);
 void kvmpt_records_stop(void);
 

@@ -3,6 +3,7 @@
 
 #include "guest.h"
 #include "internal.h"
+#include "probes.h"
 #include "pt_lookup.h"
 
 static int __init kvmpt_init(void)
@@ -13,13 +14,16 @@ static int __init kvmpt_init(void)
 	err = kvmpt_pt_lookup_init();
 	if (err)
 		return err;
-	err = kvmpt_probes_init();
+	err = kvmpt_find_tracepoints();
+	if (err)
+		return err;
+	err = kvmpt_start_pausing();
 	if (err)
 		return err;
 	/* Last, so that whoever finds the family can rely on the pause. */
 	err = kvmpt_netlink_init();
 	if (err)
-		kvmpt_probes_exit();
+		kvmpt_stop_pausing();
 	return err;
 }
 module_init(kvmpt_init);
@@ -27,7 +31,7 @@ module_init(kvmpt_init);
 static void __exit kvmpt_exit(void)
 {
 	kvmpt_netlink_exit();
-	kvmpt_probes_exit();
+	kvmpt_stop_pausing();
 }
 module_exit(kvmpt_exit);
 

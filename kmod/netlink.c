@@ -8,6 +8,7 @@
 
 #include "internal.h"
 #include "pause.h"
+#include "pt_lookup.h"
 
 /* A socket that holds a reference on the module. */
 struct client {
@@ -67,27 +68,46 @@ static int pin(struct genl_info *info)
 	return 0;
 }
 
+/*
+ * The values that attributes may have. This is not the family's policy, because the kernel would
+ * then refuse with other error numbers than those that the protocol promises.
+ */
+static struct netlink_range_validation slot_range = {
+	.min = KVMPT_MIN_RING_SLOTS, .max = KVMPT_MAX_RING_SLOTS,
+};
+
+static const struct nla_policy limits[KVMPT_A_MAX + 1] = {
+	[KVMPT_A_RING_SLOTS] = NLA_POLICY_FULL_RANGE(NLA_U32, &slot_range),
+	[KVMPT_A_OPTIONS] = NLA_POLICY_MASK(NLA_U32, KVMPT_WANT_ALL),
+};
+
+static bool is_within_limits(const struct nlattr *attribute, struct netlink_ext_ack *extack)
+{
+	return !nla_validate(attribute, attribute->nla_len, KVMPT_A_MAX, limits, extack);
+}
+
 static int subscribe(struct genl_info *info)
 {
 	struct nlattr *slots = info->attrs[KVMPT_A_RING_SLOTS];
-	u32 options = 0;
+	struct nlattr *options = info->attrs[KVMPT_A_OPTIONS];
 	int err;
 
-	if (info->attrs[KVMPT_A_OPTIONS])
-		options = nla_get_u32(info->attrs[KVMPT_A_OPTIONS]);
-	if (options & ~KVMPT_WANT_ALL)
+	if (options && !is_within_limits(options, info->extack))
 		return refuse(info->extack, -EOPNOTSUPP, "OPTIONS has a bit that needs a newer module");
 	if (task_active_pid_ns(current) != &init_pid_ns)
 		return refuse(info->extack, -EPERM, "needs the initial pid namespace");
-	if (!slots || !is_power_of_2(nla_get_u32(slots)) ||
-	    nla_get_u32(slots) < KVMPT_MIN_RING_SLOTS || nla_get_u32(slots) > KVMPT_MAX_RING_SLOTS)
+	if (!slots || !is_within_limits(slots, info->extack) || !is_power_of_2(nla_get_u32(slots)))
 		return refuse(info->extack, -EINVAL,
 			      "RING_SLOTS must be a power of two from 64 to 1048576");
 	if (subscriber)
 		return refuse(info->extack, -EBUSY, "another recorder is subscribed");
 
 	ring_slots = nla_get_u32(slots);
-	err = pin(info) ?: kvmpt_rings_alloc(ring_slots) ?: kvmpt_records_start(options);
+	err = pin(info);
+	if (!err)
+		err = kvmpt_rings_alloc(ring_slots);
+	if (!err)
+		err = kvmpt_records_start(options ? nla_get_u32(options) : 0);
 	if (err)
 		kvmpt_rings_free();
 	else
@@ -123,13 +143,13 @@ static int get_info(struct genl_info *info)
 {
 	bool vmx = boot_cpu_has(X86_FEATURE_VMX);
 	struct sk_buff *reply;
-	u32 features = 0;
+	u32 features = KVMPT_FEATURE_PAGE_WAITS;
 	void *header;
 	u64 misc;
 
-	if (KVMPT_HAVE_AUX_PAUSE)
+	if (kvmpt_driver_has_aux_pause())
 		features |= KVMPT_FEATURE_AUX_PAUSE;
-	if (!vmx || (!rdmsrl_safe(MSR_IA32_VMX_MISC, &misc) && (misc & BIT(14))))
+	if (!vmx || (!rdmsrq_safe(MSR_IA32_VMX_MISC, &misc) && (misc & BIT(14))))
 		features |= KVMPT_FEATURE_PT_WITH_KVM;
 
 	reply = genlmsg_new(GENLMSG_DEFAULT_SIZE, GFP_KERNEL);

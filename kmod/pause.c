@@ -40,12 +40,12 @@ static void send_held_wakeup(struct perf_event *event)
  * before it began. With a small watermark the guest would never advance, so the wake-up is left
  * for the resume to send. An inherited event also wakes through its parent.
  */
-static noinline void stop_quietly(struct perf_event *event, int flags)
+static noinline void stop_quietly(struct perf_event *event)
 {
 	bool held_parent = event->parent && hold_wakeup(event->parent);
 	bool held = hold_wakeup(event);
 
-	event->pmu->stop(event, flags);
+	event->pmu->stop(event, PERF_EF_UPDATE);
 	if (held)
 		unhold_wakeup(event);
 	if (held_parent)
@@ -71,7 +71,7 @@ static __always_inline void note_pause(struct perf_event *event, bool aux_pause,
 
 static noinline void pause(struct perf_event *event)
 {
-	bool sampled = false, steered = false;
+	bool sampled = false, steered = false, aux_pause;
 	struct perf_event *sibling;
 
 	if (event->group_leader == event) {
@@ -81,8 +81,10 @@ static noinline void pause(struct perf_event *event)
 		}
 	}
 
-	if (sampled && !KVMPT_HAVE_AUX_PAUSE) {
-		/* A sample of a stopped event would hit a WARN in the driver. */
+	/* Siblings that steer the event share aux_paused, and could clear it from an NMI. */
+	aux_pause = kvmpt_has_aux_pause(event->pmu) && !steered;
+	if (sampled && !aux_pause) {
+		/* Most drivers warn of a sample of a stopped event, or of starting it again. */
 		this_cpu_inc(unpaused);
 		return;
 	}
@@ -90,17 +92,14 @@ static noinline void pause(struct perf_event *event)
 	/*
 	 * Both ways act even on an event that looks stopped: a PMI that finds the buffer full in
 	 * the middle of a start leaves it so, with TraceEn set.
-	 *
-	 * Siblings that steer the event share aux_paused, and could clear it from an NMI.
 	 */
-	if (likely((event->pmu->capabilities & PERF_PMU_CAP_AUX_PAUSE) && !steered)) {
+	if (likely(aux_pause)) {
 		note_pause(event, true, !kvmpt_aux_paused(event));
 		kvmpt_set_aux_paused(event, 1);
 		event->pmu->stop(event, PERF_EF_PAUSE);
 	} else {
 		note_pause(event, false, !(event->hw.state & PERF_HES_STOPPED));
-		/* Without PERF_EF_UPDATE the buffer stays open for samples. */
-		stop_quietly(event, sampled ? 0 : PERF_EF_UPDATE);
+		stop_quietly(event);
 	}
 }
 
@@ -124,7 +123,7 @@ static void resume(u64 id)
 	if (!event)
 		return;
 
-	if (KVMPT_HAVE_AUX_PAUSE && __this_cpu_read(by_aux_pause)) {
+	if (PERF_EF_PAUSE && __this_cpu_read(by_aux_pause)) {
 		/* Also if the event was scheduled out meanwhile: the flag would outlast that. */
 		kvmpt_set_aux_paused(event, 0);
 		if (event == active)

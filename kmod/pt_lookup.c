@@ -1,8 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The walks behind pt_lookup.h. */
+#include <linux/device.h>
+
 #include "pt_lookup.h"
 
 DEFINE_PER_CPU(struct lookup_cache, kvmpt_cache);
+
+/* Written at load. Each PMU is a device on it. */
+static typeof_member(struct device, bus) pmu_bus;
+
+#define PT_NAME	"intel_pt"
 
 #define for_each_event(event, ctx) \
 	list_for_each_entry_rcu(event, &(ctx)->event_list, event_entry, irqs_disabled())
@@ -10,7 +17,7 @@ DEFINE_PER_CPU(struct lookup_cache, kvmpt_cache);
 static bool is_pt(struct perf_event *event)
 {
 	return (event->pmu->capabilities & PERF_PMU_CAP_ITRACE) &&
-	       !strcmp(event->pmu->name, "intel_pt");
+	       !strcmp(event->pmu->name, PT_NAME);
 }
 
 /* A per-task recorder opens an event for each CPU; the other CPUs' ones are of no interest. */
@@ -101,6 +108,15 @@ struct perf_event *kvmpt_pt_by_id(u64 id)
 	return NULL;
 }
 
+bool kvmpt_driver_has_aux_pause(void)
+{
+	struct device *device = pmu_bus ? bus_find_device_by_name(pmu_bus, NULL, PT_NAME) : NULL;
+	bool answer = device && kvmpt_has_aux_pause(dev_get_drvdata(device));
+
+	put_device(device);
+	return answer;
+}
+
 /* A counter shows where its CPU's context is. Contexts are per-CPU data, and outlive us. */
 static int __init locate_context(int index, u32 type, u64 config)
 {
@@ -114,6 +130,8 @@ static int __init locate_context(int index, u32 type, u64 config)
 	event = perf_event_create_kernel_counter(&attr, cpu, NULL, NULL, NULL);
 	if (IS_ERR(event))
 		return PTR_ERR(event);
+	if (event->pmu->dev)
+		pmu_bus = event->pmu->dev->bus;
 	contexts = (void __percpu __force *)((unsigned long)event->ctx - per_cpu_offset(cpu));
 	for_each_possible_cpu(cpu) {
 		per_cpu(kvmpt_cache, cpu).findings[index] =

@@ -36,8 +36,16 @@ struct lookup_cache {
 DECLARE_PER_CPU(struct lookup_cache, kvmpt_cache);
 
 int kvmpt_pt_lookup_init(void);
+/* Process context only. False if there is no PT driver. */
+bool kvmpt_driver_has_aux_pause(void);
 struct perf_event *kvmpt_search_pt(void);
 struct perf_event *kvmpt_pt_by_id(u64 id);
+
+/* Some kernels have perf's half of AUX pause, and not the driver's. */
+static __always_inline bool kvmpt_has_aux_pause(const struct pmu *pmu)
+{
+	return pmu->capabilities & PERF_PMU_CAP_AUX_PAUSE;
+}
 
 static __always_inline struct perf_event_context *context(struct lookup_cache *known, int index)
 {

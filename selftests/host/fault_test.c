@@ -15,8 +15,8 @@ SCENE(pmi_at_every_instruction) {
     NEEDS_RIG();
     begin(here, OWN_TASKS "--aux-size 256K", "");
     move_guests(here, 0);
-    sweep(here, "kvmpt", "on_entry");
-    sweep(here, "kvmpt", "on_exit");
+    sweep(here, "kvmpt", "kvmpt_on_kvm_entry");
+    sweep(here, "kvmpt", "kvmpt_on_kvm_exit");
     scene_conclude(here);
 }
 

@@ -172,7 +172,7 @@ SCENE(exit_is_recorded_late) {
         SKIP(return, "this kernel has no function tracer");
     must(
         "cd /sys/kernel/tracing/instances && for name in $(seq -f late%%g 8); do mkdir $name &&"
-        "echo report_exit:stacktrace >$name/set_ftrace_filter || exit; done");
+        "echo kvmpt_report_exit:stacktrace >$name/set_ftrace_filter || exit; done");
     EXPECT_EQ(0, run("kvmpt record --aux-size 64M -- test-vmm -rounds 20"));
     must("rmdir /sys/kernel/tracing/instances/late*");
     scene_conclude(here);

@@ -12,9 +12,10 @@ namespace {
 using testing::HasSubstr;
 
 Host ready() {
-    return {.has_kvm = true,
+    return {.kernel = "6.12.1-amd64",
+ .has_kvm = true,
             .module_loaded = true,
-            .module = ModuleInfo{"0.1.0", KVMPT_FEATURE_PT_WITH_KVM},
+            .module = ModuleInfo{KVMPT_RELEASE, KVMPT_FEATURE_PT_WITH_KVM | KVMPT_FEATURE_PAGE_WAITS},
             .can_monitor = true,
             .is_admin = true,
             .can_lock_memory = true,
@@ -54,15 +55,33 @@ TEST(Checks, NameTheCauseAndTheRemedy) {
 
 TEST(Checks, SayWhyThereIsNoModule) {
     EXPECT_THAT(complaints([](Host& host) {
-                    host.module_loaded = false, host.kernel = "6.10.11+bpo-amd64";
+                    host.module_loaded = false, host.kernel = "5.10.0-9-amd64";
                 }),
-                HasSubstr("supports Linux 6.1 and 6.12, not 6.10"));
+                HasSubstr("needs Linux 6.1 or later, not 5.10"));
     EXPECT_THAT(
         complaints([](Host& host) {
             host.module_loaded = false, host.signatures_enforced = true;
             host.kernel = "6.1.0-9-amd64", host.load_failure = "Module kvmpt not found";
         }),
         testing::AllOf(HasSubstr("linux-headers-6.1.0-9"), testing::Not(HasSubstr("mokutil"))));
+}
+
+TEST(Checks, CallAKernelUntestedButLetItRecord) {
+    const auto verdict_on = [](const char* release) {
+        Host host = ready();
+        host.kernel = release;
+        const std::vector<Check> checks = check_basics(host);
+        require(checks);
+        return std::ranges::find(checks, "kernel", &Check::name)->text;
+    };
+    EXPECT_THAT(verdict_on("6.1.0-40-amd64"), HasSubstr("is of a tested series"));
+    EXPECT_THAT(verdict_on("6.14.8-2-pve"), testing::EndsWith("is untested"));
+    EXPECT_THAT(verdict_on("10.0.1"), HasSubstr("is untested, and newer"));
+}
+
+TEST(Checks, SayThatTheOldModuleMissesWaitsForPages) {
+    EXPECT_THAT(complaints([](Host& host) { host.module->features = KVMPT_FEATURE_PT_WITH_KVM; }),
+                HasSubstr("waits for a page"));
 }
 
 TEST(Prototypes, ChangedTracepointIsFound) {
@@ -77,7 +96,7 @@ TEST(Prototypes, ChangedTracepointIsFound) {
     u32 size = 0;
     const auto* bytes = static_cast<const char*>(btf__raw_data(types.get(), &size));
     write_file(directory.path() / "vmlinux", {bytes, size});
-    EXPECT_THAT(compare_prototypes(directory.path()), HasSubstr("kvm_entry takes (32, "));
+    EXPECT_THAT(compare_prototypes(directory.path()), HasSubstr("kvm_entry takes (32)"));
 }
 
 }  // namespace

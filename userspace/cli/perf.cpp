@@ -34,6 +34,13 @@ bool is_uncore(u32 type) {
                                });
 }
 
+// Debian 12's headers call aux_action reserved.
+bool steers_aux(const perf_event_attr& attr) {
+    constexpr u32 pause_or_resume = 0b110;
+    constexpr size_t aux_action = offsetof(perf_event_attr, aux_sample_size) + sizeof(u32);
+    return Parser(bytes_of(attr).subspan(aux_action)).get<u32>() & pause_or_resume;
+}
+
 class EventWatcher {
 public:
     EventWatcher(std::optional<u32> pt_type, bool has_aux_pause)
@@ -60,8 +67,24 @@ public:
 
 private:
     struct Group {
-        bool has_pt = false, has_uncore = false;
+        bool has_pt = false, has_uncore = false, is_sampled = false, is_steered = false;
     };
+
+    void require_pausable(const Group& group) const {
+        // The kernels that keep such a group out of the module's sight all lack AUX pause.
+        if (group.has_uncore && !has_aux_pause_)
+            throw Error(
+                "on this kernel the module cannot pause PT in a group with an uncore event\nTake "
+                "it out of the braces.");
+        if (group.is_sampled && !has_aux_pause_)
+            throw Error(
+                "on this kernel the module cannot pause PT that is sampled\nLeave out "
+                "--aux-sample, or boot a newer kernel.");
+        if (group.is_sampled && group.is_steered)
+            throw Error(
+                "the module cannot pause PT that is both sampled and steered\nLeave out "
+                "--aux-sample or aux-action.");
+    }
 
     void before_open(u64 address, int leader) {
         const Fd memory(
@@ -72,17 +95,14 @@ private:
             return;
         Group& group = groups_.contains(leader) ? groups_[leader] : opening_.emplace(Group{});
         group.has_pt |= attr.type == pt_type_;
-        group.has_uncore |= !has_aux_pause_ && is_uncore(attr.type);
+        group.has_uncore |= is_uncore(attr.type);
+        // An attr may end before these two.
+        if (attr.size >= PERF_ATTR_SIZE_VER6) {
+            group.is_sampled |= attr.aux_sample_size != 0;
+            group.is_steered |= steers_aux(attr);
+        }
         opening_ = Group(group);
-        if (group.has_pt && group.has_uncore)
-            throw Error(
-                "on this kernel the module cannot pause PT in a group with an uncore event\nTake "
-                "it out of the braces, or boot 6.12.");
-        if (group.has_pt && !has_aux_pause_ &&
-            attr.size > offsetof(perf_event_attr, aux_sample_size) && attr.aux_sample_size)
-            throw Error(
-                "on this kernel the module cannot pause PT that is sampled\nLeave out "
-                "--aux-sample, or boot 6.12.");
+        if (group.has_pt) require_pausable(group);
         if (attr.type != pt_type_) return;
         attr.exclude_guest = saw_pt_ = true;
         check(pwrite(memory.get(), &attr, PERF_ATTR_SIZE_VER0, off_t(address)),

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "host/checks.h"
 
+#include <kvmpt_tracepoints.h>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -24,7 +26,7 @@ Check check_tracepoints(const Host& host) {
     if (!host.probe_mismatch.empty())
         return {"tracepoints", failed,
                 "this kernel's tracepoints do not fit the module: " + host.probe_mismatch,
-                "Do not load the module. Upgrade kvmpt, or boot Debian's 6.1 or 6.12."};
+                "Upgrade kvmpt, or boot an older kernel."};
     return {"tracepoints", ok,
             host.has_btf ? "KVM's tracepoints fit the module"
                          : "the kernel has no BTF to check them against"};
@@ -63,20 +65,31 @@ Check check_signing(const Host& host) {
         "Then: sudo modprobe kvmpt"};
 }
 
-// The same two as in Kbuild.
-bool is_supported(std::string_view release) {
-    const std::vector<std::string_view> parts = split(release, ".+-");
-    return parts.size() > 1 && parts[0] == "6" && (parts[1] == "1" || parts[1] == "12");
+Check check_kernel(const Host& host) {
+    using Series = std::pair<u64, u64>;
+    constexpr Series oldest{6, 1}, newest{KVMPT_NEWEST_MAJOR, KVMPT_NEWEST_MINOR};
+    constexpr std::array tested{oldest, Series{6, 12}, newest};
+
+    std::vector<std::string_view> numbers = split(host.kernel, ".+-");
+    numbers.resize(2);
+    const Series series{to_number(numbers[0]).value_or(0), to_number(numbers[1]).value_or(0)};
+    if (series < oldest)
+        return {"kernel", failed, "kvmpt needs Linux 6.1 or later, not " + host.kernel,
+                "Boot a newer kernel."};
+    if (std::ranges::count(tested, series))
+        return {"kernel", ok, fmt::format("Linux {} is of a tested series", host.kernel)};
+    return {"kernel", ok,
+            fmt::format("Linux {} is untested{}", host.kernel,
+                        series > newest ? ", and newer than any that kvmpt has run on" : ""),
+            "Try kvmpt on a host without tenants first."};
 }
 
 Check check_module(const Host& host) {
-    if (!host.module_loaded && !is_supported(host.kernel))
-        return {"module", failed, "kvmpt supports Linux 6.1 and 6.12, not " + host.kernel,
-                "Boot one of those."};
     if (!host.module_loaded && !host.load_failure.empty())
         return {
             "module", failed, "the kvmpt module does not load: " + host.load_failure,
-            fmt::format("Build it for this kernel: sudo apt install kvmpt-dkms linux-headers-{}",
+            fmt::format("Build it for this kernel: sudo apt install kvmpt-dkms linux-headers-{}\n"
+                        "If it is built, sudo dmesg | grep kvmpt says what it lacks.",
                         host.kernel)};
     if (!host.module_loaded)
         return {"module", failed, "the kvmpt module is not loaded", "Load it: sudo modprobe kvmpt"};
@@ -84,7 +97,12 @@ Check check_module(const Host& host) {
     if (!host.module) return {"module", ok, "the module is loaded"};
     if (host.module->unpaused_entries)
         return {"module", limited, describe_unpaused(host.module->unpaused_entries),
-                "Do not use perf record --aux-sample on this kernel, or boot 6.12."};
+                "Do not use perf record --aux-sample while VMs run."};
+    if (!(host.module->features & KVMPT_FEATURE_PAGE_WAITS))
+        return {"module", limited,
+                fmt::format("module {} takes a vCPU that waits for a page for an idle one",
+                            host.module->release),
+                "Stop all recorders, and load the new module: sudo modprobe -r kvmpt"};
     return {"module", ok,
             fmt::format(
                 "module {} is loaded, and pauses by {}", host.module->release,
@@ -159,7 +177,7 @@ Check check_kernel_code(const Host& host) {
 }  // namespace
 
 std::vector<Check> check_basics(const Host& host) {
-    return {check_privileges(host),  check_paranoid(host), check_kvm(host),
+    return {check_privileges(host),  check_paranoid(host), check_kernel(host), check_kvm(host),
             check_tracepoints(host), check_signing(host),  check_module(host)};
 }
 
@@ -173,7 +191,7 @@ std::vector<Check> check_pt(const Host& host, u64 aux_size) {
 }
 
 std::string describe_unpaused(u64 entries) {
-    return "another program's PT event, which this kernel cannot pause, traced " +
+    return "another program's PT event, which the module cannot pause, traced " +
            count_of(entries, "guest run");
 }
 

@@ -3,45 +3,47 @@
 
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
-#include <fmt/core.h>
+#include <fmt/ranges.h>
+#include <kvmpt_tracepoints.h>
 
 #include <array>
+
+#include "base/text.h"
 
 namespace kvmpt {
 namespace {
 
-// The leading arguments that kmod/probes.c uses. An integer is given by its bits.
-constexpr std::array<std::pair<const char*, const char*>, 9> probes{{
-    {"kvm_entry", "kvm_vcpu*, "},
-    {"kvm_exit", "kvm_vcpu*, 32, "},
-    {"kvm_userspace_exit", "32, 32, "},
-    {"kvm_fpu", "32, "},
-    {"kvm_vcpu_wakeup", "64, "},
-    {"kvm_mmio", "32, "},
-    {"kvm_fast_mmio", ""},
-    {"sched_switch", "8, task_struct*, task_struct*, 32, "},
-    {"sched_waking", "task_struct*, "},
-}};
+struct Probe {
+    const char *tracepoint, *accepted_arguments;
+};
+
+#define PROBE(name, arguments) Probe{#name, arguments},
+constexpr std::array probes{KVMPT_TRACEPOINTS(PROBE)};
 
 const btf_type* resolved(const btf* types, u32 id) {
     return btf__type_by_id(types, btf__resolve_type(types, id));
 }
 
+std::string describe(const btf* types, const btf_type* type) {
+    if (!type) return "0";
+    if (!btf_is_ptr(type)) return std::to_string(8 * type->size);
+    const btf_type* target = resolved(types, type->type);
+    return fmt::format("{}*", target ? btf__name_by_offset(types, target->name_off) : "");
+}
+
+// As kvmpt_tracepoints.h writes them. Empty if the BTF lacks the tracepoint.
 std::string arguments_of(const btf* types, const std::string& tracepoint) {
     const int id =
         btf__find_by_name_kind(types, ("btf_trace_" + tracepoint).c_str(), BTF_KIND_TYPEDEF);
     const btf_type* pointer = id > 0 ? resolved(types, id) : nullptr;
     const btf_type* function = pointer ? btf__type_by_id(types, pointer->type) : nullptr;
-    if (!function || !btf_is_func_proto(function)) return "?";
-    std::string text;
+    if (!function || !btf_is_func_proto(function)) return "";
+
+    std::vector<std::string> arguments;
     // The first argument is the probe's own data.
-    for (int i = 1; i < btf_vlen(function); ++i) {
-        const btf_type* type = resolved(types, btf_params(function)[i].type);
-        const btf_type* target = type && btf_is_ptr(type) ? resolved(types, type->type) : nullptr;
-        text += target ? fmt::format("{}*, ", btf__name_by_offset(types, target->name_off))
-                       : fmt::format("{}, ", type && !btf_is_ptr(type) ? 8 * type->size : 64);
-    }
-    return text;
+    for (int i = 1; i < btf_vlen(function); ++i)
+        arguments.push_back(describe(types, resolved(types, btf_params(function)[i].type)));
+    return fmt::format("({})", fmt::join(arguments, ", "));
 }
 
 }  // namespace
@@ -52,13 +54,13 @@ std::string compare_prototypes(const fs::path& directory) {
     const Owned<btf, btf__free> kvm(
         kernel ? btf__parse_raw_split((directory / "kvm").c_str(), kernel.get()) : nullptr);
     const btf* types = kvm ? kvm.get() : kernel.get();
-    // With KVM as a module that has no BTF, there is nothing to compare.
-    if (!types || (!kvm && arguments_of(types, "kvm_entry") == "?")) return "";
-    for (const auto& [name, expected] : probes)
-        if (const std::string found = arguments_of(types, name);
-            found == "?" || !found.starts_with(expected))
-            return fmt::format("{} takes ({}...), and the module expects ({}...)", name, found,
-                               expected);
+    if (!types) return "";
+    for (const auto& [name, accepted] : probes) {
+        // The module itself refuses to load where a tracepoint is missing.
+        const std::string found = arguments_of(types, name);
+        if (!contains(accepted, found))
+            return fmt::format("{} takes {}, and the module expects {}", name, found, accepted);
+    }
     return "";
 }
 

@@ -5,8 +5,8 @@
 
 namespace kvmpt {
 
-// Kernel headers omit the prototypes of KVM's tracepoints, so no compiler checks the module's
-// probes. This checks them against the BTF in `directory`, and returns the first difference.
+// Checks the module's probes against the BTF in `directory`, and returns the first difference.
+// The module does so too as it loads, but can tell only the kernel's log.
 std::string compare_prototypes(const fs::path& directory);
 
 }  // namespace kvmpt

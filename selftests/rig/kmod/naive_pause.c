@@ -2,7 +2,8 @@
 /* For tests: pauses by clearing TraceEn, which a PMI undoes. The PMI sweep must catch it. */
 #include <linux/module.h>
 #include <linux/tracepoint.h>
-#include <asm/msr.h>
+
+#include "msr.h"
 
 extern struct tracepoint __tracepoint_kvm_entry, __tracepoint_kvm_exit;
 
@@ -11,20 +12,18 @@ static DEFINE_PER_CPU(bool, paused);
 
 static void naive_pause(void *data)
 {
-	u64 control;
+	u64 control = rig_read_msr(MSR_IA32_RTIT_CTL);
 
-	rdmsrl(MSR_IA32_RTIT_CTL, control);
 	this_cpu_or(paused, control & RTIT_CTL_TRACEEN);
-	wrmsrl(MSR_IA32_RTIT_CTL, control & ~RTIT_CTL_TRACEEN);
+	rig_write_msr(MSR_IA32_RTIT_CTL, control & ~RTIT_CTL_TRACEEN);
 }
 
 static void naive_resume(void *data)
 {
-	u64 control;
+	u64 control = rig_read_msr(MSR_IA32_RTIT_CTL);
 
-	rdmsrl(MSR_IA32_RTIT_CTL, control);
 	if (this_cpu_xchg(paused, false))
-		wrmsrl(MSR_IA32_RTIT_CTL, control | RTIT_CTL_TRACEEN);
+		rig_write_msr(MSR_IA32_RTIT_CTL, control | RTIT_CTL_TRACEEN);
 }
 
 static int __init naive_init(void)

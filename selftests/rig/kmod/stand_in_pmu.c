@@ -16,7 +16,10 @@ static int stand_in_init(struct perf_event *event)
 /* trace_printk() would put a warning in the kernel's log. */
 static void note(const char *text)
 {
-	__trace_puts(_THIS_IP_, text, strlen(text));
+	/* Newer kernels take no length, and do not mind one. */
+	int (*puts)(unsigned long ip, const char *text, int length) = (void *)__trace_puts;
+
+	puts(_THIS_IP_, text, strlen(text));
 }
 
 static void stand_in_start(struct perf_event *event, int flags)
