@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Recordings of earlier releases give what they gave then."""
+import json
+import lzma
+
+import pytest
+from programs import GOLDEN, ask, kvmpt
+
+NAMES = ["trace", "flight", "flight-no-pt", "guest-state", "compressed", "stream"]
+ARGUMENTS = {"report": ["--slowest", "5"], "explain": ["--slowest", "2"], "verify": []}
+
+
+def only_keys_of(old, new):
+    """Keys may be added, so they are left out of the comparison."""
+    if isinstance(old, dict):
+        return {key: only_keys_of(old[key], new[key]) for key in old}
+    if isinstance(old, list) and len(old) == len(new):
+        return [only_keys_of(*pair) for pair in zip(old, new)]
+    return new
+
+
+@pytest.mark.parametrize("command", ARGUMENTS)
+@pytest.mark.parametrize("name", NAMES)
+def test_json_is_as_it_was(golden, name, command):
+    old = json.loads((golden / f"expected/{name}.{command}").read_text())
+    status = int(old.get("verdict", "clean") != "clean")
+    new = ask(command, golden / name, *ARGUMENTS[command], status=status)
+    assert only_keys_of(old, new) == old
+
+
+@pytest.mark.parametrize("name", ["trace", "flight", "stream"])
+def test_calls_are_as_they_were(golden, name):
+    new = kvmpt("explain", "--folded", "--reason", "cpuid", "-i", golden / name).stdout
+    old = (golden / f"expected/{name}.folded").read_text()
+    assert sorted(new.splitlines()) == sorted(old.splitlines()) != []
+
+
+def test_bare_file_opens_whole(tmp_path):
+    (tmp_path / "perf.data").write_bytes(lzma.decompress((GOLDEN / "format-1.data.xz").read_bytes()))
+    report = ask("report", tmp_path / "perf.data")
+    assert (report["exits"], report["paired"], len(report["rows"])) == (146, 134, 24)
+    assert report["slowest"][0]["id"] == "176@8.321598934"
+    assert report["slowest"][0]["latency_ns"] == 4988192
