@@ -31,6 +31,14 @@ pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
 find_library(ipt ipt REQUIRED)
 find_library(zydis Zydis REQUIRED)
 
+# Shortens the build for developers. The other builds go without, and so find a missing include.
+function(precompile target)
+  if(KVMPT_DEVELOP AND NOT KVMPT_SANITIZE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <deque> <filesystem> <functional> <map>
+                              <set> <unordered_map> <fmt/format.h> ${ARGN})
+  endif()
+endfunction()
+
 file(GLOB core_sources CONFIGURE_DEPENDS userspace/*/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS userspace/cli/*.cpp)
 list(REMOVE_ITEM core_sources ${cli_sources})
@@ -39,9 +47,11 @@ add_library(kvmpt_core STATIC ${core_sources})
 target_include_directories(kvmpt_core PUBLIC include userspace)
 target_link_libraries(kvmpt_core PUBLIC PkgConfig::libraries ${ipt} ${zydis} fmt::fmt
                                         nlohmann_json::nlohmann_json Threads::Threads)
+precompile(kvmpt_core)
 
 add_executable(kvmpt ${cli_sources})
 target_link_libraries(kvmpt PRIVATE kvmpt_core CLI11::CLI11)
+precompile(kvmpt)
 
 # The HTML report's page becomes a string in the program.
 file(READ userspace/views/report_page.html report_page)

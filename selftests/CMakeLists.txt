@@ -13,6 +13,9 @@ set_target_properties(pt_model PROPERTIES CXX_VISIBILITY_PRESET hidden INTERPROC
 file(GLOB vmm_sources CONFIGURE_DEPENDS vmm/*.c)
 add_executable(test-vmm ${vmm_sources})
 target_compile_options(test-vmm PRIVATE -fno-stack-protector)
+# It takes interrupts on its own stack, has no SSE, and sees no data of this program.
+set_source_files_properties(vmm/guests.c PROPERTIES
+                            COMPILE_OPTIONS "-mno-red-zone;-mgeneral-regs-only;-fno-jump-tables")
 target_link_options(test-vmm PRIVATE -no-pie)
 
 file(GLOB lib_sources CONFIGURE_DEPENDS lib/*.c)
@@ -23,17 +26,23 @@ target_link_libraries(test_lib PUBLIC PkgConfig::libraries)
 add_executable(rig-ask rig/ask.c)
 add_executable(with-events bench/with_events.c)
 target_link_libraries(with-events PRIVATE test_lib)
-add_custom_target(rig DEPENDS pt_model test-vmm rig-ask with-events kvmpt)
+add_custom_target(rig DEPENDS pt_model test-vmm rig-ask kvmpt)
 configure_file(linux-guest linux-guest COPYONLY)
 
+add_custom_target(host_tests)
 file(GLOB host_tests CONFIGURE_DEPENDS host/*_test.c vmx/*_test.c)
 foreach(source ${host_tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_compile_options(${name} PRIVATE -O1 -Wno-sign-compare)
   target_link_libraries(${name} PRIVATE test_lib)
-  add_dependencies(rig ${name})
+  add_dependencies(host_tests ${name})
 endforeach()
+# The demo does without the tests, and so without their harness.
+file(GLOB has_harness CONFIGURE_DEPENDS ${harness}/kselftest_harness.h)
+if(has_harness)
+  add_dependencies(rig host_tests with-events)
+endif()
 
 # What the judges and the benchmark run on this machine.
 add_custom_target(tools)
@@ -45,10 +54,14 @@ foreach(source ${tool_sources})
   add_dependencies(tools ${name})
 endforeach()
 
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE kvmpt_core gmock gtest_main gtest rapidcheck)
+# They are short to run and long to optimize.
+target_compile_options(unit_tests PRIVATE -O0)
+precompile(unit_tests <gmock/gmock.h> <rapidcheck.h>)
+
 if(KVMPT_SANITIZE)
-  file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
-  add_executable(unit_tests ${unit_sources})
-  target_link_libraries(unit_tests PRIVATE kvmpt_core gmock gtest_main gtest rapidcheck)
   add_custom_target(sanitized DEPENDS unit_tests kvmpt reader_fuzz netlink_fuzz)
   foreach(name reader_fuzz netlink_fuzz)
     add_executable(${name} fuzz/${name}.cpp)

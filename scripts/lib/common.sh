@@ -6,7 +6,9 @@ set -euo pipefail
 top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build=$top/build
 deps=$build/deps
-debian_kernels=(6.1 6.12)
+tested_kernels=(6.1 6.12 newest)
+# Debian 12 and 13 both have this release, so the code is formatted alike on both.
+llvm=19
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -24,13 +26,27 @@ quietly() {
 	}
 }
 
+# Kbuild for an unpacked kernel, with that kernel's own compiler if it brought one.
+kbuild() { # KERNEL-ROOT MODULE-DIRECTORY MAKE-ARGUMENT...
+	PATH=$1/usr/bin:$PATH make -j"$(nproc)" -C "$1/headers" M="$2" "${@:3}"
+}
+
+# Kbuild writes beside the sources, so it gets a tree of links.
+link_module_sources() { # DIRECTORY
+	mkdir -p "$1"
+	find "$1" -xtype l -delete
+	cp -rsf "$top"/{Kbuild,kmod,include} "$1"
+}
+
 # Makes sure that a kernel for the emulated hosts, and our modules for it, are there.
 prepare_kernel() {
 	case $1 in
-	6.1 | 6.12) [[ -e $deps/kernel-$1/complete && -e $deps/tools/complete ]] || "$top/scripts/setup" ;;
 	debug) "$top/scripts/lib/debug-kernel" debug 6.12 ;;
-	debug-6.1) "$top/scripts/lib/debug-kernel" debug-6.1 6.1 ;;
-	*) die "unknown kernel '$1'; choose 6.1, 6.12, debug or debug-6.1" ;;
+	debug-6.1 | debug-newest) "$top/scripts/lib/debug-kernel" "$1" "${1#debug-}" ;;
+	6.1 | 6.12 | newest | bookworm* | trixie* | forky | sid)
+		[[ -e $deps/kernel-$1/complete ]] || "$top/scripts/setup" rig "kernel-$1"
+		;;
+	*) die "unknown kernel '$1'; scripts/vm --help lists them" ;;
 	esac
 	"$top/scripts/lib/build-modules" "$1"
 }

@@ -3,10 +3,26 @@
 import os
 
 import pytest
+from programs import GOLDEN, PERFS, RESULTS, Perf, run
 
-from programs import PERFS, RESULTS, Perf
+KERNELS = os.environ.get("KERNELS", "6.1 6.12 newest").split()
 
-KERNELS = os.environ.get("KERNELS", "6.1 6.12").split()
+
+def own_perf(kernel):
+    return next((version for version in PERFS if kernel.endswith(version)), "6.12")
+
+
+def is_wanted(test):
+    """Each perf reads the last kernel's recordings, and only its own perf another kernel's."""
+    if not KERNELS:
+        return not {"lane", "last_lane", "perf"} & set(test.fixturenames)
+    chosen = test.callspec.params if hasattr(test, "callspec") else {}
+    kernel = chosen.get("lane", KERNELS[-1])
+    return kernel == KERNELS[-1] or chosen.get("perf") in (None, own_perf(kernel))
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(params=KERNELS)
@@ -16,6 +32,7 @@ def lane(request):
 
 @pytest.fixture
 def last_lane():
+    """For the scenes that are the same on every kernel, and so run on one."""
     return RESULTS / KERNELS[-1]
 
 
@@ -26,5 +43,18 @@ def perf(request, tmp_path):
 
 @pytest.fixture
 def lanes_perf(lane, tmp_path):
-    """For slow checks: each lane gets one of the two."""
-    return Perf("6.1" if lane.name.endswith("6.1") else "6.12", tmp_path)
+    """For slow checks."""
+    return Perf(own_perf(lane.name), tmp_path)
+
+
+@pytest.fixture
+def last_perf(last_lane, tmp_path):
+    return Perf(own_perf(last_lane.name), tmp_path)
+
+
+@pytest.fixture(scope="session")
+def golden(tmp_path_factory):
+    """The recordings of 0.1.0. Copy one before changing it."""
+    directory = tmp_path_factory.mktemp("golden")
+    run("tar", "-xf", GOLDEN / "format-1.tar.xz", "-C", directory)
+    return directory

@@ -10,9 +10,10 @@ import subprocess
 TOP = pathlib.Path(__file__).resolve().parents[2]
 RESULTS = TOP / "build/test"
 TOOLS = TOP / "build/dev/selftests"
+GOLDEN = TOP / "selftests/golden"
 SAMPLES = TOP.parent / "shared/samples"
 KVMPT = os.environ.get("KVMPT", TOP / "build/dev/kvmpt")
-PERFS = {"6.1": pathlib.Path("/usr/bin/perf"), "6.12": TOP / "build/deps/perf-6.12/usr/bin/perf"}
+PERFS = {name: TOP / f"build/deps/perf-{name}/usr/bin/perf" for name in ("6.1", "6.12", "newest")}
 
 
 def run(*command, status=0, **options):

@@ -23,11 +23,11 @@ VM_NAME = 'web "1" </script>'
         ("lock", "serial_lock_device"),
     ],
 )
-def test_planted_cause_is_named(lane, kind, words):
-    recording = lane / "five_causes/perf.data"
+def test_planted_cause_is_named(last_lane, kind, words):
+    recording = last_lane / "five_causes/perf.data"
     report = ask("report", recording)
     # On the debug kernel, saving a catch takes so long that the rings overflow.
-    lost = report["losses"]["exits"] if is_debug(lane) else 0
+    lost = report["losses"]["exits"] if is_debug(last_lane) else 0
     assert report["exits"] + lost > 100_000
     named = [
         one
@@ -52,10 +52,10 @@ def compare_calls(recording, perf, *options):
     return result
 
 
-def test_calls_equal_perfs_for_a_linux_boot(lane, lanes_perf):
-    if is_debug(lane):
+def test_calls_equal_perfs_for_a_linux_boot(last_lane, last_perf):
+    if is_debug(last_lane):
         pytest.skip("perf takes too long to print the calls of the debug kernel's checks")
-    assert compare_calls(lane / "linux_guest/perf.data", lanes_perf, "-F", "sw:")["exits"] > 5000
+    assert compare_calls(last_lane / "linux_guest/perf.data", last_perf, "-F", "sw:")["exits"] > 5000
 
 
 def test_calls_before_a_late_record_are_kept(lane, lanes_perf):
@@ -66,8 +66,8 @@ def test_calls_before_a_late_record_are_kept(lane, lanes_perf):
 
 
 @pytest.mark.parametrize("name", ["two_vms", "linux_guest", "five_causes"])
-def test_parts_add_up(lane, name):
-    for one in ask("explain", lane / name / "perf.data", "--slowest", "100")["exits"]:
+def test_parts_add_up(last_lane, name):
+    for one in ask("explain", last_lane / name / "perf.data", "--slowest", "100")["exits"]:
         assert sum(one["split_ns"].values()) == one["end_ns"] - one["begin_ns"]
         assert sum(call["self_ns"] for call in walk(one["calls"])) == pytest.approx(
             one["latency_ns"], rel=0.01
@@ -76,8 +76,8 @@ def test_parts_add_up(lane, name):
         assert not re.search("__x86_indirect|_return_thunk|_safe_ret", names)
 
 
-def test_halt_is_split_into_polling_and_sleep(lane):
-    (halts,) = ask("report", lane / "linux_guest/perf.data", "--reason", "HLT")["rows"]
+def test_halt_is_split_into_polling_and_sleep(last_lane):
+    (halts,) = ask("report", last_lane / "linux_guest/perf.data", "--reason", "HLT")["rows"]
     assert halts["split_ns"]["halt_sleep"] > 0 and halts["split_ns"]["halt_poll"] > 0
 
 
@@ -95,8 +95,8 @@ def test_filters(lane):
     assert "It has: " in kvmpt("report", "-i", recording, "--vm", "three", status=2).stderr
 
 
-def test_slow_exits_are_compared_with_typical_ones(lane):
-    comparison = ask("explain", lane / "five_causes/perf.data", "--reason", "io")
+def test_slow_exits_are_compared_with_typical_ones(last_lane):
+    comparison = ask("explain", last_lane / "five_causes/perf.data", "--reason", "io")
     assert comparison["typical"]["exits"] > 0
     assert "disk_write_sector" in [function["name"] for function in comparison["functions"][:5]]
 
@@ -170,9 +170,9 @@ def test_timeline_nests(lane):
     assert {"guest", "cpuid", "kvm_arch_vcpu_ioctl_run"} <= {event["name"] for event in events}
 
 
-def test_web_page_in_chromium(lane, tmp_path):
+def test_web_page_in_chromium(last_lane, tmp_path):
     page = tmp_path / "report.html"
-    kvmpt("report", "--html", "-i", lane / "five_causes/perf.data", "-o", page)
+    kvmpt("report", "--html", "-i", last_lane / "five_causes/perf.data", "-o", page)
     assert not re.search(r"(src|href)=.?http", page.read_text())
     done = run(
         "chromium",
@@ -194,24 +194,24 @@ def test_web_page_in_chromium(lane, tmp_path):
     assert "disk_write_sector" in drawn and html.escape(VM_NAME, quote=False) in drawn
 
 
-def test_metrics(lane):
-    text = (lane / "five_causes/kvmpt.prom").read_text()
+def test_metrics(last_lane):
+    text = (last_lane / "five_causes/kvmpt.prom").read_text()
     run(TOP / "build/deps/prometheus/usr/bin/promtool", "check", "metrics", input=text)
     counts = re.findall(r'^kvmpt_exits_total\{vm="web \\"1\\" </script>".* (\d+)$', text, re.M)
-    assert sum(map(int, counts)) == ask("report", lane / "five_causes/perf.data")["exits"]
+    assert sum(map(int, counts)) == ask("report", last_lane / "five_causes/perf.data")["exits"]
     assert int(re.search(r"^kvmpt_snapshots_total (\d+)", text, re.M)[1]) >= 5
 
 
 @pytest.mark.parametrize(
     "command", ["report", "explain", "explain --reason io", "verify", "--help", "record --help"]
 )
-def test_views_fit_80_columns(lane, command):
+def test_views_fit_80_columns(last_lane, command):
     shown = run(
         "script",
         "-qec",
         f"stty cols 80; NO_COLOR=1 {KVMPT} {command} 2>/dev/null",
         "/dev/null",
-        cwd=lane / "five_causes",
+        cwd=last_lane / "five_causes",
         stdin=subprocess.DEVNULL,
     ).stdout
     assert "\033" not in shown and 0 < max(map(len, shown.splitlines())) <= 80

@@ -19,9 +19,9 @@ SEEDS = {
 
 
 @pytest.mark.parametrize("name, runs", [("reader", 1000), ("netlink", 50000)])
-def test_fuzz(lane, tmp_path, name, runs):
+def test_fuzz(last_lane, tmp_path, name, runs):
     for number, seed in enumerate(SEEDS[name]):
-        shutil.copy(lane / seed, tmp_path / str(number))
+        shutil.copy(last_lane / seed, tmp_path / str(number))
     runs = os.environ.get("FUZZ_RUNS", runs)
     done = run(
         TOP / f"build/sanitize/selftests/{name}_fuzz",
@@ -29,7 +29,7 @@ def test_fuzz(lane, tmp_path, name, runs):
         f"-runs={runs}",
         "-timeout=20",
         "-malloc_limit_mb=512",
-        f"-artifact_prefix={lane}/",
+        f"-artifact_prefix={last_lane}/",
         tmp_path,
     )
     assert f"Done {runs} runs" in done.stderr

@@ -168,10 +168,10 @@ def test_each_guest_has_only_its_own_symbols(lane, perf):
     }
 
 
-def test_linux_guests_exits_have_its_kernels_names(lane, perf):
+def test_linux_guests_exits_have_its_kernels_names(last_lane, perf):
     commonest = [
         key
-        for key, _ in guest_symbols(perf, lane / "linux_guest/perf.data")["linux"].most_common(20)
+        for key, _ in guest_symbols(perf, last_lane / "linux_guest/perf.data")["linux"].most_common(20)
     ]
     assert {("io", "pci_conf1_read"), ("msr", "native_write_msr")} <= set(commonest)
 

@@ -1,8 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
 """Files that others wrote, or that were damaged."""
-import lzma
-import pathlib
-
 import pytest
 
 from programs import SAMPLES, ask, kvmpt
@@ -38,12 +35,12 @@ def test_public_sample_is_read(name):
         (lambda data: data[:200_000] + bytes(len(data) - 210_000) + data[-10_000:], "corrupt"),
     ],
 )
-def test_damaged_file_is_refused(lane, tmp_path, command, damage, message):
+def test_damaged_file_is_refused(last_lane, tmp_path, command, damage, message):
     (tmp_path / "perf.data").write_bytes(
         damage(
-            (lane / "labels/perf.data/data").read_bytes()
+            (last_lane / "labels/perf.data/data").read_bytes()
             if message != "corrupt"
-            else (lane / "two_vms/perf.data/data").read_bytes()
+            else (last_lane / "two_vms/perf.data/data").read_bytes()
         )
     )
     assert message in kvmpt(command, cwd=tmp_path, status=2).stderr
@@ -74,15 +71,6 @@ def test_misspelt_reason_is_refused_even_in_a_list(lane):
     assert "'cpuuid'" in kvmpt("report", "-i", recording, "--reason", "io,cpuuid", status=2).stderr
 
 
-def test_only_our_recordings_claim_a_split(lane):
-    assert ask("report", lane / "two_vms/perf.data")["is_split"]
-    assert not ask("report", lane / "perf_kvm_stat/perf.data")["is_split"]
-
-
-def test_recording_of_format_1_opens_whole(tmp_path):
-    packed = pathlib.Path(__file__).with_name("format-1.data.xz")
-    (tmp_path / "perf.data").write_bytes(lzma.decompress(packed.read_bytes()))
-    report = ask("report", tmp_path / "perf.data")
-    assert (report["exits"], report["paired"], len(report["rows"])) == (146, 134, 24)
-    assert report["slowest"][0]["id"] == "176@8.321598934"
-    assert report["slowest"][0]["latency_ns"] == 4988192
+def test_only_our_recordings_claim_a_split(last_lane):
+    assert ask("report", last_lane / "two_vms/perf.data")["is_split"]
+    assert not ask("report", last_lane / "perf_kvm_stat/perf.data")["is_split"]
