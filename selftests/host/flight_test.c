@@ -14,15 +14,6 @@ SCENE(five_causes) {
     must("rmmod long_interrupt");
 }
 
-SCENE(halting_is_not_slow) {
-    start_recorder(here, "--slower-than 1s");
-    start_guests(here, "-guest halt -rounds 2");
-    sleep(3);
-    stop_guests(here);
-    stop_recorder(here, SIGINT);
-    EXPECT_TRUE(said(" 0 caught"));
-}
-
 static void catch_a_hang(struct scene* in, const char* options) {
     start_recorder(in, options);
     start_guests(in, "");

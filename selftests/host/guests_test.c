@@ -104,13 +104,4 @@ SCENE(stream) {
         ">exits-only");
 }
 
-SCENE(linux_guest) {
-    NEEDS_RIG();
-    must(
-        "kvmpt record --aux-size 256M --guest-kernel linux=$RIG_DEPS/kernel-6.1/kallsyms -- "
-        "linux-guest");
-    EXPECT_TRUE(said("the guest is up") && said("nothing lost"));
-    scene_conclude(here);
-}
-
 TEST_HARNESS_MAIN

@@ -58,6 +58,21 @@ SCENE(missing_module) {
     must("insmod $RIG_MODULES/kvmpt.ko");
 }
 
+// The two names are as long as each other, so swapping them leaves the rest of the BTF whole.
+SCENE(changed_tracepoint_is_never_attached) {
+    NEEDS_RIG();
+    if (access("/sys/kernel/btf/kvm", R_OK)) SKIP(return, "this kernel has no BTF");
+    must(
+        "rmmod kvmpt && sed 's/btf_trace_kvm_exit/btf_trace_kvm_1234/; "
+        "s/btf_trace_kvm_apic\\x00/btf_trace_kvm_exit\\x00/' /sys/kernel/btf/kvm >btf && "
+        "mount --bind btf /sys/kernel/btf/kvm");
+    EXPECT_NE(0, run("insmod $RIG_MODULES/kvmpt.ko"));
+    must("dmesg | tail -3");
+    EXPECT_TRUE(said("the kvm_exit tracepoint takes (32, 32, "));
+    EXPECT_DIAGNOSIS("", "kvm_exit takes (32, 32, ", "Upgrade kvmpt");
+    must("umount /sys/kernel/btf/kvm && insmod $RIG_MODULES/kvmpt.ko");
+}
+
 SCENE(hybrid_cpus_get_common_settings) {
     NEEDS_RIG();
     rig(RIG_SET_PLAIN_CPUS, 2);
@@ -89,11 +104,12 @@ SCENE(wrapped_perf) {
     record_with_perf(_metadata, here);
 }
 
-SCENE(wrapped_perf_6_12) {
+SCENE(wrapped_newest_perf) {
     NEEDS_RIG();
-    must("echo $RIG_DEPS/perf-6.12/usr/bin:$PATH | tr -d '\\n'");
+    must("ln -s $RIG_DEPS/perf-newest/usr/bin/perf /tmp/ && echo -n /tmp:$PATH");
     setenv("PATH", output, 1);
     record_with_perf(_metadata, here);
+    must("rm /tmp/perf");
 }
 
 SCENE(wrapped_perf_refuses_what_cannot_be_paused) {

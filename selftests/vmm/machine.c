@@ -6,9 +6,45 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "guests.h"
+
 extern char __executable_start[], etext[];
 
 enum { PAGE = 4096, PRESENT_AND_WRITABLE = 3, HUGE = 0x80, CPUID_ENTRIES = 128 };
+
+enum { CODE_SELECTOR = 8, DATA_SELECTOR = 16, STACK_SIZE = 384, IRQS_ARE_ON = 0x200 };
+
+static void write_descriptor_tables(const struct machine* machine) {
+    const uint64_t code_segment = 0x00af9b000000ffff, data_segment = 0x00cf93000000ffff;
+    const uint64_t interrupt_gate = 0x8e;
+    const char* const handlers[VECTORS] = {[VECTOR_PAGE_FAULT] = on_page_fault,
+                                           [VECTOR_TIMER] = on_timer,
+                                           [VECTOR_PAGE_READY] = on_page_ready};
+    uint64_t* segments = (uint64_t*)(machine->ram + GDT);
+    uint64_t(*gates)[2] = (void*)(machine->ram + IDT);
+    segments[CODE_SELECTOR / 8] = code_segment;
+    segments[DATA_SELECTOR / 8] = data_segment;
+    for (int vector = 0; vector < VECTORS; vector++) {
+        if (!handlers[vector]) continue;
+        const uint64_t address = machine->code_base + (uint64_t)handlers[vector];
+        gates[vector][0] =
+            (address & 0xffff) | CODE_SELECTOR << 16 | interrupt_gate << 40 | address >> 16 << 48;
+        gates[vector][1] = address >> 32;
+    }
+}
+
+// Enables it, with a timer that counts nanoseconds down once.
+static void set_up_apic(const struct vcpu* vcpu) {
+    enum { SPURIOUS = 0xf0, TIMER = 0x320, DIVIDER = 0x3e0, ENABLED = 0x1ff, BY_ONE = 0xb };
+    struct kvm_lapic_state apic;
+    CHECKED(ioctl(vcpu->fd, KVM_GET_LAPIC, &apic));
+    uint32_t* registers = (uint32_t*)apic.regs;
+    registers[SPURIOUS / 4] = ENABLED;
+    registers[TIMER / 4] = VECTOR_TIMER;
+    registers[DIVIDER / 4] = BY_ONE;
+    CHECKED(ioctl(vcpu->fd, KVM_SET_LAPIC, &apic));
+    CHECKED(ioctl(vcpu->fd, KVM_SET_MP_STATE, &(struct kvm_mp_state){KVM_MP_STATE_RUNNABLE}));
+}
 
 void machine_create(struct machine* machine, uint64_t place, bool has_irqchip) {
     machine->kvm = (int)CHECKED(open("/dev/kvm", O_RDWR | O_CLOEXEC));
@@ -30,6 +66,9 @@ void machine_create(struct machine* machine, uint64_t place, bool has_irqchip) {
         {0, 0, machine->ram_address, RAM_SIZE, (uint64_t)machine->ram},
         {1, KVM_MEM_READONLY, text, size, text}};
     for (int i = 0; i < 2; i++) CHECKED(ioctl(machine->fd, KVM_SET_USER_MEMORY_REGION, &slots[i]));
+    write_descriptor_tables(machine);
+    ((struct diary*)(machine->ram + DIARY))->own_physical_address = machine->ram_address + DIARY;
+    machine->has_irqchip = has_irqchip;
     if (has_irqchip) CHECKED(ioctl(machine->fd, KVM_CREATE_IRQCHIP, 0));
 }
 
@@ -54,16 +93,23 @@ void vcpu_create(struct vcpu* vcpu, struct machine* machine, int id, void (*code
     special.cr0 = 0x80000011, special.cr3 = machine->ram_address, special.cr4 = 0x20,
     special.efer = 0x500;
     special.cs = (struct kvm_segment){
-        .limit = ~0U, .selector = 8, .type = 11, .present = 1, .s = 1, .l = 1, .g = 1};
+        .limit = ~0U, .selector = CODE_SELECTOR, .type = 11, .present = 1, .s = 1, .l = 1, .g = 1};
     special.ds = special.es = special.ss =
-        (struct kvm_segment){.limit = ~0U, .selector = 16, .type = 3, .present = 1, .s = 1, .g = 1};
+        (struct kvm_segment){.limit = ~0U, .selector = DATA_SELECTOR, .type = 3, .present = 1, .s = 1, .g = 1};
+    special.gs = special.ds;
+    special.gs.base = machine->ram_address;
+    special.gdt = (struct kvm_dtable){machine->ram_address + GDT, IDT - GDT - 1};
+    special.idt = (struct kvm_dtable){machine->ram_address + IDT, 16 * VECTORS - 1};
+    const uint64_t x2apic = 0xc00;
+    if (machine->has_irqchip) special.apic_base |= x2apic;
     CHECKED(ioctl(vcpu->fd, KVM_SET_SREGS, &special));
+    if (machine->has_irqchip) set_up_apic(vcpu);
 
     const struct kvm_regs registers = {
         .rip = machine->code_base + (uint64_t)code,
         .rdi = (machine->code_base & 0x7fffffffffff) + machine->ram_address,
-        .rsp = machine->ram_address + STACKS + 256UL * (1 + id % 1024),
-        .rflags = 2};
+        .rsp = machine->ram_address + STACKS + STACK_SIZE * (1UL + id % 1024),
+        .rflags = 2 | IRQS_ARE_ON};
     CHECKED(ioctl(vcpu->fd, KVM_SET_REGS, &registers));
 }
 

@@ -14,11 +14,15 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
+#include "diary.h"
 #include "plants.h"
 
 static const char usage[] =
     "Usage: test-vmm [OPTION...]\n"
-    "  -guest NAME   io (the default), cpuid, mixed, timer, halt or planted\n"
+    "  -guest NAME   io (the default), cpuid, mixed, timer, halt, planted or clocked\n"
+    "  -seed N, -plant N  what the clocked guest goes through: a mix, or one kind\n"
+    "  -no-irqchip   the VMM does the halting; KVM has no APIC, and the guest no timer\n"
+    "  -offline      each vCPU waits for a start-up IPI after its first round\n"
     "  -rounds N     for each vCPU; the default is no end\n"
     "  -vms N, -vcpus N, -id-step N\n"
     "  -in-turn      each vCPU is created only when the one before it has finished\n"
@@ -32,10 +36,17 @@ static const char usage[] =
 
 static struct {
     void (*guest)(uint8_t*);
-    long rounds, vms, vcpus, id_step, threads;
+    long rounds, vms, vcpus, id_step, threads, seed, plant;
     uint64_t place, tsc;
-    bool in_turn, bad_entry, stay;
-} options = {guest_io, LONG_MAX, 1, 1, 1, 1, 0x10000000, 0, false, false};
+    bool in_turn, bad_entry, stay, no_irqchip, offline;
+} options = {.guest = guest_io,
+             .rounds = LONG_MAX,
+             .vms = 1,
+             .vcpus = 1,
+             .id_step = 1,
+             .threads = 1,
+             .plant = -1,
+             .place = 0x10000000};
 
 static uint64_t unwatched, *progress = &unwatched;
 static pthread_barrier_t all_created;
@@ -45,28 +56,40 @@ __attribute__((noinline)) static bool handle_port(const struct vcpu* vcpu) {
 
     if (run->io.port == PORT_DROP_SCRATCH)
         madvise(vcpu->machine->ram + SCRATCH, 4096, MADV_DONTNEED);
-    if (run->io.port == PORT_PLANT) plant(((const uint8_t*)run)[run->io.data_offset]);
+    if (run->io.port == PORT_PLANT) plant(*(const struct step*)((char*)run + run->io.data_offset));
+    if (options.offline)
+        CHECKED(ioctl(vcpu->fd, KVM_SET_MP_STATE, &(struct kvm_mp_state){KVM_MP_STATE_INIT_RECEIVED}));
     return run->io.port == PORT_ROUND;
 }
 
 static void* run_rounds(void* argument) {
     const struct vcpu* vcpu = argument;
 
-    if (options.guest == guest_planted) plants_prepare(vcpu->machine);
+    if (options.guest == guest_clocked) diary_plan(vcpu, options.seed, (int)options.plant);
+    if (options.guest == guest_planted || options.guest == guest_clocked)
+        plants_prepare(vcpu->machine);
     for (long round = 0; round < options.rounds;) {
         if (ioctl(vcpu->fd, KVM_RUN, 0) < 0 && errno != EINTR) err(1, "KVM_RUN");
         const uint32_t reason = vcpu->run->exit_reason;
-        if (reason == KVM_EXIT_IO && handle_port(vcpu))
-            round++, __atomic_add_fetch(progress, 1, __ATOMIC_RELAXED);
-        else if (reason != KVM_EXIT_IO && reason != KVM_EXIT_HLT && reason != KVM_EXIT_MMIO &&
-                 reason != KVM_EXIT_INTR)
+        if (reason == KVM_EXIT_IO && handle_port(vcpu)) {
+            round++;
+            __atomic_add_fetch(progress, 1, __ATOMIC_RELAXED);
+        } else if (reason == KVM_EXIT_HLT) {
+            pause();  // no interrupt ever comes
+        } else if (reason != KVM_EXIT_IO && reason != KVM_EXIT_MMIO && reason != KVM_EXIT_INTR) {
             errx(1, "unexpected exit %u", reason);
+        }
     }
+    if (options.guest == guest_clocked) diary_print_gaps(vcpu);
     return NULL;
 }
 
 // VMX refuses to inject an interrupt into a guest that has them disabled.
 static void fail_an_entry(const struct vcpu* vcpu) {
+    struct kvm_regs registers;
+    CHECKED(ioctl(vcpu->fd, KVM_GET_REGS, &registers));
+    registers.rflags = 2;
+    CHECKED(ioctl(vcpu->fd, KVM_SET_REGS, &registers));
     struct kvm_vcpu_events events;
 
     CHECKED(ioctl(vcpu->fd, KVM_GET_VCPU_EVENTS, &events));
@@ -93,7 +116,8 @@ static void choose_guest(const char* name) {
         const char* name;
         void (*code)(uint8_t*);
     } guests[] = {{"io", guest_io},       {"cpuid", guest_cpuid}, {"mixed", guest_mixed},
-                  {"timer", guest_timer}, {"halt", guest_halt},   {"planted", guest_planted}};
+                  {"timer", guest_timer}, {"halt", guest_halt},   {"planted", guest_planted},
+ {"clocked", guest_clocked}};
 
     options.guest = NULL;
     for (size_t i = 0; i < sizeof(guests) / sizeof(guests[0]); i++)
@@ -108,7 +132,7 @@ static void parse(int count, char** words) {
                                           {"threads", 1, 0, 't'},  {"place", 1, 0, 'p'},
                                           {"tsc", 1, 0, 'T'},      {"bad-entry", 0, 0, 'b'},
                                           {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
-                                          {"stay", 0, 0, 'S'},     {0}};
+                                          {"stay", 0, 0, 'S'}, {"seed", 1, 0, 'e'}, {"plant", 1, 0, 'l'}, {"no-irqchip", 0, 0, 'I'}, {"offline", 0, 0, 'o'}, {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;
@@ -127,6 +151,10 @@ static void parse(int count, char** words) {
                 progress = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED,
                                 (int)CHECKED(open(optarg ?: "", O_RDWR)), 0);
                 break;
+            case 'e': options.seed = (long)number; break;
+            case 'l': options.plant = (long)number; break;
+            case 'I': options.no_irqchip = true; break;
+            case 'o': options.offline = true; break;
             case 'n': break;
             case 'S': options.stay = true; break;
             default: errx(2, "%s", usage);
@@ -147,8 +175,7 @@ int main(int count, char** words) {
     for (long i = 0; i < total; i++) {
         struct machine* machine = &machines[i / options.vcpus];
         if (i % options.vcpus == 0)
-            machine_create(machine, options.place,
-                           options.guest == guest_timer || options.guest == guest_halt);
+            machine_create(machine, options.place, !options.no_irqchip);
         vcpu_create(&vcpus[i], machine, (int)(i % options.vcpus * options.id_step), options.guest);
         if (options.tsc) vcpu_set_tsc(&vcpus[i], options.tsc);
         CHECKED(-pthread_create(&threads[i], NULL, run_vcpu, &vcpus[i]));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-// Five ways to make one exit slow.
+// Ways to keep a guest waiting.
 #ifndef KVMPT_PLANTS_H
 #define KVMPT_PLANTS_H
 
@@ -8,6 +8,6 @@
 
 // Call it on the vCPU's thread, before the guest runs.
 void plants_prepare(const struct machine* machine);
-void plant(enum plant which);
+void plant(struct step step);
 
 #endif
