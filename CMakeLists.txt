@@ -39,7 +39,7 @@ function(precompile target)
   endif()
 endfunction()
 
-file(GLOB core_sources CONFIGURE_DEPENDS userspace/*/*.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS userspace/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS userspace/cli/*.cpp)
 list(REMOVE_ITEM core_sources ${cli_sources})
 
@@ -54,9 +54,9 @@ target_link_libraries(kvmpt PRIVATE kvmpt_core CLI11::CLI11)
 precompile(kvmpt)
 
 # The HTML report's page becomes a string in the program.
-file(READ userspace/views/report_page.html report_page)
+file(READ userspace/report/views/report_page.html report_page)
 file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@report_page@)page\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS userspace/views/report_page.html)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS userspace/report/views/report_page.html)
 target_include_directories(kvmpt_core PRIVATE ${CMAKE_BINARY_DIR}/generated)
 
 include(GNUInstallDirs)

@@ -1,28 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 // Any bytes as a message from the module.
 #include "base/error.h"
-#include "capture/translator.h"
-#include "exits/timeline.h"
-#include "exits/tracker.h"
+#include "sources/module/record_translator.h"
+#include "model/timeline.h"
+#include "model/exit_tracker.h"
 
 using namespace kvmpt;
 
 extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
-    struct : Listener {
+    struct : EventListener {
         void on_events(std::span<const Event> events) override {
             for (const Event& event : events) timeline.add(event);
         }
         Timeline timeline;
     } listener;
     Losses losses;
-    Translator translator(listener, losses, [](u32 pid, u32) { return pid; }, {});
+    RecordTranslator translator(listener, losses, [](u32 pid, u32) { return pid; }, {});
     try {
         translator.translate(parse_batch({data, size}));
         translator.end_dump();
     } catch (const Error&) {
         return 0;
     }
-    Tracker tracker([](const Exit&) {});
+    ExitTracker tracker([](const Exit&) {});
     listener.timeline.release(forever, [&](const Event& event) { tracker.add(event); });
     tracker.finish(translator.latest());
     return 0;

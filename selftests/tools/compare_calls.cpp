@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "analysis/explainer.h"
+#include "pt/decode/exit_decoder.h"
 
 using namespace kvmpt;
 
@@ -56,7 +56,7 @@ int main(int, char** arguments) try {
 
     std::vector<std::pair<u32, std::vector<Branch>>> visits;
     u64 exits = 0, branches = 0, wrong = 0, gaps = 0, longest_lead = 0;
-    Explainer explainer(recording, [&](u32 cpu, const Step& step) {
+    ExitDecoder explainer(recording, [&](u32 cpu, const Step& step) {
         if (!step.function && step.kind != Step::Kind::pause && step.kind != Step::Kind::lost)
             ++gaps;
         if (step.kind == Step::Kind::jump || step.is_gap()) return;

@@ -11,9 +11,9 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "capture/translator.h"
+#include "sources/module/record_translator.h"
 #include "perfdata/features.h"
-#include "storage/output.h"
+#include "store/recording_writer.h"
 
 using namespace kvmpt;
 
@@ -21,7 +21,7 @@ namespace {
 
 constexpr u32 cpus = 4, exits_per_batch = 250, first_tid = 100;
 
-struct ToFile : Listener {
+struct ToFile : EventListener {
     explicit ToFile(const char* path)
         : output(Fd(open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600)),
                  {.isa = KVMPT_ISA_VMX,
@@ -31,9 +31,9 @@ struct ToFile : Listener {
                  vms, losses) {}
     void on_events(std::span<const Event> events) override { output.add(events); }
 
-    Output::Vms vms{{1, {1, first_tid, 0, "bench"}}};
+    RecordingWriter::Vms vms{{1, {1, first_tid, 0, "bench"}}};
     Losses losses;
-    Output output;
+    RecordingWriter output;
 };
 
 // Every exit goes to the VMM, which makes the most records.
@@ -63,7 +63,7 @@ std::vector<u8> batch_for(u32 cpu, u64 number, std::minstd_rand& random) {
 
 // Returns the time taken, that of making up the batches aside.
 u64 feed_exits(u64 count, ToFile& file) {
-    Translator translator(file, file.losses, [](u32, u32) { return 1; }, {});
+    RecordTranslator translator(file, file.losses, [](u32, u32) { return 1; }, {});
     std::minstd_rand random(1);
     u64 spent = 0;
     for (u64 i = 0; translator.exits() < count; ++i) {

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "analysis/recording.h"
+#include "report/recording.h"
 
 using namespace kvmpt;
 
@@ -22,7 +22,7 @@ int read_code(u8* into, size_t size, const pt_asid*, u64 address, void* data) {
     const auto& [recording, pid, decoder] = *static_cast<Reading*>(data);
     u64 tsc = 0;
     pt_insn_time(decoder.get(), &tsc, nullptr, nullptr);
-    const Code::Excerpt code =
+    const HostCode::Excerpt code =
         recording.code().at(address, pid, recording.trace().clock().to_time(tsc));
     std::copy_n(code.bytes.begin(), size = std::min(size, code.size), into);
     return size ? int(size) : -pte_nomap;

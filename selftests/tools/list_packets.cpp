@@ -3,8 +3,8 @@
 // Prints "OFFSET NAME [VALUE]" for each PT packet but PAD, with the names that perf script -D uses.
 #include <fmt/format.h>
 
-#include "decode/packets.h"
-#include "storage/location.h"
+#include "pt/packets.h"
+#include "store/location.h"
 
 using namespace kvmpt;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "analysis/call_tree.h"
+#include "pt/decode/tree_builder.h"
 
 #include <fmt/format.h>
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/kvm.h>
 
-#include "exits/statistics.h"
-#include "exits/timeline.h"
-#include "exits/tracker.h"
+#include "model/statistics.h"
+#include "model/timeline.h"
+#include "model/exit_tracker.h"
 #include "expect.h"
 
 namespace kvmpt {
@@ -19,13 +19,13 @@ Event at(u64 time, Kind kind, u64 value = 0, u8 flags = 0, u32 tid = vcpu_thread
 
 std::vector<Exit> exits_of(const std::vector<Event>& events) {
     std::vector<Exit> exits;
-    Tracker tracker([&](const Exit& one) { exits.push_back(one); });
+    ExitTracker tracker([&](const Exit& one) { exits.push_back(one); });
     for (const Event& event : events) tracker.add(event);
     tracker.finish(events.back().time);
     return exits;
 }
 
-TEST(Tracker, SplitsAnExit) {
+TEST(ExitTracker, SplitsAnExit) {
     const Exit one =
         exits_of({at(1, entry), at(10, exit), at(11, to_vmm, KVM_EXIT_IO), at(13, switch_out),
                   at(13, switch_in, 0, 0, other_thread), at(17, wake, other_thread),
@@ -35,7 +35,7 @@ TEST(Tracker, SplitsAnExit) {
     EXPECT_EQ(one.stretches.at(3).other_tid, other_thread);
 }
 
-TEST(Tracker, HaltCountsOnlyFromItsWakeUp) {
+TEST(ExitTracker, HaltCountsOnlyFromItsWakeUp) {
     const Exit one =
         exits_of({at(1, entry), at(10, exit), at(30, halt_sleep), at(30, switch_out),
                   at(1000, wake), at(1050, switch_in), at(1052, halt_end, 1040), at(1060, entry)})
@@ -45,17 +45,17 @@ TEST(Tracker, HaltCountsOnlyFromItsWakeUp) {
     EXPECT_EQ(one.latency(), 2U + 60);
 }
 
-TEST(Tracker, LostRecordsMakeNoSlowExit) {
+TEST(ExitTracker, LostRecordsMakeNoSlowExit) {
     EXPECT_FALSE(
         exits_of({at(1, entry), at(2, exit), at(3, gap), at(900, entry)}).at(0).has_latency());
 }
 
-TEST(Tracker, LostEntryMakesNoGuestRun) {
+TEST(ExitTracker, LostEntryMakesNoGuestRun) {
     EXPECT_EQ(exits_of({at(1, entry), at(2, exit), at(3, gap), at(900, exit)}).at(1).guest_since,
               900U);
 }
 
-RC_GTEST_PROP(Tracker, PartsAddUpWhateverComes, ()) {
+RC_GTEST_PROP(ExitTracker, PartsAddUpWhateverComes, ()) {
     std::vector<Event> events{at(1, entry), at(2, exit)};
     for (int i = *rc::gen::resize(100, rc::gen::inRange(0, 1500)); i > 0; --i)
         events.push_back(at(

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 // What is written is read back.
-#include "exits/tracker.h"
+#include "model/exit_tracker.h"
 #include "expect.h"
-#include "storage/location.h"
-#include "storage/output.h"
-#include "storage/source.h"
+#include "store/location.h"
+#include "store/recording_writer.h"
+#include "sources/file_source.h"
 
 namespace kvmpt {
 namespace {
@@ -19,7 +19,7 @@ struct File {
         std::vector<Event> events;
         Facts facts;
         Location(path).read([&](perfdata::Reader& reader) {
-            Source(facts, {.event = [&](const Event& event) { events.push_back(event); }})
+            FileSource(facts, {.event = [&](const Event& event) { events.push_back(event); }})
                 .read(reader);
         });
         return events;
@@ -27,9 +27,9 @@ struct File {
 
     TemporaryDirectory directory;
     fs::path path = directory.path() / "file";
-    Output::Vms vms{{1, {1, 100}}, {2, {2, 100, 1}}};
+    RecordingWriter::Vms vms{{1, {1, 100}}, {2, {2, 100, 1}}};
     Losses losses;
-    Output output;
+    RecordingWriter output;
 };
 
 std::vector<Event> some_exits(u64 from, size_t count) {
@@ -87,7 +87,7 @@ TEST(File, HaltOfAnHourIsNoStall) {
     file.output.add(events);
     file.output.finish();
     u64 latency = 0;
-    Tracker tracker([&](const Exit& exit) { latency = exit.latency(); });
+    ExitTracker tracker([&](const Exit& exit) { latency = exit.latency(); });
     for (const Event& event : file.read()) tracker.add(event);
     EXPECT_EQ(latency, 5U);
 }

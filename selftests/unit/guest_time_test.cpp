@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // No emulator scales the TSC.
-#include "capture/guest_time.h"
+#include "pt/guest_time.h"
 
 #include <kvmpt.h>
 

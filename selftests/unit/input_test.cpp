@@ -2,10 +2,10 @@
 // What people type and save.
 #include "base/text.h"
 #include "base/units.h"
-#include "capture/guest_kernel.h"
-#include "capture/processes.h"
+#include "symbols/guest_kernel.h"
+#include "sources/process_table.h"
 #include "expect.h"
-#include "views/json.h"
+#include "report/views/json.h"
 
 namespace kvmpt {
 namespace {

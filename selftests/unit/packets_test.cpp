@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "decode/packets.h"
+#include "pt/packets.h"
 
 #include "expect.h"
 

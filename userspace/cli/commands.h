@@ -2,7 +2,7 @@
 #pragma once
 // The commands, with their arguments as main.cpp parses them. Each returns its exit status.
 
-#include "analysis/filter.h"
+#include "report/selection.h"
 #include "recorder/options.h"
 
 namespace kvmpt {
@@ -32,7 +32,7 @@ struct TopArguments {
 
 struct ReadArguments {
     std::string input = "perf.data", output;
-    Filter::Options filter;
+    Selection::Options filter;
     std::vector<fs::path> debug_paths;
     std::vector<std::string> exits;
     std::optional<u32> slowest;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "base/text.h"
 #include "cli/commands.h"
-#include "views/json.h"
+#include "report/views/json.h"
 
 namespace kvmpt {
 

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "base/terminal.h"
 #include "cli/reading.h"
-#include "views/json.h"
-#include "views/text.h"
+#include "report/views/json.h"
+#include "report/views/text.h"
 
 namespace kvmpt {
 namespace {
 
 std::vector<Finding> choose(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                            Filter& filter) {
+                            Selection& filter) {
     Choice choice(arguments, 3);
     for (Recording& recording : recordings)
         recording.scan({.exit = [&](const Exit& exit) {
@@ -30,7 +30,7 @@ void tell_of_no_exits(const Recording& recording) {
 }
 
 void explain_each(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                  Filter& filter) {
+                  Selection& filter) {
     std::vector<Finding> findings = choose(arguments, recordings, filter);
     add_call_trees(findings);
     if (findings.empty())
@@ -48,7 +48,7 @@ void explain_each(const ReadArguments& arguments, std::deque<Recording>& recordi
 }
 
 void explain_all(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                 Filter& filter) {
+                 Selection& filter) {
     const auto profiles = profile(recordings, [&](const Recording& recording, const Exit& exit) {
         return filter.passes(recording.facts(), exit) ? std::optional(exit.reason.name())
                                                       : std::nullopt;
@@ -60,7 +60,7 @@ void explain_all(const ReadArguments& arguments, std::deque<Recording>& recordin
 }
 
 void explain_difference(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                        Filter& filter) {
+                        Selection& filter) {
     const Comparison comparison = compare(recordings, filter);
     if (arguments.json)
         fmt::print("{}\n", json_of(comparison));
@@ -72,7 +72,7 @@ void explain_difference(const ReadArguments& arguments, std::deque<Recording>& r
 }  // namespace
 
 int run_explain(const ReadArguments& arguments) {
-    Filter filter(arguments.filter);
+    Selection filter(arguments.filter);
     std::deque<Recording> recordings = open_input(arguments, true);
     const bool names_exits = arguments.slowest || !arguments.exits.empty();
     if (!names_exits && arguments.folded)

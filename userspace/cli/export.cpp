@@ -2,13 +2,13 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "cli/reading.h"
-#include "views/chrome_trace.h"
+#include "report/views/chrome_trace.h"
 
 namespace kvmpt {
 
 int run_export(const ReadArguments& arguments) {
     constexpr u64 most_that_viewers_like = 2'000'000;
-    Filter filter(arguments.filter);
+    Selection filter(arguments.filter);
     Choice choice(arguments, 10);
     std::deque<Recording> recordings = open_input(arguments, true);
     // Bad input is found before the output is touched.

@@ -117,7 +117,7 @@ void add_input(CLI::App& command, ReadArguments& arguments, const std::string& e
 }
 
 void add_selection(CLI::App& command, ReadArguments& arguments, const char* slowest_help) {
-    Filter::Options& filter = arguments.filter;
+    Selection::Options& filter = arguments.filter;
     command.add_option("--vm", filter.vm, "Only this VM, by name or pid")->type_name("VM");
     command.add_option("--vcpu", filter.vcpus, "Only these vCPUs, like 0,2-3")->type_name("VCPUS");
     command.add_option("--reason", filter.reasons, "Only these exit reasons")

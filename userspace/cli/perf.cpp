@@ -12,7 +12,7 @@
 #include "base/terminal.h"
 #include "cli/commands.h"
 #include "host/checks.h"
-#include "recorder/workload.h"
+#include "base/workload.h"
 
 namespace kvmpt {
 namespace {

@@ -2,7 +2,7 @@
 #include "cli/reading.h"
 
 #include "base/text.h"
-#include "storage/directory.h"
+#include "store/directory.h"
 
 namespace kvmpt {
 

@@ -2,7 +2,7 @@
 #pragma once
 // What report, explain and export share.
 
-#include "analysis/finding.h"
+#include "report/finding.h"
 #include "cli/commands.h"
 
 namespace kvmpt {

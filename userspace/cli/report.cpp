@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "base/terminal.h"
 #include "cli/reading.h"
-#include "views/html.h"
-#include "views/json.h"
-#include "views/text.h"
+#include "report/views/html.h"
+#include "report/views/json.h"
+#include "report/views/text.h"
 
 namespace kvmpt {
 
@@ -11,7 +11,7 @@ int run_report(const ReadArguments& arguments) {
     if (arguments.html && arguments.output.empty() && isatty(STDOUT_FILENO))
         throw Error(
             "--html prints a web page\nSend it to a file: kvmpt report --html -o report.html");
-    Filter filter(arguments.filter);
+    Selection filter(arguments.filter);
     std::deque<Recording> recordings = open_input(arguments, arguments.html);
     Summary summary = summarize(recordings, filter, arguments.slowest.value_or(5));
     if (arguments.html) add_call_trees(summary.slowest);

@@ -2,14 +2,14 @@
 #include <fmt/format.h>
 #include <poll.h>
 
-#include "analysis/monitor.h"
+#include "recorder/sinks/live_sink.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "host/checks.h"
-#include "recorder/signals.h"
-#include "views/json.h"
-#include "views/top_screen.h"
+#include "base/signals.h"
+#include "report/views/json.h"
+#include "report/views/top_screen.h"
 
 namespace kvmpt {
 namespace {

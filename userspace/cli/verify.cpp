@@ -2,9 +2,9 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "storage/directory.h"
-#include "storage/location.h"
-#include "views/json.h"
+#include "store/directory.h"
+#include "store/location.h"
+#include "report/views/json.h"
 
 namespace kvmpt {
 namespace {

@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "capture/pt_buffer.h"
-#include "capture/sideband.h"
+#include "pt/pt_events.h"
+#include "sources/sideband.h"
 
 namespace kvmpt {
 namespace {

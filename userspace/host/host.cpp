@@ -9,8 +9,8 @@
 #include <fstream>
 
 #include "base/text.h"
-#include "capture/procfs.h"
-#include "capture/sideband.h"
+#include "sources/procfs.h"
+#include "sources/sideband.h"
 #include "host/prototypes.h"
 
 namespace kvmpt {

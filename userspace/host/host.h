@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "capture/pt_unit.h"
-#include "channel/channel.h"
+#include "pt/pt_unit.h"
+#include "sources/module/channel.h"
 
 namespace kvmpt {
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "capture/collector.h"
+#include "sources/module/module_source.h"
 
 namespace kvmpt {
 

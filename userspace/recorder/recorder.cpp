@@ -30,9 +30,9 @@ std::string cpu_id(u8 isa) {
                        (signature >> 4 & 15) | (signature >> 12 & 0xf0), signature & 15);
 }
 
-Output::Setup describe_file(const RecordOptions& options, const Host& host, u8 isa,
+RecordingWriter::Setup describe_file(const RecordOptions& options, const Host& host, u8 isa,
                             std::optional<Clock> clock) {
-    Output::Setup setup{.info = {.run = wall_clock_now(),
+    RecordingWriter::Setup setup{.info = {.run = wall_clock_now(),
                                  .slower_than = options.slower_than,
                                  .pt = host.pt.has_value(),
                                  .guest_state = options.guest_state,

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "exits/timeline.h"
+#include "model/timeline.h"
 #include "host/host.h"
-#include "recorder/flight.h"
-#include "recorder/metrics.h"
-#include "recorder/signals.h"
-#include "recorder/tracer.h"
-#include "recorder/workload.h"
+#include "recorder/sinks/flight_sink.h"
+#include "recorder/sinks/metrics_sink.h"
+#include "base/signals.h"
+#include "pt/pt_capture.h"
+#include "base/workload.h"
 
 namespace kvmpt {
 
 // The recording daemon's loop.
-class Recorder : private Listener {
+class Recorder : private EventListener {
 public:
     // Traces if `host` has PT. `workload` may be null.
     Recorder(const RecordOptions& options, const Host& host, GuestSymbols guests,
@@ -53,12 +53,12 @@ private:
     Fd epoll_;
     std::map<int, Fd> targets_;  // pidfds of those still running
     Losses losses_;
-    Collector collector_;  // before the tracer, so that the module outlasts its events
-    std::optional<Tracer> tracer_;
+    ModuleSource collector_;  // before the tracer, so that the module outlasts its events
+    std::optional<PtCapture> tracer_;
     std::optional<Archive> archive_;
 
     Timeline timeline_;
-    std::optional<Tracker> tracker_;
+    std::optional<ExitTracker> tracker_;
     std::optional<FlightRecorder> flight_;
     std::optional<Metrics> metrics_;
 

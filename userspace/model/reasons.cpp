@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "model/reasons.h"
+
+#include <asm/kvm.h>
+#include <asm/svm.h>
+#include <asm/vmx.h>
+#include <fmt/core.h>
+
+#include <map>
+
+#include "base/text.h"
+
+namespace kvmpt {
+namespace {
+
+using Names = std::map<i64, const char*>;
+
+const Names& names_for(u8 isa) {
+    static const Names vmx{VMX_EXIT_REASONS}, svm{SVM_EXIT_REASONS}, none;
+    return isa == KVMPT_ISA_VMX ? vmx : isa == KVMPT_ISA_SVM ? svm : none;
+}
+
+}  // namespace
+
+std::vector<Reason> Reason::all(u8 isa) {
+    std::vector<Reason> reasons;
+    for (const auto& [code, name] : names_for(isa)) reasons.push_back({u32(code), isa});
+    return reasons;
+}
+
+std::string Reason::name() const {
+    const Names& names = names_for(isa);
+    auto found = names.find(code);
+    if (found == names.end()) found = names.find(int32_t(code));  // SVM_EXIT_ERR is -1
+    return found == names.end() ? fmt::format("reason_{:#x}", code) : found->second;
+}
+
+bool Reason::is_called(std::string_view typed) const {
+    const std::string text = lower(trim(typed));
+    const auto number = text.starts_with("0x") ? to_number(text.substr(2), 16) : to_number(text);
+    return number ? *number == code : text == lower(name());
+}
+
+bool Reason::is_halt() const {
+    return code == (isa == KVMPT_ISA_VMX ? EXIT_REASON_HLT : SVM_EXIT_HLT);
+}
+
+}  // namespace kvmpt

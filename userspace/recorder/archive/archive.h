@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include "symbols/kernel_text.h"
+#include "recorder/archive/guest_symbols.h"
+#include "recorder/options.h"
+
+namespace kvmpt {
+
+// The recording being written: its data file or stream, and all that decoding it will need.
+class Archive {
+public:
+    Archive(const RecordOptions& options, RecordingWriter::Setup setup, GuestSymbols guests,
+            bool with_kernel_text, ModuleSource& collector, Losses& losses);
+
+    RecordingWriter& output() { return *output_; }
+    [[nodiscard]] bool is_stream() const { return scratch_.has_value(); }
+    // Of all files.
+    [[nodiscard]] u64 bytes_written() const { return rotated_bytes_ + output_->size(); }
+
+    void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin);
+    void on_vm(const Vm& vm);
+    void on_guest_state(const GuestState& state) { guests_.observe(state); }
+    void follow_modules();
+    void mark_caught();
+
+    // Everything up to `now` must have been added.
+    void end_round(u64 now);
+    void checkpoint(u64 now);
+    [[nodiscard]] bool is_due_to_rotate() const {
+        return options_.keep && output_->size() >= file_size_;
+    }
+    void rotate(u64 now);
+    // After a failed write, saves what can be saved.
+    void finish(u64 now);
+
+private:
+    void open_file();
+    void describe_processes();
+    void add_mapping(const perfdata::CodeMapping& mapping, const perfdata::Origin& origin);
+    void save_image(const perfdata::CodeMapping& mapping);
+    void add_progress(u64 now);
+    void close_file(u64 now, bool is_last);
+    void attach_files();
+    void plan_rotation();
+
+    const RecordOptions& options_;
+    RecordingWriter::Setup setup_;
+    GuestSymbols guests_;
+    ModuleSource& collector_;
+    Losses &losses_, stored_losses_;
+    std::optional<TemporaryDirectory> scratch_;  // a stream's files wait here until its end
+    fs::path root_;
+    std::optional<ImageSaver> images_;
+    std::optional<KernelText> kernel_;
+    std::optional<RecordingWriter> output_;
+    Fd reserve_;  // disk space to finish in, should the disk fill up
+    u64 round_time_ = 1, file_size_ = 0, rotated_bytes_ = 0;
+};
+
+}  // namespace kvmpt

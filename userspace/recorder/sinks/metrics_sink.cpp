@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "recorder/sinks/metrics_sink.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace kvmpt {
+namespace {
+
+std::string label_value(std::string_view value) {
+    std::string out = "\"";
+    for (const char letter : printable(value))
+        out += letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+    return out + '"';
+}
+
+std::string heading(std::string_view name, std::string_view type, std::string_view help) {
+    return fmt::format("# HELP kvmpt_{0} {2}\n# TYPE kvmpt_{0} {1}\n", name, type, help);
+}
+
+double seconds(u64 time) { return double(time) / second; }
+
+}  // namespace
+
+void Metrics::forget(const Vm& vm) {
+    rows_.erase(rows_.lower_bound({vm.serial}), rows_.lower_bound({vm.serial + 1}));
+}
+
+std::string Metrics::render(const std::unordered_map<u32, Vm>& vms, u64 snapshots,
+                            const Losses& losses) const {
+    // VMs of one process, or with a reused pid, share their labels.
+    std::map<std::string, Row> series;
+    for (const auto& [key, row] : rows_)
+        if (const auto vm = vms.find(key.vm); vm != vms.end())
+            series[fmt::format(
+                       R"(vm={},pid="{}",reason={})",
+                       label_value(vm->second.name.empty() ? vm->second.command : vm->second.name),
+                       vm->second.pid, label_value(key.reason.name()))]
+                .add(row);
+
+    std::string out = heading("exits_total", "counter", "VM exits.");
+    for (const auto& [labels, row] : series)
+        out += fmt::format("kvmpt_exits_total{{{}}} {}\n", labels, row.exits);
+    out += heading("exit_latency_seconds", "histogram",
+                   "Time from a VM exit to the next entry, halts aside.");
+    for (const auto& [labels, row] : series) {
+        const auto line = [&, &labels = labels](std::string_view suffix, std::string_view more,
+                                                auto value) {
+            out += fmt::format("kvmpt_exit_latency_seconds_{}{{{}{}}} {}\n", suffix, labels, more,
+                               value);
+        };
+        for (u64 bound = 1 << 10; bound <= 1ULL << 32; bound *= 4)
+            line("bucket", fmt::format(R"(,le="{}")", seconds(bound)),
+                 row.latency.count_below(bound));
+        line("bucket", R"(,le="+Inf")", row.latency.count());
+        line("sum", "", seconds(row.latency.sum()));
+        line("count", "", row.latency.count());
+    }
+    out += heading("snapshots_total", "counter", "Slow exits caught, and snapshots asked for.");
+    out += fmt::format("kvmpt_snapshots_total {}\n", snapshots);
+    out += heading("lost_total", "counter", "What the recorder lost, by cause.");
+    for (size_t i = 0; i < loss_causes.size(); ++i)
+        out += fmt::format("kvmpt_lost_total{{cause=\"{}\"}} {}\n", loss_causes[i].key,
+                           losses.counts[i]);
+    return out;
+}
+
+void Metrics::publish(const std::string& text) const {
+    const fs::path draft = path_.string() + ".new";
+    write_file(draft, text);
+    fs::permissions(draft, fs::perms(0644));  // node_exporter runs as another user
+    check(rename(draft.c_str(), path_.c_str()), "replace {}", path_.string());
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <deque>
+
+#include "symbols/host_code.h"
+#include "pt/decode/trace.h"
+#include "model/exit_tracker.h"
+#include "store/location.h"
+#include "sources/file_source.h"
+
+namespace kvmpt {
+
+// One perf.data, as the commands that read see it.
+class Recording {
+public:
+    struct Options {
+        bool for_decoding = false;
+        std::vector<fs::path> debug_paths;
+    };
+    // Any may be empty. A flight recording has exits only around those it caught, and counts all
+    // of them in periods.
+    struct Handlers {
+        ExitTracker::Sink exit;
+        std::function<void(const Period&)> period;
+        std::function<void(const GuestState&)> guest_state;
+    };
+
+    Recording(const std::string& path, Options options);
+    // Goes through the file. Only a recording that is for decoding can be scanned twice.
+    void scan(const Handlers& handlers);
+    // Gets trace() and code() ready, by a scan of its own unless they are.
+    void load();
+    // Spares load() that scan.
+    void load_with_next_scan() { wants_load_ = true; }
+    void unload() { code_.reset(), trace_.reset(); }
+
+    [[nodiscard]] const std::string& name() const { return location_.name(); }
+    [[nodiscard]] const Facts& facts() const { return facts_; }
+    [[nodiscard]] const Trace& trace() const { return *trace_; }
+    [[nodiscard]] HostCode& code() const { return *code_; }
+
+private:
+    Location location_;
+    Options options_;
+    Facts facts_;
+    bool wants_load_ = false;
+    std::unique_ptr<Trace> trace_;
+    std::unique_ptr<HostCode> code_;
+};
+
+// The recording at `path`, after those that --keep rotated away from it.
+std::deque<Recording> open_recordings(const std::string& path, const Recording::Options& options);
+
+}  // namespace kvmpt

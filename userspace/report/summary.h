@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include "report/finding.h"
+
+namespace kvmpt {
+
+// What kvmpt report shows.
+struct Summary {
+    struct Interval {
+        u64 count = 0, sum = 0, max = 0;
+    };
+    struct Accesses {
+        u64 reads = 0, writes = 0, fetches = 0, total = 0;
+    };
+    // By VM and guest physical address.
+    using Addresses = std::map<std::pair<u32, u64>, Accesses>;
+
+    std::vector<Vm> vms;  // what `vm` indexes in the keys below
+    Rows rows;
+    Row total;
+    std::vector<Finding> slowest;
+    std::map<std::string, u64> waited_behind;
+    Addresses pages, mmio;
+    bool addresses_are_estimates = false;
+    Losses losses;
+    u64 duration = 0, slower_than = 0;
+    bool is_ours = false;
+
+    // Latency over time, in at most 400 intervals from the start.
+    u64 interval_length = microsecond;
+    std::vector<Interval> intervals;
+};
+
+// The `count` entries of a map whose values weigh the most.
+template <typename Map>
+auto heaviest(const Map& map, size_t count, auto weight) {
+    std::vector<std::pair<typename Map::key_type, typename Map::mapped_type>> list(map.begin(),
+                                                                                   map.end());
+    std::ranges::stable_sort(list, std::greater(),
+                             [&](const auto& entry) { return std::invoke(weight, entry.second); });
+    list.resize(std::min(count, list.size()));
+    return list;
+}
+
+Summary summarize(std::deque<Recording>& recordings, Selection& filter, size_t slowest);
+
+}  // namespace kvmpt

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "report/views/json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace kvmpt {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string dump(const Json& value) {
+    return value.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+Json describe(const Vm& vm) {
+    return {{"label", vm.label()},
+            {"name", vm.name},
+            {"pid", vm.pid},
+            {"index", vm.index},
+            {"command", vm.command}};
+}
+
+Json describe(const TimeSplit& split) {
+    Json out;
+    for (size_t i = 0; i < phase_keys.size(); ++i) out[phase_keys[i]] = split.parts[i];
+    return out;
+}
+
+Json describe(const Call& call) {
+    constexpr std::array kinds{"function", "interrupt", "exception", "waiting", "blocked", "gap"};
+    Json out{
+        {"name", call.name},        {"object", call.object},  {"kind", kinds[size_t(call.kind)]},
+        {"calls", call.count},      {"total_ns", call.total}, {"self_ns", call.self},
+        {"children", Json::array()}};
+    for (const Call& child : call.children) out["children"].push_back(describe(child));
+    return out;
+}
+
+int vcpu_number(u16 vcpu) { return vcpu == unknown_vcpu ? -1 : vcpu; }
+
+Json describe(const std::vector<Finding>& findings) {
+    Json list = Json::array();
+    for (const auto& finding : findings) {
+        const Exit& exit = finding.exit;
+        const Cause& cause = finding.cause;
+        Json out{{"id", exit.id()},
+                 {"vm", describe(finding.vm())},
+                 {"vcpu", vcpu_number(exit.vcpu)},
+                 {"tid", exit.tid},
+                 {"reason", exit.reason.name()},
+                 {"reason_code", exit.reason.code},
+                 {"nested", exit.nested},
+                 {"begin_ns", exit.begin},
+                 {"end_ns", exit.end},
+                 {"finished", exit.ending == Exit::Ending::entry},
+                 {"latency_ns", exit.latency()},
+                 {"split_ns", describe(exit.split)},
+                 {"cause",
+                  {{"kind", cause.key},
+                   {"function", cause.function},
+                   {"text", cause.text},
+                   {"time_ns", cause.time}}}};
+        if (finding.tree)
+            out["resolution_ns"] = finding.resolution,
+            out["calls"] = describe(*finding.tree)["children"];
+        list.push_back(std::move(out));
+    }
+    return list;
+}
+
+Json describe(const Summary& summary, const RowKey& key, const Row& row) {
+    Json buckets = Json::array();
+    for (const auto& [bucket, count] : row.latency.buckets())
+        buckets.push_back({Histogram::lowest_in(bucket), count});
+    return {{"vm", describe(summary.vms[key.vm])},
+            {"vcpu", vcpu_number(key.vcpu)},
+            {"reason", key.reason.name()},
+            {"reason_code", key.reason.code},
+            {"count", row.exits},
+            {"paired", row.latency.count()},
+            {"rate", row.rate(summary.duration)},
+            {"p50_ns", row.latency.percentile(50)},
+            {"p99_ns", row.latency.percentile(99)},
+            {"p999_ns", row.latency.percentile(99.9)},
+            {"max_ns", row.latency.max()},
+            {"total_ns", row.split.total()},
+            {"split_ns", describe(row.split)},
+            {"histogram", buckets}};
+}
+
+Json describe(const Summary& summary, const Summary::Addresses& addresses) {
+    Json list = Json::array();
+    for (const auto& [place, seen] : heaviest(addresses, 100, &Summary::Accesses::total))
+        list.push_back({{"vm", describe(summary.vms[place.first])},
+                        {"address", fmt::format("{:#x}", place.second)},
+                        {"count", seen.total},
+                        {"reads", seen.reads},
+                        {"writes", seen.writes},
+                        {"fetches", seen.fetches}});
+    return list;
+}
+
+Json describe(const Audit::Findings& findings) {
+    Json list = Json::array();
+    for (const auto& [what, evidence] : findings)
+        list.push_back({{"what", what}, {"count", evidence.count}, {"first", evidence.first}});
+    return list;
+}
+
+}  // namespace
+
+std::string json_string(std::string_view text) { return dump(text); }
+
+std::string json_of(const Summary& summary) {
+    Json rows = Json::array(), intervals = Json::array(), behind = Json::array(), losses;
+    for (const auto& [key, row] : summary.rows) rows.push_back(describe(summary, key, row));
+    for (const auto& [count, sum, max] : summary.intervals)
+        intervals.push_back(
+            {{"count", count}, {"mean_ns", count ? sum / count : 0}, {"max_ns", max}});
+    for (const auto& [task, time] : summary.waited_behind)
+        behind.push_back({{"task", task}, {"time_ns", time}});
+    for (size_t i = 0; i < loss_causes.size(); ++i)
+        losses[loss_causes[i].key] = summary.losses.counts[i];
+    return dump({{"exits", summary.total.exits},
+                 {"paired", summary.total.latency.count()},
+                 {"duration_ns", summary.duration},
+                 {"slower_than_ns", summary.slower_than},
+                 {"total_ns", summary.total.split.total()},
+                 {"split_ns", describe(summary.total.split)},
+                 {"is_split", summary.is_ours},
+                 {"waited_behind", behind},
+                 {"losses", losses},
+                 {"rows", rows},
+                 {"slowest", describe(summary.slowest)},
+                 {"pages", describe(summary, summary.pages)},
+                 {"mmio", describe(summary, summary.mmio)},
+                 {"addresses_are_lower_bounds", summary.addresses_are_estimates},
+                 {"interval_ns", summary.interval_length},
+                 {"intervals", intervals}});
+}
+
+std::string json_of(const std::vector<Finding>& findings) {
+    return dump({{"exits", describe(findings)}});
+}
+
+std::string json_of(const Comparison& comparison) {
+    Json functions = Json::array();
+    for (const Difference& one : differences(comparison))
+        functions.push_back(
+            {{"name", one.function}, {"slow_ns", one.slow}, {"typical_ns", one.typical}});
+    return dump(
+        {{"slow",
+          {{"exits", comparison.slow.exits}, {"least_latency_ns", comparison.slow_latency}}},
+         {"typical",
+          {{"exits", comparison.typical.exits}, {"median_latency_ns", comparison.typical_latency}}},
+         {"functions", functions}});
+}
+
+std::string json_of(const std::map<std::string, Profile>& profiles) {
+    Json list = Json::array();
+    for (const auto& [reason, profile] : profiles)
+        list.push_back({{"reason", reason},
+                        {"exits", profile.exits},
+                        {"calls", describe(profile.tree)["children"]}});
+    return dump({{"reasons", list}});
+}
+
+std::string json_of(const std::vector<Check>& checks, bool ok) {
+    constexpr std::array grades{"ok", "limited", "no_pt", "failed"};
+    Json list = Json::array();
+    for (const Check& check : checks)
+        list.push_back({{"name", check.name},
+                        {"grade", grades[size_t(check.grade)]},
+                        {"text", check.text},
+                        {"remedy", check.remedy}});
+    return dump({{"ok", ok}, {"checks", list}});
+}
+
+std::string json_of(const Audit& audit) {
+    return dump(
+        {{"verdict", audit.verdict()},
+         {"guest_trace", describe(audit.guest_trace)},
+         {"guest_state", describe(audit.guest_state)},
+         {"doubts", describe(audit.doubts)},
+         {"records", audit.records},
+         {"samples", audit.samples},
+         {"trace_bytes", audit.trace_bytes},
+         {"marked",
+          {{"guest_state", audit.marked_guest_state}, {"trace_guest", audit.marked_trace_guest}}}});
+}
+
+}  // namespace kvmpt

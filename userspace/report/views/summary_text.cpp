@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "base/terminal.h"
+#include "base/text.h"
+#include "report/views/text.h"
+
+namespace kvmpt {
+namespace {
+
+constexpr size_t most_listed = 10;
+
+std::string percent(u64 part, u64 whole) {
+    return fmt::format("{:.1f}%", whole ? 100.0 * double(part) / double(whole) : 0);
+}
+
+void print_heading(std::string_view text) { fmt::print("\n{}\n", emphasized(text)); }
+
+void print_rows(const Summary& summary) {
+    std::map<u32, Rows> by_vm;
+    for (const auto& [key, row] : summary.rows) by_vm[key.vm][key] = row;
+    for (const auto& [vm, rows] : by_vm) {
+        print_heading("VM " + printable(summary.vms[vm].label()));
+        fmt::print("{}\n", row_heading());
+        auto sorted = heaviest(rows, rows.size(), &Row::exits);
+        std::ranges::stable_sort(sorted, {}, [](const auto& entry) { return entry.first.vcpu; });
+        for (const auto& [key, row] : sorted)
+            fmt::print("{}\n", row_text(key, row, summary.duration));
+    }
+}
+
+void print_split(const Summary& summary) {
+    const TimeSplit& split = summary.total.split;
+    print_heading("Time outside the guests");
+    if (!summary.is_ours) {
+        fmt::print(
+            "  {} in all. Only kvmpt record can split it, and keep halts out of latencies.\n",
+            format_time(split.total()));
+        return;
+    }
+    for (size_t i = 0; i < phase_names.size(); ++i) {
+        fmt::print("  {:<20}{:>8}{:>8}\n", phase_names[i], format_time(split.parts[i]),
+                   percent(split.parts[i], split.total()));
+        if (Phase(i) != Phase::waiting) continue;
+        for (const auto& [task, time] : heaviest(summary.waited_behind, 3, std::identity()))
+            fmt::print("  {:>28}  behind {}\n", format_time(time), printable(task));
+    }
+}
+
+void print_slowest(const Summary& summary, size_t width) {
+    if (summary.slowest.empty()) return;
+    print_heading("Slowest exits (kvmpt explain --exit ID)");
+    for (const Finding& finding : summary.slowest) {
+        const Exit& exit = finding.exit;
+        fmt::print("  {:>7}  {}  {} of {} vCPU {}{}\n", format_time(exit.latency()), exit.id(),
+                   exit.reason.name(), printable(finding.vm().label()), vcpu_text(exit.vcpu),
+                   exit.ending == Exit::Ending::open ? ", unfinished" : "");
+        if (summary.is_ours)
+            fmt::print("{}\n", clipped(fmt::format("{:11}{} {}", "",
+                                                   percent(finding.cause.time, exit.latency()),
+                                                   finding.cause.text),
+                                       width));
+    }
+}
+
+void print_addresses(const Summary& summary, std::string_view title,
+                     const Summary::Addresses& addresses) {
+    if (addresses.empty()) return;
+    print_heading(fmt::format("{}{}", title,
+                              summary.addresses_are_estimates ? " (counts are lower bounds)" : ""));
+    fmt::print("  {:>18}{:>11}{:>11}{:>11}  VM\n", "ADDRESS", "READS", "WRITES", "FETCHES");
+    for (const auto& [place, seen] : heaviest(addresses, most_listed, &Summary::Accesses::total))
+        fmt::print("  {:>#18x}{:>11}{:>11}{:>11}  {}\n", place.second, grouped(seen.reads),
+                   grouped(seen.writes), grouped(seen.fetches),
+                   printable(summary.vms[place.first].label()));
+}
+
+}  // namespace
+
+std::string vcpu_text(u16 vcpu) { return vcpu == unknown_vcpu ? "-1" : std::to_string(vcpu); }
+
+std::string row_heading() {
+    return fmt::format("{:>4} {:<20}{:>12}{:>10}{:>8}{:>8}{:>8}{:>8}", "vCPU", "REASON", "COUNT",
+                       "RATE/s", "P50", "P99", "P99.9", "MAX");
+}
+
+std::string row_text(const RowKey& key, const Row& row, u64 duration) {
+    const Histogram& latency = row.latency;
+    const auto time = [&](u64 value) { return latency.count() ? format_time(value) : "-"; };
+    const double rate = row.rate(duration);
+    return fmt::format("{:>4} {:<20}{:>12}{:>10}{:>8}{:>8}{:>8}{:>8}", vcpu_text(key.vcpu),
+                       key.reason.name(), grouped(row.exits),
+                       rate < 100 ? fmt::format("{:.1f}", rate) : grouped(u64(rate)),
+                       time(latency.percentile(50)), time(latency.percentile(99)),
+                       time(latency.percentile(99.9)), time(latency.max()));
+}
+
+std::vector<std::string> histogram_lines(const Histogram& histogram, size_t lines, size_t width) {
+    if (!histogram.count() || !lines) return {};
+    const u64 first = std::bit_width(Histogram::lowest_in(histogram.buckets()[0].first) | 1) - 1;
+    const u64 end = std::min<u64>(std::bit_width(histogram.max() | 1), 62),
+              step = (end - first + lines - 1) / lines;
+    std::vector<std::pair<u64, u64>> bars;
+    u64 tallest = 1;
+    for (u64 power = first, below = 0; power < end; power += step) {
+        const u64 bound = 1ULL << std::min(power + step, end);
+        bars.emplace_back(bound, histogram.count_below(bound) - below);
+        below += bars.back().second;
+        tallest = std::max(tallest, bars.back().second);
+    }
+    const u64 room = std::max<u64>(width, 30) - 25;
+    std::vector<std::string> out;
+    out.reserve(bars.size());
+    for (const auto& [bound, count] : bars)
+        out.push_back(fmt::format("  < {:<7}{:>12} {}", format_time(bound), grouped(count),
+                                  std::string((count * room + tallest - 1) / tallest, '#')));
+    return out;
+}
+
+void print_summary(const Summary& summary, size_t width) {
+    fmt::print("{} of {} in {}\n", count_of(summary.total.exits, "exit"),
+               count_of(summary.vms.size(), "VM"), format_time(summary.duration));
+    if (summary.slower_than)
+        fmt::print("A flight recording: it lists only exits slower than {}.\n",
+                   format_time(summary.slower_than));
+    if (summary.total.exits) print_rows(summary), print_split(summary);
+    print_slowest(summary, width);
+    print_addresses(summary, "Hottest guest pages", summary.pages);
+    print_addresses(summary, "Hottest MMIO addresses", summary.mmio);
+    const std::string losses = summary.losses.describe();
+    fmt::print("\n{}", losses.empty() ? "Nothing was lost.\n" : losses);
+}
+
+}  // namespace kvmpt

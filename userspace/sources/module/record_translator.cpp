@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "sources/module/record_translator.h"
+
+#include <asm/vmx.h>
+
+namespace kvmpt {
+namespace {
+
+Access access_of(const GuestState& state) {
+    const Reason reason = Reason::of(state.exit);
+    if (reason.isa == KVMPT_ISA_VMX && reason.code == EXIT_REASON_EPT_MISCONFIG)
+        return Access::unknown;
+    // An EPT violation's qualification, or a nested page fault's error code.
+    const u64 write = 1 << 1, fetch = reason.isa == KVMPT_ISA_VMX ? 1 << 2 : 1 << 4;
+    return state.qualification & write   ? Access::write
+           : state.qualification & fetch ? Access::execute
+                                         : Access::read;
+}
+
+// The hot loop. Converts records up to the first that needs more than a time and a known VM.
+[[gnu::noinline]] Event* convert_ordinary(Bytes slots, Event* event, const RecordTranslator::Origin known,
+                                          const perfdata::Clock clock, u64& exits) {
+    static_assert(offsetof(Event, cpu) == sizeof(kvmpt_record));
+    u64 count = 0;
+    for (const u8* slot = slots.begin().base(); slot != slots.end().base();
+         slot += sizeof(kvmpt_record), ++event) {
+        memcpy(static_cast<void*>(event), slot, sizeof(kvmpt_record));
+        if (event->pid != known.pid || (event->flags & KVMPT_F_AFTER_GAP)) break;
+        if (event->kind == Kind::entry || event->kind == Kind::exit) {
+            if (event->vm != known.token) break;
+            count += u8(event->kind) - u8(Kind::entry);
+        } else if (event->kind != Kind::to_vmm && event->kind != Kind::from_vmm) {
+            break;
+        }
+        event->time = clock.to_time(event->time);
+        event->vm = known.vm;
+        event->cpu = known.cpu;
+    }
+    exits += count;
+    return event;
+}
+
+}  // namespace
+
+RecordTranslator::RecordTranslator(EventListener& listener, Losses& losses, Identify identify,
+                       std::optional<perfdata::Clock> clock)
+    : listener_(listener),
+      losses_(losses),
+      identify_(std::move(identify)),
+      clock_(clock.value_or(perfdata::Clock{})) {}
+
+RecordTranslator::Cpu& RecordTranslator::account(const Batch& batch, Losses& losses) {
+    Cpu& cpu = cpus_[batch.cpu];
+    if (batch.sequence != cpu.sequence)
+        throw Error("the module's records for CPU {} skip from {} to {}", batch.cpu, cpu.sequence,
+                    batch.sequence);
+    cpu.sequence += batch.size();
+    // The module counts an exit before it counts the record, so the total can lag.
+    const u64 others =
+        std::max(cpu.dropped, batch.dropped - std::min(batch.dropped, batch.dropped_exits));
+    cpu.new_drops |= others != cpu.dropped || batch.dropped_exits != cpu.dropped_exits;
+    losses[Loss::records] += others - std::exchange(cpu.dropped, others);
+    losses[Loss::exits] +=
+        batch.dropped_exits - std::exchange(cpu.dropped_exits, batch.dropped_exits);
+    return cpu;
+}
+
+void RecordTranslator::discard(const Batch& batch) {
+    Losses ignored;
+    account(batch, ignored).new_drops = false;
+}
+
+void RecordTranslator::keep_detail(Cpu& cpu, const kvmpt_detail& detail) {
+    cpu.has_detail = true;
+    if (detail.type == KVMPT_GUEST_REGISTERS) {
+        cpu.state = {.rip = detail.registers.rip,
+                     .cr3 = detail.registers.cr3,
+                     .qualification = detail.registers.qualification,
+                     .cpl = u8(detail.cpl)};
+    } else if (detail.type == KVMPT_GUEST_FAULT && cpu.state) {
+        cpu.state->has_fault = true;
+        cpu.state->gpa = detail.fault.gpa, cpu.state->gva = detail.fault.gva;
+    } else if (detail.type == KVMPT_GUEST_CLOCK) {
+        cpu.clock = {0, detail.clock.offset, detail.clock.ratio};
+    }
+}
+
+void RecordTranslator::use_details(Cpu& cpu, const Event& event, u64 tsc) {
+    cpu.has_detail = false;
+    if (auto clock = std::exchange(cpu.clock, {}))
+        listener_.on_guest_clock(event.cpu, {tsc, clock->offset, clock->ratio});
+    auto state = std::exchange(cpu.state, {});
+    if (!state || !event.vm) return;
+    state->exit = event;
+    if (const auto held = faults_.extract(event.tid)) listener_.on_guest_state(held.mapped().state);
+    if (!state->has_fault) return listener_.on_guest_state(*state);
+    state->access = access_of(*state);
+    state->is_mmio = state->access == Access::unknown;
+    faults_[event.tid] = {*state};
+}
+
+void RecordTranslator::on_mmio(const Event& event) {
+    const auto held = faults_.find(event.tid);
+    if (held == faults_.end() || held->second.state.exit.time > event.time) return;
+    GuestState& state = held->second.state;
+    state.is_mmio = true;
+    if (state.access == Access::unknown) state.access = event.value ? Access::write : Access::read;
+}
+
+void RecordTranslator::report_gap(u64 time, u32 cpu) {
+    const Event gap{.time = time, .kind = Kind::gap, .cpu = u16(cpu)};
+    if (time) listener_.on_events({&gap, 1});
+}
+
+void RecordTranslator::translate(const Batch& batch, bool selected) {
+    Losses ignored;
+    Cpu& cpu = account(batch, selected ? losses_ : ignored);
+    const size_t count = batch.size();
+    if (events_.size() < count) events_.resize(count);
+    Event* end = events_.data();
+    Origin known{.cpu = u16(batch.cpu)};
+    for (size_t i = 0; i < count; ++i) {
+        if (selected && known.vm && !cpu.has_detail) {
+            const Event* start =
+                std::exchange(end, convert_ordinary(batch.slots.subspan(i * sizeof(kvmpt_record)),
+                                                    end, known, clock_, exits_));
+            if (end != start) cpu.last_time = end[-1].time;
+            if ((i += end - start) == count) break;
+        }
+        const auto record = batch.at<kvmpt_record>(i);
+        if (record.type >= KVMPT_GUEST_REGISTERS) {
+            keep_detail(cpu, batch.at<kvmpt_detail>(i));
+            continue;
+        }
+        if (record.pid != known.pid || (record.vm && record.vm != known.token))
+            known.vm = identify_(known.pid = record.pid, known.token = record.vm);
+        const u32 vm = selected || record.type == KVMPT_WAKE ? known.vm : 0;
+        const Event event{
+            clock_.to_time(record.time), record.value, record.pid, record.tid, vm, record.vcpu,
+            Kind(record.type),           record.flags, known.cpu};
+        if (record.flags & KVMPT_F_AFTER_GAP) {
+            listener_.on_events({events_.data(), std::exchange(end, events_.data())});
+            report_gap(cpu.last_time, batch.cpu), report_gap(event.time - 1, batch.cpu);
+        }
+        cpu.last_time = event.time;
+        if (record.type == KVMPT_MMIO) on_mmio(event);
+        if (cpu.has_detail) use_details(cpu, event, record.time);
+        if (!vm || record.type == 0 || record.type >= KVMPT_MMIO) continue;
+        exits_ += record.type == KVMPT_EXIT;
+        *end++ = event;
+    }
+    latest_ = std::max(latest_, cpu.last_time);
+    listener_.on_events({events_.data(), end});
+}
+
+void RecordTranslator::end_dump() {
+    for (auto& [number, cpu] : cpus_)
+        if (std::exchange(cpu.new_drops, false)) report_gap(cpu.last_time, number);
+    for (auto held = faults_.begin(); held != faults_.end();) {
+        if (!std::exchange(held->second.is_old, true)) {
+            ++held;
+            continue;
+        }
+        listener_.on_guest_state(held->second.state);
+        held = faults_.erase(held);
+    }
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "sources/process_table.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "symbols/elf.h"
+#include "base/text.h"
+
+namespace kvmpt {
+
+using namespace perfdata;
+
+ProcessTable::ProcessTable(std::set<u32> targets, bool with_code)
+    : targets_(std::move(targets)), with_code_(with_code), wants_all_(targets_.empty()) {}
+
+ProcessTable::Process& ProcessTable::operator[](u32 pid) {
+    Process& process = table_[pid];
+    if (wants_all_) process.is_placed = process.is_target = true;
+    return process;
+}
+
+void ProcessTable::scan_code(u32 pid, Process& process) {
+    const std::string maps = read_file(fmt::format("/proc/{}/maps", pid)).value_or("");
+    for (const std::string_view line : split(maps, "\n")) {
+        const std::vector<std::string_view> fields = split(line, " ");
+        if (fields.size() < 5 || !contains(fields[1], "x") || fields.back() == "[vsyscall]")
+            continue;
+        const std::vector<std::string_view> range = split(fields[0], "-");
+        const auto number = [](std::string_view text) { return to_number(text, 16).value_or(0); };
+        CodeMapping mapping{
+            pid,
+            pid,
+            number(range[0]),
+            number(range[1]) - number(range[0]),
+            number(fields[2]),
+            fields.size() > 5 ? std::string(fields[5].begin(), line.end()) : "//anon",
+            ""};
+        if (fields[4] != "0") {
+            const auto [id, is_new] =
+                build_ids_.try_emplace(fmt::format("{} {}", fields[3], fields[4]));
+            if (is_new) id->second = ElfFile(open_mapped_file(mapping)).build_id();
+            mapping.build_id = id->second;
+        }
+        process.code[mapping.start] = mapping;
+    }
+}
+
+void ProcessTable::scan() {
+    for (const u32 pid : numbered_entries("/proc")) {
+        Process& process = (*this)[pid];
+        process.is_placed = true;
+        process.is_target |= targets_.contains(pid);
+        for (const u32 tid : numbered_entries(fmt::format("/proc/{}/task", pid)))
+            process.thread_names[tid] = read_line(fmt::format("/proc/{}/task/{}/comm", pid, tid));
+        process.command = process.thread_names[pid];
+        if (with_code_ && process.is_target) scan_code(pid, process);
+    }
+    build_ids_.clear();
+}
+
+void ProcessTable::apply(const Record& record, u64 time) {
+    if (record.type == PERF_RECORD_COMM) {
+        const Comm comm = parse_comm(record.body);
+        Process& process = (*this)[comm.pid];
+        process.thread_names[comm.tid] = comm.name;
+        if (comm.pid == comm.tid) process.command = comm.name;
+        if (record.misc & PERF_RECORD_MISC_COMM_EXEC) process.code.clear(), process.execed = time;
+    } else if (record.type == PERF_RECORD_MMAP2) {
+        const CodeMapping mapping = parse_mapping(record);
+        auto& code = (*this)[mapping.pid].code;
+        code.erase(code.lower_bound(mapping.start), code.lower_bound(mapping.start + mapping.size));
+        code[mapping.start] = mapping;
+    } else if (record.type == PERF_RECORD_EXIT) {
+        const auto end = Parser(record.body).get<Lineage>();
+        (*this)[end.pid].thread_names.erase(end.tid);
+    } else if (record.type == PERF_RECORD_FORK) {
+        const auto fork = Parser(record.body).get<Lineage>();
+        Process &parent = (*this)[fork.parent_pid], &child = (*this)[fork.pid];
+        const auto name = parent.thread_names.find(fork.parent_tid);
+        const std::string inherited =
+            name == parent.thread_names.end() ? parent.command : name->second;
+        // Another CPU's ring may have told of the child's exec already.
+        if (fork.pid == fork.tid && child.execed < time) {
+            child = {.command = inherited, .code = parent.code};
+            for (auto& [start, mapping] : child.code) mapping.pid = mapping.tid = fork.pid;
+        }
+        if (fork.pid == fork.tid)
+            child.born = time, child.is_placed = true, child.is_target = parent.is_target;
+        child.thread_names.try_emplace(fork.tid, inherited);
+    }
+}
+
+std::vector<u32> ProcessTable::sweep() {
+    std::vector<u32> gone;
+    for (auto& [pid, process] : table_) {
+        const bool is_missing = pid && kill(pid_t(pid), 0) < 0 && errno == ESRCH;
+        if (std::exchange(process.was_missing, is_missing) && is_missing) gone.push_back(pid);
+    }
+    for (const u32 pid : gone) table_.erase(pid);
+    return gone;
+}
+
+std::vector<u32> ProcessTable::target_threads() const {
+    std::vector<u32> threads;
+    for (const auto& [pid, process] : table_)
+        if (process.is_target)
+            std::ranges::copy(numbered_entries(fmt::format("/proc/{}/task", pid)),
+                              std::back_inserter(threads));
+    return threads;
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "sources/procfs.h"
+
+namespace kvmpt {
+
+// The host's processes, as /proc and then the sideband describe them.
+class ProcessTable {
+public:
+    struct Process {
+        std::map<u32, std::string> thread_names;
+        std::string command;
+        std::map<u64, perfdata::CodeMapping> code;  // by address
+        u64 born = 0, execed = 0;
+        bool is_placed = false;  // whether is_target is known
+        bool is_target = false, was_missing = false;
+    };
+
+    // With no targets, every process is one. Children of targets are targets.
+    ProcessTable(std::set<u32> targets, bool with_code);
+
+    void scan();
+    void apply(const perfdata::Record& record, u64 time);
+    // Forgets processes that were already gone at the last call, and returns them.
+    std::vector<u32> sweep();
+
+    [[nodiscard]] const std::unordered_map<u32, Process>& all() const { return table_; }
+    Process& operator[](u32 pid);
+    [[nodiscard]] std::vector<u32> target_threads() const;
+
+private:
+    void scan_code(u32 pid, Process& process);
+
+    std::set<u32> targets_;
+    bool with_code_, wants_all_;
+    std::unordered_map<u32, Process> table_;
+    std::unordered_map<std::string, std::string> build_ids_;  // by device and inode, during a scan
+};
+
+}  // namespace kvmpt

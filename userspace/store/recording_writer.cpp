@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "store/recording_writer.h"
+
+#include <x86intrin.h>
+
+namespace kvmpt {
+namespace {
+
+using namespace perfdata;
+
+constexpr size_t longest_run = 256;
+
+u32 slots_for(const RecordingWriter::Setup& setup) { return setup.options.pipe ? pipe_slots : file_slots; }
+
+std::vector<Stream> labelled_streams(const Info& info) {
+    if (!info.guest_state) return {Stream::entry, Stream::exit};
+    return {Stream::entry, Stream::exit, Stream::guest_state, Stream::fault, Stream::guest_rip};
+}
+
+Writer make_writer(Fd out, const RecordingWriter::Setup& setup) {
+    std::vector<Attribute> attributes;
+    if (setup.info.pt) {
+        perf_event_attr& attr = attributes.emplace_back(describe(Stream::pt, 0)).attr;
+        attr.type = setup.pt_attr.type, attr.config = setup.pt_attr.config;
+        attr.exclude_guest = setup.pt_attr.exclude_guest;
+    }
+    attributes.push_back(describe(Stream::sideband, 0));
+    for (const Stream stream : labelled_streams(setup.info))
+        attributes.push_back(describe(stream, slots_for(setup)));
+    Features features = setup.features;
+    features[feature_event_desc] = encode_event_names(attributes);
+    features[feature_tracing_data] =
+        encode_tracing_data(tracepoint_formats(setup.isa, setup.info.guest_state));
+    return {std::move(out), setup.options, attributes, std::move(features)};
+}
+
+template <typename Sample>
+SampleHead head_of(Stream stream, u32 slot, u16 cpumode = PERF_RECORD_MISC_KERNEL) {
+    return {{PERF_RECORD_SAMPLE, cpumode, sizeof(Sample)}, event_id(stream, slot)};
+}
+
+template <typename Sample>
+RawHead raw_head_of(Stream stream, const Event& event) {
+    return {sizeof(Sample) - offsetof(Sample, raw.type), stream, 0, event.tid};
+}
+
+SampleOrigin origin_of(const Event& event) { return {event.pid, event.tid, event.time}; }
+
+u64 data_source_of(const GuestState& state) {
+    const u64 operation = state.access == Access::read      ? PERF_MEM_S(OP, LOAD)
+                          : state.access == Access::write   ? PERF_MEM_S(OP, STORE)
+                          : state.access == Access::execute ? PERF_MEM_S(OP, EXEC)
+                                                            : PERF_MEM_S(OP, NA);
+    const u64 level =
+        state.is_mmio ? PERF_MEM_S(LVL, IO) | PERF_MEM_S(LVL, HIT) : PERF_MEM_S(LVL, NA);
+    return operation | level | PERF_MEM_S(SNOOP, NA) | PERF_MEM_S(LOCK, NA) | PERF_MEM_S(TLB, NA);
+}
+
+}  // namespace
+
+RecordingWriter::RecordingWriter(Fd out, const Setup& setup, const Vms& vms, Losses& losses)
+    : labelled_(labelled_streams(setup.info)),
+      writer_(make_writer(std::move(out), setup)),
+      vms_(vms),
+      losses_(losses),
+      is_pipe_(setup.options.pipe),
+      slots_(slots_for(setup)) {
+    add(Note(setup.info));
+    if (setup.clock) {
+        constexpr u64 cycles = 0, mask = 0, has_time_zero = 1;
+        writer_.add(record_time_conv, 0,
+                    Builder().put(*setup.clock, cycles, mask, has_time_zero).bytes());
+    }
+    if (setup.info.pt) writer_.add(record_auxtrace_info, 0, bytes_of(setup.pt_info));
+    // An id that no index names would show vCPU 0.
+    constexpr u64 none = -1, no_machine = 0, index = 0;
+    for (const Stream stream : labelled_)
+        writer_.add(
+            record_id_index, 0,
+            Builder().put(u64(1), event_id(stream), index, none, none, no_machine, none).bytes());
+}
+
+void RecordingWriter::introduce(u32 vm) {
+    const auto found = vms_.find(vm);
+    if (std::exchange(vm_by_number_[u16(vm)], vm) != vm && found != vms_.end())
+        add(Note(found->second));
+}
+
+void RecordingWriter::relabel(const Event& event) {
+    introduce(event.vm);
+    const auto [place, is_new] = labels_.try_emplace(u64(event.vm) << 16 | event.vcpu);
+    Label& label = place->second;
+    if (is_new) label = {event.vm, 0, slots_used_ < slots_ ? ++slots_used_ : 0, event.vcpu};
+    if (is_new && !label.slot) ++losses_[Loss::labels];
+    if (std::exchange(label.tid, event.tid) != event.tid && label.slot) {
+        constexpr u64 index = 0, any_cpu = -1;
+        Builder body;
+        body.put(u64(labelled_.size()));
+        for (const Stream stream : labelled_)
+            body.put(event_id(stream, label.slot), index, any_cpu, u64(event.tid));
+        for (size_t i = 0; i < labelled_.size(); ++i) body.put(u64(event.pid), u64(event.vcpu));
+        writer_.add(record_id_index, 0, body.bytes());
+    }
+    label_ = label;
+}
+
+void RecordingWriter::add_switch(const Event& event) {
+    u16 misc = event.kind == Kind::switch_out ? PERF_RECORD_MISC_SWITCH_OUT : 0;
+    if (event.flags & flag_preempted) misc |= PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
+    writer_.add(
+        SwitchRecord{{PERF_RECORD_SWITCH_CPU_WIDE, misc, sizeof(SwitchRecord)},
+                     event.value,
+                     {event.pid, event.tid, event.time, event.cpu, 0, event_id(Stream::sideband)}});
+}
+
+// The hot loop. Encodes the marks, and the entries and exits of the labelled vCPU, and returns the
+// first event that is neither. There must be room for as many marks as events.
+const Event* RecordingWriter::add_run(std::span<const Event> events) {
+    const Label label = label_;
+    const SampleHead entry_head = head_of<EntrySample>(Stream::entry, label.slot),
+                     exit_head = head_of<ExitSample>(Stream::exit, label.slot);
+    u8* out = writer_.room(events.size() * sizeof(ExitSample));
+    Mark* mark = marks_.data() + mark_count_;
+    u64 exits = 0;
+    const Event* event = events.data();
+    for (; event != events.end().base(); ++event) {
+        if (event->kind > Kind::exit) {
+            if (event->kind >= Kind::gap || event->value > Mark::max_value) break;
+            *mark++ = Mark::of(event->time, event->tid, event->kind, event->value);
+        } else if (!label.is_of(*event)) {
+            break;
+        } else if (event->kind == Kind::entry) {
+            new (std::exchange(out, out + sizeof(EntrySample)))
+                EntrySample{entry_head, origin_of(*event),
+                            event->cpu, raw_head_of<EntrySample>(Stream::entry, *event),
+                            label.vcpu, u16(label.vm)};
+        } else {
+            const Reason reason = Reason::of(*event);
+            new (std::exchange(out, out + sizeof(ExitSample)))
+                ExitSample{exit_head,   origin_of(*event),
+                           event->cpu,  raw_head_of<ExitSample>(Stream::exit, *event),
+                           label.vcpu,  u16(label.vm),
+                           reason.code, u16((event->value ^ reason.code) >> 16),
+                           reason.isa,  u8((event->flags & KVMPT_F_NESTED) != 0)};
+            ++exits;
+        }
+    }
+    writer_.fill(out);
+    mark_count_ = mark - marks_.data();
+    unsafe_exits_ += exits;
+    return event;
+}
+
+void RecordingWriter::add(std::span<const Event> events) {
+    while (!events.empty()) {
+        if (mark_count_ + longest_run > marks_.size()) flush_marks();
+        const Event& event = events.front();
+        if (event.kind <= Kind::exit) slot_of(event);
+        const size_t done = add_run(events.first(std::min(events.size(), longest_run))) - &event;
+        events = events.subspan(std::max<size_t>(done, 1));
+        if (done) continue;
+        if (event.kind <= Kind::gap)
+            marks_[mark_count_++] =
+                Mark::of(event.time, event.kind == Kind::gap ? event.cpu : event.tid, event.kind,
+                         std::min(event.value, Mark::max_value));
+        else if (event.kind != Kind::thread_end)  // the kernel's EXIT record says that
+            add_switch(event);
+    }
+}
+
+void RecordingWriter::add(const GuestState& state) {
+    const Event& exit = state.exit;
+    const Reason reason = Reason::of(exit);
+    const u32 slot = slot_of(exit);
+    const u16 cpumode =
+        state.cpl == 3 ? PERF_RECORD_MISC_GUEST_USER : PERF_RECORD_MISC_GUEST_KERNEL;
+    writer_.add(GuestStateSample{
+        head_of<GuestStateSample>(Stream::guest_state, slot, cpumode), origin_of(exit), exit.cpu,
+        raw_head_of<GuestStateSample>(Stream::guest_state, exit), exit.vcpu, u16(exit.vm),
+        state.rip, state.cr3, state.qualification, state.gpa, reason.code, reason.isa, state.cpl,
+        u8(state.has_fault + state.is_mmio), state.access});
+    writer_.add(RipSample{head_of<RipSample>(Stream::guest_rip, slot, cpumode), state.rip,
+                          origin_of(exit), exit.cpu});
+    if (state.has_fault)
+        writer_.add(FaultSample{head_of<FaultSample>(Stream::fault, slot, cpumode), state.rip,
+                                origin_of(exit), state.gva, exit.cpu, data_source_of(state),
+                                state.gpa});
+}
+
+void RecordingWriter::add(const Draft& record, Origin origin, Stream stream) {
+    origin.id = event_id(stream);
+    writer_.add(record.type, record.misc, record.body, bytes_of(origin));
+}
+
+void RecordingWriter::add_private(PrivateHead::Content content, Bytes body) {
+    writer_.add(record_ignored, 0, bytes_of(PrivateHead{.content = content}), body);
+}
+
+void RecordingWriter::add(const Note& note) { add_private(PrivateHead::note, as_bytes(encode_note(note))); }
+
+void RecordingWriter::add(const BuildId& id) {
+    const Draft record = draft(id);
+    if (is_pipe_)
+        writer_.add(record.type, record.misc, record.body);
+    else
+        build_ids_.push_back(id);
+}
+
+void RecordingWriter::add_lost(u64 count, const Origin& origin, Stream stream) {
+    add({PERF_RECORD_LOST, 0, Builder().put(event_id(stream), count).bytes()}, origin, stream);
+}
+
+void RecordingWriter::add_trace(u32 cpu, u64 offset, Bytes first, Bytes rest) {
+    writer_.add_trace(
+        {.offset = offset, .reference = __rdtsc(), .index = cpu, .tid = u32(-1), .cpu = cpu}, first,
+        rest);
+    unsafe_trace_ += first.size() + rest.size();
+}
+
+void RecordingWriter::attach(const std::string& name, int file) {
+    std::vector<u8> part(48 * kib);
+    for (u64 offset = 0, size = 0; (size = read_at(file, part, offset)); offset += size) {
+        const Bytes bytes = Bytes(part).first(size);
+        if (size == part.size() && std::ranges::all_of(bytes, std::logical_not())) continue;
+        add_private(PrivateHead::attachment,
+                    Builder().put(offset, size).text(name).append(bytes).bytes());
+    }
+}
+
+void RecordingWriter::flush_marks() {
+    if (!mark_count_) return;
+    add_private(PrivateHead::marks, {reinterpret_cast<const u8*>(marks_.data()),
+                                     std::exchange(mark_count_, 0) * sizeof(Mark)});
+}
+
+void RecordingWriter::end_round() {
+    flush_marks();
+    writer_.add(record_finished_round, 0, {});
+}
+
+void RecordingWriter::checkpoint() {
+    flush_marks();
+    writer_.checkpoint();
+    if (!error()) unsafe_exits_ = unsafe_trace_ = 0;
+}
+
+void RecordingWriter::roll_back() {
+    mark_count_ = 0;
+    writer_.roll_back();
+    losses_[Loss::unwritten_exits] += std::exchange(unsafe_exits_, 0);
+    losses_[Loss::trace_unsaved] += std::exchange(unsafe_trace_, 0);
+}
+
+void RecordingWriter::finish() {
+    flush_marks();
+    writer_.finish({{feature_build_id, encode_build_ids(build_ids_)}});
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <libelf.h>
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "symbols/symbols.h"
+
+namespace kvmpt {
+
+class ElfFile {
+public:
+    struct Segment {
+        u64 address, offset, size;
+    };
+
+    // Is false if the file is no ELF.
+    explicit ElfFile(Fd file);
+
+    explicit operator bool() const { return elf_ != nullptr; }
+    [[nodiscard]] int fd() const { return file_.get(); }
+    // In hex; empty if there is none.
+    [[nodiscard]] std::string build_id() const;
+    [[nodiscard]] const std::vector<Segment>& segments() const { return segments_; }
+    // The file's bytes for `address` and on, as far as they go.
+    [[nodiscard]] u64 read(u64 address, std::span<u8> into) const;
+    // Code symbols from the symbol tables.
+    [[nodiscard]] std::vector<Symbol> symbols() const;
+    // The procedure linkage tables, each as a symbol with its section's name.
+    [[nodiscard]] std::vector<Symbol> linkage_tables() const;
+    // In order, from the unwind table, which stripping leaves in place.
+    [[nodiscard]] std::vector<u64> function_starts() const;
+
+private:
+    Fd file_;
+    Owned<Elf, elf_end> elf_;
+    std::vector<Segment> segments_;
+};
+
+// From bare notes, as in /sys/kernel/notes.
+std::string build_id_in_notes(Bytes notes);
+
+}  // namespace kvmpt

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "symbols/image.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "store/directory.h"
+
+namespace kvmpt {
+namespace {
+
+ElfFile with_build_id(const std::vector<fs::path>& candidates, const std::string& build_id) {
+    std::error_code unreadable;
+    for (const fs::path& path : candidates)
+        if (fs::is_regular_file(path, unreadable))
+            if (ElfFile file(try_open(path)); file && file.build_id() == build_id) return file;
+    return ElfFile(Fd());
+}
+
+std::vector<fs::path> files_in(const fs::path& directory) {
+    std::error_code absent;
+    return {fs::directory_iterator(directory, absent), fs::directory_iterator()};
+}
+
+// A file of the reading machine counts only where its build id proves it to be the same.
+ElfFile find_image(const fs::path& recording, const perfdata::CodeMapping& mapping) {
+    if (mapping.build_id.empty()) {
+        const size_t inside = mapping.path.find((fs::path(directory::images) / "no-id/").string());
+        return with_build_id(
+            {recording / (inside == std::string::npos
+                              ? directory::image_path("", mapping.path)
+                              : fs::path(mapping.path.substr(inside)).lexically_normal())},
+            "");
+    }
+    std::vector<fs::path> candidates = files_in(recording / directory::images / mapping.build_id);
+    candidates.emplace_back(mapping.path);
+    return with_build_id(candidates, mapping.build_id);
+}
+
+ElfFile find_debug_file(std::vector<fs::path> paths, const std::string& build_id) {
+    if (build_id.size() < 4) return ElfFile(Fd());
+    paths.emplace_back("/usr/lib/debug");
+    std::vector<fs::path> candidates;
+    for (const fs::path& path : paths) {
+        candidates.push_back(path);
+        candidates.push_back(path / ".build-id" / build_id.substr(0, 2) /
+                             (build_id.substr(2) + ".debug"));
+        std::ranges::move(files_in(path), std::back_inserter(candidates));
+    }
+    return with_build_id(candidates, build_id);
+}
+
+}  // namespace
+
+Image::Image(const fs::path& recording, const perfdata::CodeMapping& mapping,
+             const std::vector<fs::path>& debug_paths)
+    : name_(fs::path(mapping.path).filename()), elf_(find_image(recording, mapping)) {
+    if (!elf_) return;
+    symbols_ = elf_.symbols();
+    std::ranges::move(find_debug_file(debug_paths, mapping.build_id).symbols(),
+                      std::back_inserter(symbols_));
+    std::ranges::move(elf_.linkage_tables(), std::back_inserter(symbols_));
+    // Of a function's aliases the last one is found, so that should be the plainest.
+    const auto rank = [](const Symbol& symbol) {
+        return std::tuple(symbol.address, symbol.size != 0, -i64(symbol.name.size()));
+    };
+    std::ranges::sort(symbols_, {}, rank);
+    starts_ = elf_.function_starts();
+}
+
+Symbol Image::symbol_at(u64 offset) const {
+    u64 address = offset;
+    for (const ElfFile::Segment& segment : elf_.segments())
+        if (offset - segment.offset < segment.size)
+            address = segment.address + offset - segment.offset;
+    const auto after = std::ranges::upper_bound(starts_, address);
+    const u64 start = after == starts_.begin() ? 0 : after[-1];
+    const Symbol* symbol = symbol_before(symbols_, address);
+    if (symbol &&
+        (symbol->size ? address - symbol->address < symbol->size : symbol->address >= start))
+        return {symbol->address + offset - address, symbol->size, symbol->name};
+    return {start + offset - address, 0, fmt::format("{}+{:#x}", name_, start)};
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <vector>
+
+#include "symbols/elf.h"
+#include "perfdata/records.h"
+
+namespace kvmpt {
+
+// A program or library that the recording maps, with its symbols.
+class Image {
+public:
+    // `debug_paths` are separate debug files, or directories of them.
+    Image(const fs::path& recording, const perfdata::CodeMapping& mapping,
+          const std::vector<fs::path>& debug_paths);
+
+    // Reads nothing if the recording lacks the file.
+    [[nodiscard]] u64 read(u64 offset, std::span<u8> into) const {
+        return elf_ ? read_at(elf_.fd(), into, offset) : 0;
+    }
+    // The function around an offset in the file. Its address is an offset too.
+    [[nodiscard]] Symbol symbol_at(u64 offset) const;
+    [[nodiscard]] const std::string& name() const { return name_; }
+
+private:
+    std::string name_;
+    ElfFile elf_;
+    std::vector<Symbol> symbols_;
+    std::vector<u64> starts_;
+};
+
+}  // namespace kvmpt

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <set>
+
+#include "symbols/elf.h"
+#include "perfdata/records.h"
+
+namespace kvmpt {
+
+// The kernel's build id and its modules', for a file's header.
+std::vector<perfdata::BuildId> kernel_build_ids();
+
+// Saves the running kernel's code and symbols, and follows how they change.
+class KernelText {
+public:
+    using Drafts = std::vector<perfdata::Draft>;
+
+    // Writes kallsyms, modules and kcore.
+    explicit KernelText(const fs::path& directory);
+
+    // What a file needs at its start: the kernel's mapping, and every change since the copy.
+    [[nodiscard]] Drafts describe() const;
+    // Each returns the records that tell a reader of the change.
+    Drafts apply(const perfdata::Record& record);
+    Drafts follow_modules();
+
+private:
+    struct Range {
+        u64 start, end;
+    };
+
+    static std::vector<Range> ranges_of(const std::vector<Symbol>& symbols);
+    [[nodiscard]] std::vector<u8> read(Range range) const;
+    void write_kcore(const fs::path& path, const std::vector<Range>& modules) const;
+    void remember(u64 address, Bytes bytes);
+    void unmap_dead_code(Range range, Drafts& out);
+    void add_symbol(const perfdata::KernelSymbol& symbol, Drafts& out);
+    void add_code(Range range, Drafts& out);
+
+    ElfFile memory_;
+    Range core_{}, saved_modules_{};
+    std::set<std::string> modules_;  // names with addresses
+    std::map<u64, perfdata::KernelSymbol> new_symbols_;
+    std::map<u64, std::vector<u8>> new_code_;  // no two overlap
+    std::map<u64, u64> perfs_mappings_;        // start and end
+};
+
+}  // namespace kvmpt
