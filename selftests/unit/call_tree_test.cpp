@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "pt/decode/tree_builder.h"
-
 #include <fmt/format.h>
 
 #include "expect.h"
+#include "pt/decode/tree_builder.h"
 
 namespace kvmpt {
 namespace {
@@ -17,7 +16,7 @@ protected:
         const Function* function =
             &*functions_.insert(function_for(symbol, "kernel", Function::Home::kernel)).first;
         builder_.apply({kind, true, now_, 0, to, return_address, function});
-        builder_.spend(++now_);
+        builder_.spend(++now_, Phase::kvm);
     }
 
     std::string shape() { return shape_of(builder_.finish().children); }
@@ -34,7 +33,8 @@ private:
     std::set<Function> functions_;
     std::vector<Slice> slices_;
     u64 now_ = 0;
-    TreeBuilder builder_{0, forever, slices_};
+    AbsenceNamer namer_;
+    TreeBuilder builder_{0, forever, slices_, namer_};
 };
 
 TEST_F(Tree, LearnsCallersFromReturns) {

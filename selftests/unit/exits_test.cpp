@@ -1,29 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/kvm.h>
 
+#include "events.h"
+#include "expect.h"
 #include "model/statistics.h"
 #include "model/timeline.h"
-#include "model/exit_tracker.h"
-#include "expect.h"
 
 namespace kvmpt {
 namespace {
 
 using enum Kind;
-constexpr u32 vcpu_thread = 7, other_thread = 9;
-
-Event at(u64 time, Kind kind, u64 value = 0, u8 flags = 0, u32 tid = vcpu_thread) {
-    return {
-        .time = time, .value = value, .pid = 1, .tid = tid, .vm = 1, .kind = kind, .flags = flags};
-}
-
-std::vector<Exit> exits_of(const std::vector<Event>& events) {
-    std::vector<Exit> exits;
-    ExitTracker tracker([&](const Exit& one) { exits.push_back(one); });
-    for (const Event& event : events) tracker.add(event);
-    tracker.finish(events.back().time);
-    return exits;
-}
 
 TEST(ExitTracker, SplitsAnExit) {
     const Exit one =
@@ -32,7 +18,7 @@ TEST(ExitTracker, SplitsAnExit) {
                   at(25, switch_in), at(41, from_vmm), at(73, entry)})
             .at(0);
     EXPECT_THAT(one.split.parts, testing::ElementsAre(1 + 32, 2 + 16, 8, 4, 0, 0));
-    EXPECT_EQ(one.stretches.at(3).other_tid, other_thread);
+    EXPECT_EQ(one.stretches.at(3).other, Party::on_cpu(other_thread));
 }
 
 TEST(ExitTracker, HaltCountsOnlyFromItsWakeUp) {
@@ -58,10 +44,11 @@ TEST(ExitTracker, LostEntryMakesNoGuestRun) {
 RC_GTEST_PROP(ExitTracker, PartsAddUpWhateverComes, ()) {
     std::vector<Event> events{at(1, entry), at(2, exit)};
     for (int i = *rc::gen::resize(100, rc::gen::inRange(0, 1500)); i > 0; --i)
-        events.push_back(at(
-            events.back().time + *rc::gen::inRange<u64>(0, 50),
-            *rc::gen::element(to_vmm, from_vmm, halt_sleep, wake, halt_end, switch_out, switch_in),
-            *rc::gen::inRange<u64>(0, 100), *rc::gen::element<u8>(0, flag_preempted)));
+        events.push_back(at(events.back().time + *rc::gen::inRange<u64>(0, 50),
+                            *rc::gen::element(to_vmm, from_vmm, halt_sleep, wake, halt_end,
+                                              page_wait, page_ready, switch_out, switch_in),
+                            *rc::gen::inRange<u64>(0, 100),
+                            *rc::gen::element<u8>(0, flag_preempted)));
     const Exit one = exits_of(events).at(0);
     RC_ASSERT(one.split.total() == one.end - one.begin);
     RC_ASSERT(one.stretches.size() <= 2 * Exit::max_stretches);
@@ -71,7 +58,9 @@ RC_GTEST_PROP(Timeline, Sorts, (const std::vector<u16>& times)) {
     Timeline timeline;
     std::vector<u16> released, sorted = times;
     for (const u16 time : times) timeline.add(at(time, entry));
-    timeline.release(forever, [&](const Event& event) { released.push_back(event.time); });
+    timeline.release(forever, [&](std::span<const Event> events) {
+        for (const Event& event : events) released.push_back(event.time);
+    });
     std::ranges::sort(sorted);
     RC_ASSERT(released == sorted);
 }
@@ -89,11 +78,11 @@ TEST(Reasons, FollowTheVendor) {
     const auto name = [](u64 value, u8 vendor) {
         return Reason::of(at(0, exit, value, vendor)).name();
     };
-    EXPECT_EQ(name(0x80000021, KVMPT_F_VMX), "INVALID_STATE");
-    EXPECT_EQ(name(0x400, KVMPT_F_SVM), "npf");
-    EXPECT_EQ(name(0xffffffff, KVMPT_F_SVM), "invalid_guest_state");
-    EXPECT_EQ(name(0x400, KVMPT_F_VMX), "reason_0x400");
-    EXPECT_EQ(name(0x401, KVMPT_F_VMX), "reason_0x401");
+    EXPECT_EQ(name(0x80000021, flag_vmx), "INVALID_STATE");
+    EXPECT_EQ(name(0x400, flag_svm), "npf");
+    EXPECT_EQ(name(0xffffffff, flag_svm), "invalid_guest_state");
+    EXPECT_EQ(name(0x400, flag_vmx), "reason_0x400");
+    EXPECT_EQ(name(0x401, flag_vmx), "reason_0x401");
 }
 
 }  // namespace

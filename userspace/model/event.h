@@ -1,35 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
-// What happens to vCPU threads, whether it comes from the module or from a file.
+// What happens to vCPU threads, whichever source tells of it.
 #pragma once
-
-#include <kvmpt.h>
-
-#include <string>
 
 #include "base/types.h"
 
 namespace kvmpt {
 
-// The values that are below 16 are stored in files.
+// Files store the numbers that are given here.
 enum class Kind : u8 {
-    entry = KVMPT_ENTRY,
-    exit = KVMPT_EXIT,
-    to_vmm = KVMPT_TO_VMM,
-    from_vmm = KVMPT_FROM_VMM,
-    halt_sleep = KVMPT_HALT_SLEEP,
-    wake = KVMPT_WAKE,
-    halt_end = KVMPT_HALT_END,
+    entry = 1,
+    exit = 2,        // value: the reason
+    to_vmm = 3,      // value: KVM_EXIT_*
+    from_vmm = 4,    // KVM_RUN was called
+    halt_sleep = 5,  // a halted vCPU is about to leave its CPU
+    wake = 6,        // value: the waker's tid, or 0 for an interrupt
+    halt_end = 7,    // value: how long the halt was
+    page_wait = 9,   // a vCPU is about to leave its CPU while KVM fetches a page for it
+    page_ready = 10,
     left = 14,   // the thread moved to a CPU that is not recorded
     gap = 15,    // records of this CPU are missing just before or after now
     switch_out,  // value: the next task, as tid << 32 | pid
     switch_in,   // value: the previous task, likewise
     thread_end,
+    records_end,  // those of a damaged file are whole only up to here
 };
 
-constexpr u8 flag_preempted = 1 << 7;  // on switch_out; the others are KVMPT_F_*
-constexpr u16 unknown_vcpu = 0xffff;
+// An event's flags.
+constexpr u8 flag_nested = 1 << 1, flag_vmx = 1 << 2, flag_svm = 1 << 3;
+constexpr u8 flag_preempted = 1 << 7;  // on switch_out
 
-// Begins like a kvmpt_record, so that one is made from the other by copying.
+constexpr u16 unknown_vcpu = 0xffff;
+constexpr u16 every_cpu = 0xffff;  // of a gap
+
+// Begins like the module's record, so that one is made from the other by copying.
 struct Event {
     u64 time = 0, value = 0;
     u32 pid = 0, tid = 0;
@@ -38,6 +41,10 @@ struct Event {
     Kind kind{};
     u8 flags = 0;
     u16 cpu = 0;
+
+    [[nodiscard]] bool is_entry_or_exit() const {
+        return kind == Kind::entry || kind == Kind::exit;
+    }
 };
 
 enum class Access : u8 { unknown, read, write, execute };
@@ -47,23 +54,14 @@ struct GuestState {
     Event exit;
     u64 rip = 0, cr3 = 0, qualification = 0;
     u8 cpl = 0;
-
     bool has_fault = false, is_mmio = false;
     Access access = Access::unknown;
     u64 gpa = 0, gva = 0;  // gva is 0 where the CPU gives none
 };
 
-struct Vm {
-    u32 serial = 0;  // differs between all VMs that one recorder saw
-    u32 pid = 0;
-    u32 index = 0;     // among the VMs of its process, in the order they were seen
-    std::string name;  // from the VMM's command line; may be empty
-    std::string command;
-
-    [[nodiscard]] std::string label() const {
-        return (name.empty() ? command : name) + ":" + std::to_string(pid) +
-               (index ? "." + std::to_string(index) : "");
-    }
+// From `tsc` on, a CPU's guest reads (host TSC * ratio) + offset.
+struct GuestClock {
+    u64 tsc = 0, offset = 0, ratio = 0;
 };
 
 }  // namespace kvmpt

@@ -1,46 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <array>
-#include <numeric>
+#include <optional>
 #include <vector>
 
 #include "base/units.h"
+#include "model/phase.h"
 #include "model/reasons.h"
+#include "model/wait.h"
 
 namespace kvmpt {
-
-// Where an exit's time goes. The values are stored in files.
-enum class Phase : u8 { kvm, vmm, waiting, blocked, halt_poll, halt_sleep };
-constexpr std::array phase_keys{"kvm", "vmm", "waiting", "blocked", "halt_poll", "halt_sleep"};
-constexpr std::array phase_names{"KVM in the kernel", "the VMM",      "waiting for a CPU",
-                                 "blocked",           "halt polling", "halted, asleep"};
-
-struct TimeSplit {
-    std::array<u64, phase_keys.size()> parts{};
-
-    u64& operator[](Phase phase) { return parts[size_t(phase)]; }
-    u64 operator[](Phase phase) const { return parts[size_t(phase)]; }
-    [[nodiscard]] u64 total() const { return std::accumulate(parts.begin(), parts.end(), u64(0)); }
-    [[nodiscard]] u64 halted() const {
-        return (*this)[Phase::halt_poll] + (*this)[Phase::halt_sleep];
-    }
-    void add(const TimeSplit& other) {
-        for (size_t i = 0; i < parts.size(); ++i) parts[i] += other.parts[i];
-    }
-};
 
 // A stretch of an exit in one phase.
 struct Stretch {
     u64 begin = 0, end = 0;
     Phase phase{};
     bool on_cpu = true;
+    bool is_for_page = false;  // only while blocked
     u16 cpu = 0;
-    u32 other_tid = 0;  // waiting: who had the CPU the longest; blocked: who woke the thread
+    Party other;  // waiting: who had the CPU the longest; blocked: who woke the thread
+
+    [[nodiscard]] u64 length() const { return end - begin; }
+    [[nodiscard]] std::optional<Wait> wait() const {
+        if (phase == Phase::waiting) return Wait{Wait::Kind::cpu, other};
+        if (phase != Phase::blocked) return {};
+        return Wait{is_for_page ? Wait::Kind::page : Wait::Kind::wake_up, other};
+    }
 };
 
 // From a VM exit to the same thread's next VM entry.
 struct Exit {
+    // Files store these by number.
     enum class Ending : u8 {
         entry,
         open,       // it was still going on at `end`
@@ -56,8 +46,11 @@ struct Exit {
     Reason reason;
     bool nested = false;
     Ending ending = Ending::entry;
+    bool waited_for_page = false, got_page = false;
+    u32 exits = 1;  // more in a stall that joins several
     TimeSplit split;
     std::vector<Stretch> stretches;  // in order; a very long exit lacks some from its middle
+    WaitTimes unlisted_waits;        // those of the stretches that it lacks
 
     // How long the guest was kept waiting: all but the time that it was halted.
     [[nodiscard]] u64 latency() const { return end - begin - split.halted(); }
@@ -69,6 +62,16 @@ struct Exit {
     [[nodiscard]] bool has_latency() const {
         return ending == Ending::entry || ending == Ending::open;
     }
+    [[nodiscard]] WaitTimes waits() const {
+        WaitTimes times = unlisted_waits;
+        for (const Stretch& stretch : stretches)
+            if (const auto wait = stretch.wait()) times[*wait] += stretch.length();
+        return times;
+    }
 };
+
+// What kept a guest waiting once: one exit, or all the exits of one wait for a page as if they
+// were one. Exits are what is counted, and stalls are what is caught and explained.
+using Stall = Exit;
 
 }  // namespace kvmpt

@@ -2,38 +2,34 @@
 #pragma once
 
 #include <deque>
-#include <functional>
-#include <unordered_map>
 
-#include "model/exit.h"
+#include "model/open_exit.h"
+#include "model/page_waits.h"
 
 namespace kvmpt {
 
-// Pairs events, which must come in time order, into exits, and splits each exit's time.
+// Pairs the events of all threads, which must come in time order, into exits and stalls.
 class ExitTracker {
 public:
-    using Sink = std::function<void(const Exit&)>;
+    using Take = std::function<void(const Exit&)>;
+    // Whether the scheduler has the thread on a run queue right now.
+    using IsRunnable = std::function<bool(u32 tid)>;
 
-    // `on_exit` gets every exit once, when it ends.
-    explicit ExitTracker(Sink on_exit) : on_exit_(std::move(on_exit)) {}
+    // Each gets every exit, or every stall, once, when it ends. Either may be empty.
+    explicit ExitTracker(Take on_exit, Take on_stall = {});
 
     void add(const Event& event);
-    // Shows the exits that are under way and have kept their guest waiting for over `latency`.
-    void visit_open(u64 now, u64 latency, const Sink& visit);
+    // Shows the stalls that are under way and have kept their guest waiting for over `latency`.
+    // All events up to `now` must have been added.
+    void visit_open(u64 now, u64 latency, const Take& visit, const IsRunnable& is_runnable = {});
     void finish(u64 now);
 
 private:
-    struct Halt {
-        u64 begin = 0, end = forever;
-    };
     struct Thread {
-        bool in_exit = false, in_vmm = false, halted_in_vmm = false;
+        bool in_exit = false;
         u64 last_entry = 0, vcpu_key = forever;
-        u64 halt_could_begin = 0;
-        // Its stretches ignore halts, whose bounds are known only later. The last one is open.
-        Exit exit;
-        std::vector<Halt> halts;
-        TimeSplit dropped;  // of stretches that no longer fit
+        u64 runnable_in_sleep = 0;  // the start of the last sleep in which it was found runnable
+        OpenExit exit;
     };
     struct Turn {
         u64 since;
@@ -41,14 +37,16 @@ private:
     };
 
     void on_entry(Thread& thread, const Event& event);
-    void begin_exit(Thread& thread, const Event& event);
-    void advance(Thread& thread, const Event& event);
+    void on_exit(Thread& thread, const Event& event);
+    void on_gap(const Event& event);
+    void note_turn(const Event& switch_in);
     void end_exit(Thread& thread, u64 time, Exit::Ending ending);
-    static void change(Thread& thread, const Event& event, Phase phase);
-    static void settle(const Thread& thread, u64 end, Exit& into);
-    [[nodiscard]] u32 longest_on(u16 cpu, u64 begin, u64 end) const;
+    static void look_for_early_wake(u32 tid, Thread& thread, const IsRunnable& is_runnable);
+    [[nodiscard]] Party longest_on(u16 cpu, u64 begin, u64 end) const;
 
-    Sink on_exit_;
+    Take on_exit_;
+    bool wants_stalls_;
+    PageWaits page_waits_;
     std::unordered_map<u32, Thread> threads_;
     std::unordered_map<u64, u32> vcpu_threads_;
     std::unordered_map<u16, std::deque<Turn>> turns_;  // who ran on each CPU lately

@@ -17,7 +17,7 @@ using Names = std::map<i64, const char*>;
 
 const Names& names_for(u8 isa) {
     static const Names vmx{VMX_EXIT_REASONS}, svm{SVM_EXIT_REASONS}, none;
-    return isa == KVMPT_ISA_VMX ? vmx : isa == KVMPT_ISA_SVM ? svm : none;
+    return isa == isa_vmx ? vmx : isa == isa_svm ? svm : none;
 }
 
 }  // namespace
@@ -41,8 +41,6 @@ bool Reason::is_called(std::string_view typed) const {
     return number ? *number == code : text == lower(name());
 }
 
-bool Reason::is_halt() const {
-    return code == (isa == KVMPT_ISA_VMX ? EXIT_REASON_HLT : SVM_EXIT_HLT);
-}
+bool Reason::is_halt() const { return code == (isa == isa_vmx ? EXIT_REASON_HLT : SVM_EXIT_HLT); }
 
 }  // namespace kvmpt

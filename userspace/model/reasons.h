@@ -9,13 +9,16 @@
 
 namespace kvmpt {
 
+// KVM's own numbers for the two vendors.
+constexpr u8 isa_vmx = 1, isa_svm = 2;
+
 struct Reason {
     u32 code = 0;  // without VMX's flag bits
-    u8 isa = 0;    // KVMPT_ISA_*, or 0 if unknown
+    u8 isa = 0;    // 0 if unknown
 
     static Reason of(const Event& exit) {
-        if (exit.flags & KVMPT_F_VMX) return {u16(exit.value), KVMPT_ISA_VMX};
-        return {u32(exit.value), u8(exit.flags & KVMPT_F_SVM ? KVMPT_ISA_SVM : 0)};
+        if (exit.flags & flag_vmx) return {u16(exit.value), isa_vmx};
+        return {u32(exit.value), u8(exit.flags & flag_svm ? isa_svm : 0)};
     }
     // Those that have a name.
     static std::vector<Reason> all(u8 isa);

@@ -17,11 +17,11 @@ public:
         pending_.push_back(event);
     }
 
-    // Passes on the events up to `time`. None that early may be added later.
+    // Passes on the events up to `time`, as one span. None that early may be added later.
     void release(u64 time, auto&& take) {
         merge_runs();
         const auto end = std::ranges::upper_bound(pending_, time, {}, &Event::time);
-        std::for_each(pending_.begin(), end, take);
+        take(std::span<const Event>(pending_.begin(), end));
         pending_.erase(pending_.begin(), end);
     }
 

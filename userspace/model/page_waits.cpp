@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+// Joins the exits of one wait for a page.
+#include "model/page_waits.h"
+
+#include <algorithm>
+
+namespace kvmpt {
+namespace {
+
+bool is_sleep_for_page(const Stretch& stretch) {
+    return stretch.phase == Phase::blocked && stretch.is_for_page;
+}
+
+u64 guest_run_before(const Exit& exit) {
+    return exit.guest_since ? exit.begin - exit.guest_since : 0;
+}
+
+}  // namespace
+
+// A guest that KVM has told of the missing page may run other tasks. One that runs for more than
+// half of the time is not stalled.
+bool PageWaits::goes_on(const PageWait& wait, const Exit& exit) {
+    const u64 guest_time = wait.guest_time + guest_run_before(exit);
+    return exit.has_latency() && 2 * guest_time <= exit.end - wait.stall.begin;
+}
+
+// All from the first sleep for the page to the last becomes one stretch.
+Stall PageWaits::joined(const PageWait& wait, const Exit& exit) {
+    Stall stall = wait.stall;
+    std::vector<Stretch>& stretches = stall.stretches;
+    stretches.erase(std::ranges::find_if(stretches, is_sleep_for_page), stretches.end());
+    const u64 since = stretches.empty() ? stall.begin : stretches.back().end;
+
+    const auto last_sleep =
+        std::find_if(exit.stretches.rbegin(), exit.stretches.rend(), is_sleep_for_page);
+    const bool slept = last_sleep != exit.stretches.rend();
+    stretches.push_back({.begin = since,
+                         .end = slept ? last_sleep->end : exit.begin,
+                         .phase = Phase::blocked,
+                         .on_cpu = false,
+                         .is_for_page = true,
+                         .other = slept ? last_sleep->other : Party{}});
+    stretches.insert(stretches.end(), last_sleep.base(), exit.stretches.end());
+    if (stretches.size() > Exit::max_stretches)
+        stretches.erase(stretches.begin() + 1, stretches.end() - Exit::max_stretches / 2);
+
+    stall.end = exit.end;
+    stall.ending = exit.ending;
+    stall.exits += wait.exits_since + 1;
+    stall.split = {};
+    for (const Stretch& stretch : stretches) stall.split[stretch.phase] += stretch.length();
+    // The page was missing during any stretch that is not listed.
+    const u64 unlisted = stall.end - stall.begin - stall.split.total();
+    stall.split[Phase::blocked] += unlisted;
+    stall.unlisted_waits.clear();
+    if (unlisted) stall.unlisted_waits[{Wait::Kind::page}] = unlisted;
+    return stall;
+}
+
+void PageWaits::end(u32 tid) {
+    if (const auto wait = waits_.extract(tid)) take_(wait.mapped().stall);
+}
+
+void PageWaits::add_slowly(const Exit& exit) {
+    // The VM was killed, or the recording ended, with the page still missing.
+    const bool is_cut_short = exit.ending == Exit::Ending::abandoned && exit.waited_for_page;
+    Exit cut_short;
+    if (is_cut_short) {
+        cut_short = exit;
+        cut_short.ending = Exit::Ending::open;
+    }
+    const Exit& next = is_cut_short ? cut_short : exit;
+
+    auto wait = waits_.find(next.tid);
+    if (wait != waits_.end() && !goes_on(wait->second, next)) {
+        end(next.tid);
+        wait = waits_.end();
+    }
+    if (wait != waits_.end()) wait->second.guest_time += guest_run_before(next);
+
+    if (!next.waited_for_page) {
+        if (wait != waits_.end()) ++wait->second.exits_since;
+        take_(next);
+    } else if (wait == waits_.end()) {
+        waits_[next.tid].stall = next;
+    } else {
+        wait->second.stall = joined(wait->second, next);
+        wait->second.exits_since = 0;
+    }
+    if (next.got_page || next.split[Phase::halt_sleep] || next.ending != Exit::Ending::entry)
+        end(next.tid);
+}
+
+void PageWaits::finish() {
+    while (!waits_.empty()) end(waits_.begin()->first);
+}
+
+Stall PageWaits::stall_of(const Exit& open) const {
+    const auto wait = waits_.find(open.tid);
+    const bool is_joined =
+        open.waited_for_page && wait != waits_.end() && goes_on(wait->second, open);
+    return is_joined ? joined(wait->second, open) : open;
+}
+
+const Stall* PageWaits::unfinished(u32 tid) const {
+    const auto wait = waits_.find(tid);
+    return wait == waits_.end() ? nullptr : &wait->second.stall;
+}
+
+}  // namespace kvmpt

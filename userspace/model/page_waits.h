@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "model/exit.h"
+
+namespace kvmpt {
+
+// Turns exits into stalls. While KVM fetches a page, it lets the guest take its interrupts, so a
+// timer tick cuts a long wait into many short exits. This joins them again.
+class PageWaits {
+public:
+    using Take = std::function<void(const Stall&)>;
+
+    explicit PageWaits(Take take) : take_(std::move(take)) {}
+
+    // Each thread's exits, in order, as they end.
+    void add(const Exit& exit) {
+        if (exit.waited_for_page || !waits_.empty())
+            add_slowly(exit);
+        else
+            take_(exit);
+    }
+    // Ends each wait.
+    void finish();
+
+    // The stall that an exit which is still open belongs to.
+    [[nodiscard]] Stall stall_of(const Exit& open) const;
+    // The stall so far, if the thread is between two exits of one.
+    [[nodiscard]] const Stall* unfinished(u32 tid) const;
+
+private:
+    struct PageWait {
+        Stall stall;  // up to the last exit that slept for the page
+        u32 exits_since = 0;
+        u64 guest_time = 0;
+    };
+
+    void add_slowly(const Exit& exit);
+    void end(u32 tid);
+    static bool goes_on(const PageWait& wait, const Exit& exit);
+    static Stall joined(const PageWait& wait, const Exit& exit);
+
+    Take take_;
+    std::unordered_map<u32, PageWait> waits_;  // by tid
+};
+
+}  // namespace kvmpt
