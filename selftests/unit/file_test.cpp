@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 // What is written is read back.
-#include "model/exit_tracker.h"
 #include "expect.h"
+#include "model/exit_tracker.h"
+#include "sources/file_source.h"
 #include "store/location.h"
 #include "store/recording_writer.h"
-#include "sources/file_source.h"
 
 namespace kvmpt {
 namespace {
@@ -12,22 +12,24 @@ namespace {
 struct File {
     explicit File(perfdata::Writer::Options options, Info info = {})
         : output(create_private(path),
-                 {.info = std::move(info), .isa = KVMPT_ISA_VMX, .options = options}, vms, losses) {
-    }
+                 {.info = std::move(info), .isa = isa_vmx, .options = options}, vms, losses) {}
 
     [[nodiscard]] std::vector<Event> read() const {
-        std::vector<Event> events;
+        struct : EventListener {
+            void on_events(std::span<const Event> more) override {
+                events.insert(events.end(), more.begin(), more.end());
+            }
+            std::vector<Event> events;
+        } listener;
         Facts facts;
-        Location(path).read([&](perfdata::Reader& reader) {
-            FileSource(facts, {.event = [&](const Event& event) { events.push_back(event); }})
-                .read(reader);
-        });
-        return events;
+        Location(path).read(
+            [&](perfdata::Reader& reader) { FileSource(reader, facts, {}).read_all(listener); });
+        return listener.events;
     }
 
     TemporaryDirectory directory;
     fs::path path = directory.path() / "file";
-    RecordingWriter::Vms vms{{1, {1, 100}}, {2, {2, 100, 1}}};
+    Vms vms{{1, {1, 100}}, {2, {2, 100, 1}}};
     Losses losses;
     RecordingWriter output;
 };
@@ -42,7 +44,7 @@ std::vector<Event> some_exits(u64 from, size_t count) {
                  *rc::gen::element(1U, 2U),
                  *rc::gen::inRange<u16>(0, 4096),
                  Kind::exit,
-                 *rc::gen::element<u8>(KVMPT_F_VMX, KVMPT_F_VMX | KVMPT_F_NESTED),
+                 *rc::gen::element(u8(flag_vmx), u8(flag_vmx | flag_nested)),
                  *rc::gen::inRange<u16>(0, 512)};
     return events;
 }

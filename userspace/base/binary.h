@@ -43,7 +43,9 @@ public:
     [[nodiscard]] Bytes rest() const { return rest_; }
 
 private:
-    [[noreturn]] static void overrun() { throw Error("a field runs past the end of its record"); }
+    [[noreturn]] static void overrun() {
+        throw Corruption("it is corrupt: a field runs past the end of its record");
+    }
 
     Bytes rest_;
 };

@@ -17,6 +17,12 @@ public:
         : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// A file's bytes are not what was written. The rest of the file may still be good.
+class Corruption : public Error {
+public:
+    using Error::Error;
+};
+
 // Passes on the result of a system call, or throws "cannot ...: " and errno's text.
 template <typename Result, typename... Args>
 Result check(Result result, fmt::format_string<Args...> action, Args&&... args) {

@@ -20,17 +20,6 @@ Mapping::~Mapping() {
     if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
-TemporaryDirectory::TemporaryDirectory() {
-    std::string name = fs::temp_directory_path() / "kvmpt-XXXXXX";
-    check(mkdtemp(name.data()) ? 0 : -1, "create {}", name);
-    path_ = name;
-}
-
-TemporaryDirectory::~TemporaryDirectory() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-}
-
 Fd open_to_read(const fs::path& path) {
     return Fd(check(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open {}", path.string()));
 }
@@ -45,6 +34,11 @@ Fd overwrite_private(const fs::path& path) {
                     path.string()));
 }
 
+std::vector<fs::path> files_in(const fs::path& directory) {
+    std::error_code absent;
+    return {fs::directory_iterator(directory, absent), fs::directory_iterator()};
+}
+
 std::optional<std::string> read_file(const fs::path& path) {
     const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file) return std::nullopt;
@@ -56,8 +50,8 @@ std::optional<std::string> read_file(const fs::path& path) {
 }
 
 std::string read_line(const fs::path& path) {
-    const std::string text = read_file(path).value_or("");
-    return text.substr(0, text.find('\n'));
+    const std::optional<std::string> text = read_file(path);
+    return text ? text->substr(0, text->find('\n')) : "";
 }
 
 void write_file(const fs::path& path, std::string_view text) {
@@ -96,7 +90,7 @@ void copy_rest(int from, int to) {
 }
 
 u64 size_of(int fd) {
-    struct stat status {};
+    struct stat status{};
     check(fstat(fd, &status), "get a file's size");
     return status.st_size;
 }

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/types.h"
 
@@ -62,20 +63,6 @@ private:
     std::span<u8> bytes_;
 };
 
-// A private directory that is removed with its contents.
-class TemporaryDirectory {
-public:
-    TemporaryDirectory();
-    TemporaryDirectory(const TemporaryDirectory&) = delete;
-    TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
-    ~TemporaryDirectory();
-
-    [[nodiscard]] const fs::path& path() const { return path_; }
-
-private:
-    fs::path path_;
-};
-
 // Does not wait for a writer if the path is a FIFO.
 inline Fd try_open(const fs::path& path) {
     return Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -86,6 +73,8 @@ Fd create_private(const fs::path& path);
 // The same, or else the existing file, emptied.
 Fd overwrite_private(const fs::path& path);
 
+// Empty if it is no directory.
+std::vector<fs::path> files_in(const fs::path& directory);
 std::optional<std::string> read_file(const fs::path& path);
 // The first line of a file in /proc or /sys; empty if there is none.
 std::string read_line(const fs::path& path);

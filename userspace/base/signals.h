@@ -17,7 +17,7 @@ public:
         sigset_t set;
         sigemptyset(&set);
         for (const int number : numbers) {
-            struct sigaction action {};
+            struct sigaction action{};
             // nohup has made it ignored.
             if (number == SIGHUP && sigaction(number, nullptr, &action) == 0 &&
                 action.sa_handler == SIG_IGN)

@@ -44,6 +44,11 @@ std::string_view trim(std::string_view text) {
     return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
+std::string_view without_byte_order_mark(std::string_view text) {
+    constexpr std::string_view mark = "\ufeff";
+    return text.starts_with(mark) ? text.substr(mark.size()) : text;
+}
+
 std::string lower(std::string_view text) {
     std::string out(text);
     for (char& letter : out) letter = char(tolower(u8(letter)));

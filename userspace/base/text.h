@@ -19,6 +19,7 @@ std::string clipped(std::string_view text, size_t columns);
 size_t width_of(std::string_view text);
 
 std::string_view trim(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 std::string lower(std::string_view text);
 // The non-empty runs between any of `separators`.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);

@@ -33,44 +33,45 @@ u64 parse_quantity(std::string_view text, const Units& units, std::string_view k
     return u64(std::llround(number * unit->second));
 }
 
-}  // namespace
-
-u64 parse_time(std::string_view text) {
+Units time_units() {
     constexpr u64 minute = 60 * second, hour = 60 * minute, day = 24 * hour;
-    static const Units units{{"ns", 1},
-                             {"nsec", 1},
-                             {"us", microsecond},
-                             {"usec", microsecond},
-                             {"\u00b5s", microsecond},
-                             {"\u03bcs", microsecond},
-                             {"ms", millisecond},
-                             {"msec", millisecond},
-                             {"s", second},
-                             {"sec", second},
-                             {"secs", second},
-                             {"second", second},
-                             {"seconds", second},
-                             {"m", minute},
-                             {"min", minute},
-                             {"minute", minute},
-                             {"minutes", minute},
-                             {"h", hour},
-                             {"hour", hour},
-                             {"hours", hour},
-                             {"d", day},
-                             {"day", day},
-                             {"days", day}};
-    return parse_quantity(text, units, "time", "500us, 1.5ms or 2s");
+    Units units;
+    const auto add = [&](u64 length, std::initializer_list<const char*> names) {
+        for (const char* name : names) units[name] = length;
+    };
+    add(1, {"ns", "nsec"});
+    add(microsecond, {"us", "usec", "\u00b5s", "\u03bcs"});
+    add(millisecond, {"ms", "msec"});
+    add(second, {"s", "sec", "secs", "second", "seconds"});
+    add(minute, {"m", "min", "minute", "minutes"});
+    add(hour, {"h", "hour", "hours"});
+    add(day, {"d", "day", "days"});
+    return units;
 }
 
-u64 parse_size(std::string_view text) {
+Units size_units() {
     Units units{{"", 1}, {"b", 1}};
     u64 scale = 1;
     for (const std::string prefix : {"k", "m", "g", "t"}) {
         scale *= kib;
         for (const char* suffix : {"", "b", "i", "ib"}) units[prefix + suffix] = scale;
     }
-    return parse_quantity(text, units, "size", "64K, 16M or 1GiB");
+    return units;
+}
+
+}  // namespace
+
+u64 parse_time(std::string_view text) {
+    return parse_quantity(text, time_units(), "time", "500us, 1.5ms or 2s");
+}
+
+u64 parse_size(std::string_view text) {
+    return parse_quantity(text, size_units(), "size", "64K, 16M or 1GiB");
+}
+
+bool is_unit(std::string_view text) {
+    return !text.empty() &&
+           (time_units().contains(lower(text)) || size_units().contains(lower(text)));
 }
 
 std::set<u32> parse_cpus(std::string_view text) {

@@ -12,6 +12,8 @@ namespace kvmpt {
 u64 parse_time(std::string_view text);
 u64 parse_size(std::string_view text);
 std::set<u32> parse_cpus(std::string_view text);
+// Of a time or a size.
+bool is_unit(std::string_view text);
 // The inverse of format_timestamp(); it may have fewer decimals.
 std::optional<u64> parse_timestamp(std::string_view text);
 

@@ -23,7 +23,9 @@ Workload::Workload(const std::vector<std::string>& command, const std::function<
     check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "start {}", program_);
     link_ = Fd(ends[0]);
     const Fd childs_end(ends[1]);
-    if ((pid_ = check(fork(), "start {}", program_)) != 0) return;
+    pid_ = check(fork(), "start {}", program_);
+    if (pid_) return;
+    // The rest runs in the child.
 
     close(link_.get());
     prepare();

@@ -79,7 +79,10 @@ std::vector<TracepointFormat> decode_tracing_data(Bytes body) {
         throw Error("its tracepoint formats have a wrong signature");
     in.text();
     in.take(6);  // byte order, size of long, page size
-    for (int header = 0; header < 2; ++header) in.text(), sized();
+    for (int header = 0; header < 2; ++header) {
+        in.text();
+        sized();
+    }
     for (auto ftrace_formats = in.get<u32>(); ftrace_formats > 0; --ftrace_formats) sized();
     std::vector<TracepointFormat> formats;
     for (auto systems = in.get<u32>(); systems > 0; --systems) {

@@ -8,16 +8,16 @@
 namespace kvmpt::perfdata {
 
 Input::Input(Fd in) : in_(std::move(in)), buffer_(max_take + 1) {
-    struct stat status {};
+    struct stat status{};
     check(fstat(in_.get(), &status), "read");
     is_file_ = S_ISREG(status.st_mode);
     size_ = is_file_ ? status.st_size : 0;
 }
 
-void Input::cut_off() { throw Error("it is cut off; copy it again, whole"); }
+void Input::cut_off() { throw Corruption("it is cut off"); }
 
 bool Input::fill(u64 size) {
-    if (size > max_take) throw Error("it has a field of {} bytes", size);
+    if (size > max_take) throw Corruption("it has a field of {} bytes", size);
     memmove(buffer_.data(), &buffer_[start_], end_ - start_);
     end_ -= std::exchange(start_, 0);
     while (end_ < size) {
@@ -35,7 +35,8 @@ bool Input::fill(u64 size) {
 
 std::vector<u8> Input::take_large(u64 size) {
     constexpr u64 limit = 64 * mib;
-    if (size > limit) throw Error("it has a header section of {} bytes; the limit is 64 MiB", size);
+    if (size > limit)
+        throw Corruption("it has a header section of {} bytes; the limit is 64 MiB", size);
     std::vector<u8> bytes;
     while (bytes.size() < size) {
         const Bytes part = take(std::min(size - bytes.size(), max_take));
@@ -49,7 +50,8 @@ void Input::seek(u64 to) {
         start_ += to - position();
     } else if (is_file_) {
         // A recording that is still being written has grown since it was opened.
-        if (to > size_ && to > (size_ = size_of(fd()))) cut_off();
+        if (to > size_) size_ = size_of(fd());
+        if (to > size_) cut_off();
         start_ = end_ = 0;
         end_position_ = to;
         read_ahead_ = page_size;  // what follows may well be skipped too

@@ -20,6 +20,11 @@ public:
         start_ += size;
         return {&buffer_[start_ - size], size};
     }
+    // The same bytes, or as many as there are, without taking them.
+    Bytes peek(u64 size) {
+        if (end_ - start_ < size) fill(size);
+        return {&buffer_[start_], std::min(size, end_ - start_)};
+    }
     std::vector<u8> take_large(u64 size);
     // A pipe can only go forward.
     void seek(u64 position);

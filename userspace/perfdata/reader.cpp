@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
+// Reads a file's header and records, and finds its way past damage.
 #include "perfdata/reader.h"
+
+#include <algorithm>
+
+#include "base/units.h"
 
 namespace kvmpt::perfdata {
 namespace {
@@ -12,54 +17,135 @@ Record split_record(const perf_event_header& header, Bytes body) {
 
 size_t body_size(const perf_event_header& header) {
     if (header.size < sizeof(header))
-        throw Error("it is corrupt: a record has size {}", header.size);
+        throw Corruption("it is corrupt: a record has size {}", header.size);
     return header.size - sizeof(header);
+}
+
+bool has_feature(const FileHeader& header, u32 feature) {
+    return header.features[feature / 64] >> feature % 64 & 1;
 }
 
 }  // namespace
 
 Reader::Reader(Fd in) : input_(std::move(in)) {
-    if (input_.at_end()) throw Error("it is empty");
+    if (input_.at_end()) throw Corruption("it is empty");
     Parser start(input_.take(16));
     const auto signature = start.get<u64>();
     if (signature == __builtin_bswap64(magic))
         throw Error("it is from a big-endian machine, which is not supported");
-    if (signature != magic) throw Error("it is not a perf.data; if it is packed, unpack it first");
+    if (signature != magic)
+        throw Corruption("it is not a perf.data; if it is packed, unpack it first");
     is_stream_ = start.get<u64>() == 16;
     if (!is_stream_) read_file_header();
+    if (is_stream_ && input_.is_file()) file_size_ = size_of(input_.fd());
+}
+
+std::vector<u8> Reader::read_section(const Section& section) {
+    input_.seek(section.offset);
+    return input_.take_large(section.size);
 }
 
 void Reader::read_file_header() {
     if (!input_.is_file())
         throw Error("it is in perf's file format, which needs seeking; name it with -i");
-    const auto read = [&](const Section& section) {
-        input_.seek(section.offset);
-        return input_.take_large(section.size);
-    };
-    const auto header = Parser(read({0, sizeof(FileHeader)})).get<FileHeader>();
-    if (header.data.size == 0) throw Error("its writer never finished it; record again");
+    const auto header = Parser(read_section({0, sizeof(FileHeader)})).get<FileHeader>();
+    file_size_ = size_of(input_.fd());
+    if (header.data.size == 0) throw Corruption("its writer never finished it; record again");
     data_end_ = header.data.offset + header.data.size;
     if (header.attr_size < PERF_ATTR_SIZE_VER0 + sizeof(Section) || data_end_ < header.data.offset)
-        throw Error("its header is corrupt");
+        throw Corruption("its header is corrupt");
+    if (has_feature(header, feature_dir_format))
+        throw Error("it was recorded with perf record --threads, which is not supported");
+    was_finished_ = !has_feature(header, feature_reserved);
 
-    const std::vector<u8> attrs = read(header.attrs);
+    const std::vector<u8> attrs = read_section(header.attrs);
     for (Parser in(attrs); !in.rest().empty();) {
         const Bytes attr = in.take(header.attr_size - sizeof(Section));
-        add_attribute(attr, read(in.get<Section>()));
+        add_attribute(attr, read_section(in.get<Section>()));
     }
+    read_features_of_first_checkpoint(header);
+    try {
+        read_features(header);
+    } catch (const Corruption& corruption) {
+        // If records are missing too, that is told when they are reached.
+        if (data_end_ <= file_size_)
+            damage_.push_back({fmt::format("{} after its last record", corruption.what()), false});
+    }
+    input_.seek(header.data.offset);
+}
+
+// Their table follows the data.
+void Reader::read_features(const FileHeader& header) {
     u64 slot = data_end_;
     for (u32 feature = 0; feature < 64 * header.features.size(); ++feature) {
-        if (!(header.features[feature / 64] >> feature % 64 & 1)) continue;
-        const auto section = Parser(read({slot, sizeof(Section)})).get<Section>();
+        if (!has_feature(header, feature)) continue;
+        const auto section = Parser(read_section({slot, sizeof(Section)})).get<Section>();
         slot += sizeof(Section);
-        if (feature == feature_dir_format)
-            throw Error("it was recorded with perf record --threads, which is not supported");
         if (feature == feature_reserved) continue;
-        input_.seek(section.offset + section.size);
-        if (feature <= feature_cpuid) features_[feature] = read(section);
+        input_.seek(section.offset + section.size);  // to see that it is there
+        if (feature <= feature_cpuid && !features_.contains(feature))
+            features_[feature] = read_section(section);
     }
-    input_.seek(data_end_);
+}
+
+// Our files begin with an empty record and a checkpoint, whose table outlasts a cut.
+void Reader::read_features_of_first_checkpoint(const FileHeader& header) {
+    std::vector<u32> features;
+    for (u32 feature = feature_reserved + 1; feature < 64 * header.features.size(); ++feature)
+        if (has_feature(header, feature) && feature != feature_build_id)
+            features.push_back(feature);
+    const u16 size = (1 + features.size()) * sizeof(Section);
+    const std::vector<u8> beginning =
+        Builder()
+            .put(perf_event_header{record_ignored, 0, sizeof(perf_event_header)})
+            .put(perf_event_header{record_ignored, 0, size}, u64(0))
+            .bytes();
     input_.seek(header.data.offset);
+    if (!std::ranges::equal(input_.peek(beginning.size()), beginning)) return;
+
+    checkpoint_ = read_section({header.data.offset + sizeof(perf_event_header), size});
+    Parser table(Bytes(checkpoint_).subspan(sizeof(Section)));
+    for (const u32 feature : features)
+        if (const auto section = table.get<Section>(); feature <= feature_cpuid)
+            features_[feature] = read_section(section);
+}
+
+// Moves to the start of the next checkpoint's record, which is the same each time.
+bool Reader::seek_checkpoint_after(u64 position) {
+    while (!checkpoint_.empty() && position + checkpoint_.size() <= file_size_) {
+        input_.seek(position);
+        const Bytes part = input_.peek(std::min(Input::max_take, file_size_ - position));
+        if (const size_t at = as_text(part).find(as_text(checkpoint_));
+            at != std::string_view::npos) {
+            input_.seek(position + at);
+            return true;
+        }
+        if (part.size() < checkpoint_.size()) break;
+        position += part.size() - checkpoint_.size() + 1;
+    }
+    return false;
+}
+
+// After a crash, the header on the disk can be older than the data.
+bool Reader::find_later_checkpoint() {
+    const u64 here = data_end_;
+    if (was_finished_ || !seek_checkpoint_after(here + 1)) return false;
+    data_end_ = input_.position();
+    input_.seek(here);
+    return true;
+}
+
+void Reader::skip_damage(const Corruption& corruption) {
+    trace_left_ = unpacked_start_ = unpacked_end_ = 0;
+    packed_ = {};
+    zstd_has_more_ = false;
+    zstd_.reset();
+    has_ended_ = !seek_checkpoint_after(record_start_ + 1) || input_.position() > data_end_;
+
+    const u64 end = has_ended_ ? data_end_ : input_.position();
+    const std::string lost = is_stream_ ? "all" : format_size(end - std::min(end, record_start_));
+    damage_.push_back({fmt::format("{}; {} from byte {} on cannot be read", corruption.what(), lost,
+                                   record_start_)});
 }
 
 void Reader::add_attribute(Bytes attr, Bytes ids) {
@@ -74,7 +160,7 @@ void Reader::add_attribute(Bytes attr, Bytes ids) {
 }
 
 size_t Reader::attribute_index(const Record& record) const {
-    if (attributes_.empty()) throw Error("it has a record before any event is described");
+    if (attributes_.empty()) throw Corruption("it has a record before any event is described");
     if (attributes_.size() == 1) return 0;
     // Either every event has IDENTIFIER, or the id is in the same place in all of them.
     const perf_event_attr& first = attributes_[0].attr;
@@ -93,7 +179,7 @@ size_t Reader::attribute_index(const Record& record) const {
     const auto found = attribute_by_id_.find(id);
     if (found != attribute_by_id_.end()) return found->second;
     if (is_sample && id != 0)
-        throw Error("it is corrupt: a sample has the unknown event id {}", id);
+        throw Corruption("it is corrupt: a sample has the unknown event id {}", id);
     return 0;
 }
 
@@ -105,7 +191,8 @@ bool Reader::next_unpacked(Record& record) {
             if (body_size(header) <= in.rest().size()) {
                 if (header.type == record_compressed || header.type == record_compressed2 ||
                     header.type == record_auxtrace || header.type == record_tracing_data)
-                    throw Error("it is corrupt: a record of type {} is compressed", header.type);
+                    throw Corruption("it is corrupt: a record of type {} is compressed",
+                                     header.type);
                 record = split_record(header, in.take(body_size(header)));
                 unpacked_start_ += header.size;
                 return true;
@@ -118,24 +205,36 @@ bool Reader::next_unpacked(Record& record) {
         ZSTD_outBuffer out{unpacked_.data(), unpacked_.size(), unpacked_end_};
         if (const size_t result = ZSTD_decompressStream(zstd_.get(), &out, &packed_);
             ZSTD_isError(result))
-            throw Error("its compressed data is corrupt: {}", ZSTD_getErrorName(result));
+            throw Corruption("its compressed data is corrupt: {}", ZSTD_getErrorName(result));
         unpacked_end_ = out.pos;
         zstd_has_more_ = out.pos == out.size;
     }
 }
 
 bool Reader::next_stored(Record& record) {
+    if (has_ended_) return false;
     if (trace_left_) input_.seek(input_.position() + std::exchange(trace_left_, 0));
-    if (is_stream_ ? input_.at_end() : input_.position() == data_end_) {
-        if (unpacked_start_ != unpacked_end_) throw Error("its compressed data is cut off");
+    record_start_ = input_.position();
+    has_ended_ =
+        is_stream_ ? input_.at_end() : record_start_ == data_end_ && !find_later_checkpoint();
+    if (has_ended_) {
+        if (unpacked_start_ != unpacked_end_) throw Corruption("its compressed data is cut off");
         return false;
     }
     const auto header = Parser(input_.take(sizeof(perf_event_header))).get<perf_event_header>();
-    record = split_record(header, input_.take(body_size(header)));
+    const size_t size = body_size(header);
+    // Blocks that never reached the disk read as zeros, and may begin within this record.
+    if (!is_stream_ && header.type != record_auxtrace && input_.position() + size < data_end_) {
+        const Bytes both = input_.peek(size + sizeof(u64));
+        if (both.size() == size + sizeof(u64) && !Parser(both.subspan(size)).get<u64>())
+            throw Corruption("it is corrupt: zeros take the place of records");
+    }
+    record = split_record(header, input_.take(size));
     if (record.type == record_auxtrace)
         trace_left_ = Parser(record.body).get<AuxtraceRecord>().size;
     if (input_.position() > data_end_ || trace_left_ > data_end_ - input_.position())
-        throw Error("it is corrupt: a record runs past the end of the data");
+        throw Corruption("it is corrupt: a record runs past the end of the data");
+    if (input_.position() + trace_left_ > file_size_) throw Corruption("it is cut off");
     return true;
 }
 
@@ -169,7 +268,7 @@ bool Reader::absorb(const Record& record) {
         }
         default:
             if (record.type == 0 || record.type > 127)
-                throw Error("it is corrupt: a record has type {}", record.type);
+                throw Corruption("it is corrupt: a record has type {}", record.type);
             return false;
     }
 }

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Writes a file that is valid at each checkpoint, or a stream.
 #include "perfdata/writer.h"
 
 namespace kvmpt::perfdata {

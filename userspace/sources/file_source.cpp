@@ -1,65 +1,69 @@
 // SPDX-License-Identifier: GPL-2.0
+// Turns a file's records back into events, and gathers its facts.
 #include "sources/file_source.h"
 
 #include "base/terminal.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "store/directory.h"
 #include "store/layout.h"
 
 namespace kvmpt {
-
 using namespace perfdata;
-
 namespace {
 
 // Stock perf can leave rounds out. Past this many events, the earlier half counts as complete.
 constexpr size_t max_unsorted = 1'500'000;
 constexpr u32 first_serial_without_note = 1U << 31;
+constexpr u64 records_between_status_lines = 1 << 16;
+
+u8 flags_of(u64 isa, bool is_nested) {
+    const u8 vendor = isa == isa_vmx ? flag_vmx : isa == isa_svm ? flag_svm : 0;
+    return is_nested ? vendor | flag_nested : vendor;
+}
+
+bool are_marks(const Record& record) {
+    const auto ours = private_content(record);
+    return ours && ours->first == PrivateHead::marks;
+}
 
 }  // namespace
 
-std::string Facts::task(u32 tid) const {
-    if (tid == 0) return "the idle task";
-    const auto found = task_names.find(tid);
-    return fmt::format("{} (tid {})", found == task_names.end() ? "a task" : found->second, tid);
+FileSource::FileSource(Reader& reader, Facts& facts, Options options)
+    : reader_(reader), facts_(facts), options_(std::move(options)) {}
+
+u64 FileSource::start(EventListener& listener) {
+    listener_ = &listener;
+    return 0;
 }
 
-const Vm& Facts::vm(u32 serial) const {
-    static const Vm unknown{.command = "unknown"};
-    const auto found = vms.find(serial);
-    return found == vms.end() ? unknown : found->second;
-}
-
-FileSource::FileSource(Facts& facts, Handlers handlers, fs::path unpack_into)
-    : facts_(facts), handlers_(std::move(handlers)), unpack_into_(std::move(unpack_into)) {}
-
-void FileSource::learn_events(const Reader& reader) {
-    header_changes_ = reader.header_changes();
-    const Features& features = reader.features();
+void FileSource::learn_events() {
+    header_changes_ = reader_.header_changes();
+    const Features& features = reader_.features();
     std::map<u64, Tracepoint> tracepoints;
     if (features.contains(feature_tracing_data))
         tracepoints = parse_tracepoints(features.at(feature_tracing_data));
     if (features.contains(feature_cpuid))
-        file_isa_ = contains(decode_text(features.at(feature_cpuid)), "Intel") ? KVMPT_ISA_VMX
-                                                                               : KVMPT_ISA_SVM;
+        file_isa_ = contains(decode_text(features.at(feature_cpuid)), "Intel") ? isa_vmx : isa_svm;
+
     meanings_.clear();
-    for (const Attribute& attribute : reader.attributes()) {
+    for (const Attribute& attribute : reader_.attributes()) {
         Meaning& meaning = meanings_.emplace_back();
         if (attribute.attr.type != PERF_TYPE_TRACEPOINT) continue;
         const Tracepoint& point = tracepoints[attribute.attr.config];
-        meaning = {{},
-                   point.system == "kvmpt" && point.name == "guest_state",
-                   point.field("vcpu_id"),
-                   point.field("vm"),
-                   point.field("exit_reason"),
-                   point.field("reason_flags"),
-                   point.field("isa"),
-                   point.field("nested"),
-                   point.field("gpa"),
-                   point.field("fault"),
-                   point.field("access")};
+        meaning = {.is_guest_state = point.system == "kvmpt" && point.name == "guest_state",
+                   .vcpu = point.field("vcpu_id"),
+                   .vm = point.field("vm"),
+                   .reason = point.field("exit_reason"),
+                   .reason_flags = point.field("reason_flags"),
+                   .isa = point.field("isa"),
+                   .nested = point.field("nested"),
+                   .gpa = point.field("gpa"),
+                   .fault = point.field("fault"),
+                   .access = point.field("access")};
         if (point.name == "kvm_entry") meaning.kind = Kind::entry;
-        if (point.name == "kvm_exit") meaning.kind = Kind::exit, facts_.has_kvm_events = true;
+        if (point.name == "kvm_exit") meaning.kind = Kind::exit;
+        facts_.has_kvm_events |= meaning.kind == Kind::exit;
     }
 }
 
@@ -68,39 +72,41 @@ u32 FileSource::serial_of(u32 pid, u16 number) {
     if (serial) return serial;
     serial = first_serial_without_note + u32(serials_.size());
     const auto name = facts_.task_names.find(pid);
-    facts_.vms[serial] = {serial, pid, 0, "",
-                          name == facts_.task_names.end() ? "VM" : name->second};
+    facts_.vms[serial] = {.serial = serial,
+                          .pid = pid,
+                          .command = name == facts_.task_names.end() ? "VM" : name->second};
+    listener_->on_vm(facts_.vms[serial]);
     return serial;
 }
 
-void FileSource::on_sample(const Record& record, const Reader& reader) {
-    if (header_changes_ != reader.header_changes()) learn_events(reader);
-    const size_t index = reader.attribute_index(record);
+void FileSource::on_sample(const Record& record) {
+    if (header_changes_ != reader_.header_changes()) learn_events();
+    const size_t index = reader_.attribute_index(record);
     const Meaning& meaning = meanings_[index];
-    if (!meaning.kind && !(meaning.is_guest_state && handlers_.guest_state)) return;
-    const Sample sample = parse_sample(reader.attributes()[index].attr, record.body);
+    if (!meaning.kind && !meaning.is_guest_state) return;
+
+    const Sample sample = parse_sample(reader_.attributes()[index].attr, record.body);
     const Origin& origin = sample.origin;
     const Bytes raw = sample.raw;
     const u64 isa = meaning.isa.size ? meaning.isa.read(raw) : file_isa_;
-    const Event event{origin.time,
-                      meaning.reason.read(raw) | meaning.reason_flags.read(raw) << 16,
-                      origin.pid,
-                      origin.tid,
-                      serial_of(origin.pid, meaning.vm.read(raw)),
-                      meaning.vcpu.size ? u16(meaning.vcpu.read(raw)) : unknown_vcpu,
-                      meaning.kind.value_or(Kind::exit),
-                      u8((isa == KVMPT_ISA_VMX   ? KVMPT_F_VMX
-                          : isa == KVMPT_ISA_SVM ? KVMPT_F_SVM
-                                                 : 0) |
-                         (meaning.nested.read(raw) ? KVMPT_F_NESTED : 0)),
-                      u16(origin.cpu)};
+    const Event event{.time = origin.time,
+                      .value = meaning.reason.read(raw) | meaning.reason_flags.read(raw) << 16,
+                      .pid = origin.pid,
+                      .tid = origin.tid,
+                      .vm = serial_of(origin.pid, meaning.vm.read(raw)),
+                      .vcpu = meaning.vcpu.size ? u16(meaning.vcpu.read(raw)) : unknown_vcpu,
+                      .kind = meaning.kind.value_or(Kind::exit),
+                      .flags = flags_of(isa, meaning.nested.read(raw)),
+                      .cpu = u16(origin.cpu)};
+    exits_ += meaning.kind == Kind::exit;
     if (meaning.kind) return add(event);
-    const u64 fault = meaning.fault.read(raw);
-    handlers_.guest_state({.exit = event,
-                           .has_fault = fault != 0,
-                           .is_mmio = fault == 2,
-                           .access = Access(meaning.access.read(raw) & 3),
-                           .gpa = meaning.gpa.read(raw)});
+
+    const auto fault = FaultKind(meaning.fault.read(raw));
+    listener_->on_guest_state({.exit = event,
+                               .has_fault = fault != FaultKind::none,
+                               .is_mmio = fault == FaultKind::mmio,
+                               .access = Access(meaning.access.read(raw) & 3),
+                               .gpa = meaning.gpa.read(raw)});
 }
 
 void FileSource::on_note(const Note& note) {
@@ -109,93 +115,147 @@ void FileSource::on_note(const Note& note) {
     } else if (const auto* vm = std::get_if<Vm>(&note)) {
         facts_.vms[vm->serial] = *vm;
         serials_[u64(vm->pid) << 16 | u16(vm->serial)] = vm->serial;
+        listener_->on_vm(*vm);
     } else if (const auto* progress = std::get_if<Progress>(&note)) {
+        progress_time_ = progress->time;
         facts_.losses.add(progress->losses);
         facts_.wall_clock_offset = progress->wall_clock - progress->time;
         facts_.first_time = std::min(facts_.first_time, progress->time);
         facts_.last_time = std::max(facts_.last_time, progress->time);
+        facts_.counted_until = std::max(facts_.counted_until, progress->counted_until);
+    } else if (const auto* period = std::get_if<Period>(&note)) {
+        facts_.last_time = std::max(facts_.last_time, period->end);
+        if (facts_.counted_until)
+            facts_.counted_until = std::max(facts_.counted_until, period->end);
     }
-    if (handlers_.note) handlers_.note(note);
+    if (options_.on_note) options_.on_note(note);
 }
 
 void FileSource::unpack(Parser in) const {
-    const auto offset = in.get<u64>(), size = in.get<u64>();
+    const auto offset = in.get<u64>();
+    const auto size = in.get<u64>();
     const fs::path name = in.text();
     const bool is_ours =
         !name.empty() && (*name.begin() == directory::kernel || *name.begin() == directory::images);
     if (!is_ours || name != name.lexically_normal() || offset > 4 * gib)
-        throw Error("it has a corrupt attachment");
-    fs::create_directories((unpack_into_ / name).parent_path());
-    const Fd file(check(open((unpack_into_ / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
-                        "unpack it"));
-    write_at(file.get(), in.take(size), offset, unpack_into_ / name);
+        throw Corruption("an attachment has a name or an offset that none of ours has");
+    const fs::path path = options_.unpack_into / name;
+    fs::create_directories(path.parent_path());
+    const Fd file(check(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "unpack it"));
+    write_at(file.get(), in.take(size), offset, path);
 }
 
 void FileSource::on_private(u32 content, Bytes body) {
     Parser in(body);
     if (content == PrivateHead::note) on_note(decode_note(in.text()));
-    if (content == PrivateHead::attachment && !unpack_into_.empty()) unpack(in);
+    if (content == PrivateHead::attachment && !options_.unpack_into.empty()) unpack(in);
     while (content == PrivateHead::marks && !in.rest().empty()) {
         const auto mark = in.get<Mark>();
-        if (mark.kind() > Kind::exit)
-            add({.time = mark.time,
-                 .value = mark.value(),
-                 .tid = mark.subject(),
-                 .kind = mark.kind(),
-                 .cpu = u16(mark.kind() == Kind::gap ? mark.subject() : 0)});
+        // A record of marks is long enough to hold a whole block that never reached the disk.
+        if (!mark.packed) throw Corruption("it is corrupt: zeros take the place of records");
+        if (const auto event = mark.event()) add(*event);
     }
 }
 
-void FileSource::on_other(const Record& record, Reader& reader) {
-    Parser in(record.body);
-    if (record.type == record_finished_round) {
-        release(std::exchange(latest_at_last_round_, latest_));
-    } else if (const auto ours = private_content(record)) {
+void FileSource::on_other(const Record& record) {
+    if (const auto ours = private_content(record)) {
         on_private(ours->first, ours->second);
     } else if (record.type == PERF_RECORD_COMM) {
         const Comm comm = parse_comm(record.body);
         facts_.task_names[comm.tid] = comm.name;
     } else if (record.type == PERF_RECORD_FORK) {
-        const auto fork = in.get<Lineage>();
-        if (const auto parent = facts_.task_names.find(fork.parent_tid);
-            parent != facts_.task_names.end())
+        const auto fork = Parser(record.body).get<Lineage>();
+        const auto parent = facts_.task_names.find(fork.parent_tid);
+        if (parent != facts_.task_names.end())
             facts_.task_names.try_emplace(fork.tid, std::string(parent->second));
     } else if (record.type == PERF_RECORD_EXIT) {
         add(thread_end_event(record));
     } else if (record.type == PERF_RECORD_LOST && !facts_.info) {
         facts_.losses[Loss::sideband] += parse_lost(record.body);
-        add(gap_event(reader.origin_of(record)));
+        add(gap_event(reader_.origin_of(record)));
     }
-    if (handlers_.record) handlers_.record(record, reader);
+    if (options_.on_record) options_.on_record(record, reader_);
 }
 
 void FileSource::add(const Event& event) {
     facts_.first_time = std::min(facts_.first_time, event.time);
     latest_ = std::max(latest_, event.time);
-    if (!handlers_.event) return;
+    if (!options_.wants_events) return;
     timeline_.add(event);
     if (timeline_.size() >= max_unsorted) release(timeline_.median_time());
 }
 
 void FileSource::release(u64 time) {
     facts_.last_time = std::max(facts_.last_time, latest_);
-    timeline_.release(time, std::cref(handlers_.event));
+    released_ = std::max(released_, std::min(time, latest_));
+    timeline_.release(time, [&](std::span<const Event> events) { listener_->on_events(events); });
 }
 
-void FileSource::read(Reader& reader) {
-    Record record;
-    for (u64 count = 1; reader.next(record); ++count) {
-        if (record.type == PERF_RECORD_SAMPLE)
-            on_sample(record, reader);
-        else if (record.type == PERF_RECORD_SWITCH_CPU_WIDE || record.type == PERF_RECORD_SWITCH)
-            add(switch_event(record, reader.origin_of(record)));
-        else
-            on_other(record, reader);
-        if (count % 65536 == 0 && status_is_due())
-            show_status(fmt::format("Reading: {}", format_size(reader.input().position())));
+// Past the last time up to which all was written, exits may lack any of their records. Those are
+// counted, but get no latency. One that was under way at that time stays as an unfinished one.
+void FileSource::end_whole_part() {
+    const u64 whole_until = std::max(released_, checkpoint_time_);
+    release(whole_until);
+    std::vector<Event> rest{{.time = whole_until, .kind = Kind::records_end}};
+    timeline_.release(forever, [&](std::span<const Event> events) {
+        std::ranges::copy_if(events, std::back_inserter(rest),
+                             [](const Event& event) { return event.kind == Kind::exit; });
+    });
+    rest.push_back({.time = rest.back().time, .kind = Kind::gap, .cpu = every_cpu});
+    listener_->on_events(rest);
+}
+
+void FileSource::note_damage() {
+    for (const Damage& damage : std::span(reader_.damage()).subspan(damage_noted_)) {
+        facts_.damage.push_back(damage.text);
+        ++facts_.losses[Loss::damaged];
+        if (damage.lacks_records) end_whole_part();
     }
-    learn_events(reader);
+    damage_noted_ = reader_.damage().size();
+}
+
+// Returns false at the end of the file.
+bool FileSource::read_round() {
+    for (Record record; reader_.next(record);) {
+        // A checkpoint's note is followed by its last marks, and by nothing else of it.
+        if (progress_time_ > checkpoint_time_ && !are_marks(record))
+            checkpoint_time_ = progress_time_;
+        if (record.type == PERF_RECORD_SAMPLE) {
+            on_sample(record);
+        } else if (record.type == PERF_RECORD_SWITCH_CPU_WIDE ||
+                   record.type == PERF_RECORD_SWITCH) {
+            add(switch_event(record, reader_.origin_of(record)));
+        } else if (record.type == record_finished_round) {
+            // A round's end promises only that nothing earlier than the round before is to come.
+            release(std::exchange(latest_at_last_round_, latest_));
+            return true;
+        } else {
+            on_other(record);
+        }
+        if (++records_ % records_between_status_lines == 0 && status_is_due())
+            show_status(fmt::format("Reading: {}", format_size(reader_.position())));
+    }
+    return false;
+}
+
+u64 FileSource::poll() {
+    try {
+        if (has_ended_ || read_round()) return released_;
+    } catch (const Corruption& corruption) {
+        reader_.skip_damage(corruption);
+        note_damage();
+        return released_;
+    }
+    note_damage();
+    learn_events();
     release(forever);
+    has_ended_ = true;
+    return released_;
+}
+
+void FileSource::read_all(EventListener& listener) {
+    start(listener);
+    while (!has_ended_) poll();
 }
 
 }  // namespace kvmpt

@@ -1,80 +1,72 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <functional>
-#include <unordered_map>
-
 #include "model/timeline.h"
 #include "perfdata/reader.h"
 #include "perfdata/tracepoints.h"
-#include "store/notes.h"
+#include "sources/event_source.h"
+#include "store/facts.h"
 
 namespace kvmpt {
 
-// What is known of a recording, so far or in the end.
-struct Facts {
-    std::optional<Info> info;  // stock perf's files have none
-    bool has_kvm_events = false;
-    u64 first_time = forever, last_time = 0;
-    u64 wall_clock_offset = 0;  // added to a time, gives nanoseconds since 1970; 0 if unknown
-    std::unordered_map<u32, Vm> vms;
-    std::unordered_map<u32, std::string> task_names;
-    Losses losses;
-
-    [[nodiscard]] bool is_flight() const { return info && info->slower_than; }
-    // A flight recording has such exits only where they surround one that it caught.
-    [[nodiscard]] bool is_below_threshold(const Exit& exit) const {
-        return is_flight() && exit.latency() <= info->slower_than;
-    }
-    [[nodiscard]] std::string task(u32 tid) const;
-    [[nodiscard]] const Vm& vm(u32 serial) const;
-};
-
-// Reads the exits and notes in a perf.data, ours or stock perf's.
-class FileSource {
+// The exits in a perf.data, ours or stock perf's. Its events come in time order.
+class FileSource : public EventSource {
 public:
-    // Any may be empty.
-    struct Handlers {
-        std::function<void(const Event&)> event;  // in time order
-        std::function<void(const GuestState&)> guest_state;
-        std::function<void(const Note&)> note;
+    // For what only a file has. Either function may be empty.
+    struct Options {
+        bool wants_events = true;
+        std::function<void(const Note&)> on_note;
         // Every record but samples and switches, in file order.
-        std::function<void(const perfdata::Record&, perfdata::Reader&)> record;
+        std::function<void(const perfdata::Record&, perfdata::Reader&)> on_record;
+        fs::path unpack_into;  // for a stream's attachments
     };
 
-    // With `unpack_into`, a stream's attachments are saved there.
-    FileSource(Facts& facts, Handlers handlers, fs::path unpack_into = {});
+    // Fills `facts` as it goes.
+    FileSource(perfdata::Reader& reader, Facts& facts, Options options);
 
-    void read(perfdata::Reader& reader);
+    u64 start(EventListener& listener) override;
+    // Reads one round of records.
+    u64 poll() override;
+    [[nodiscard]] bool has_ended() const override { return has_ended_; }
+    [[nodiscard]] u64 exits() const override { return exits_; }
+    [[nodiscard]] const Vms& vms() const override { return facts_.vms; }
+
+    void read_all(EventListener& listener);
 
 private:
-    // How one of the file's events becomes an Event.
+    // How the samples of one of the file's events become Events.
     struct Meaning {
         std::optional<Kind> kind;
         bool is_guest_state = false;
         perfdata::Field vcpu, vm, reason, reason_flags, isa, nested, gpa, fault, access;
     };
 
-    void learn_events(const perfdata::Reader& reader);
-    void on_sample(const perfdata::Record& record, const perfdata::Reader& reader);
-
+    bool read_round();
+    void learn_events();
+    void on_sample(const perfdata::Record& record);
     void on_private(u32 content, Bytes body);
     void on_note(const Note& note);
-    void on_other(const perfdata::Record& record, perfdata::Reader& reader);
+    void on_other(const perfdata::Record& record);
+    void end_whole_part();
+    void note_damage();
     void unpack(Parser in) const;
     u32 serial_of(u32 pid, u16 number);
     void add(const Event& event);
     void release(u64 time);
 
+    perfdata::Reader& reader_;
     Facts& facts_;
-    Handlers handlers_;
-    fs::path unpack_into_;
+    Options options_;
+    EventListener* listener_ = nullptr;
     std::vector<Meaning> meanings_;
-    u64 header_changes_ = 0;
+    u64 header_changes_ = 0, records_ = 0, exits_ = 0;
     u8 file_isa_ = 0;
     std::unordered_map<u64, u32> serials_;  // by pid and number
     Timeline timeline_;
-    u64 latest_ = 0, latest_at_last_round_ = 0;
+    u64 latest_ = 0, latest_at_last_round_ = 0, released_ = 0;
+    u64 progress_time_ = 0, checkpoint_time_ = 0;
+    size_t damage_noted_ = 0;
+    bool has_ended_ = false;
 };
 
 }  // namespace kvmpt

@@ -57,6 +57,16 @@ bool PerfRing::is_full() const {
            page().data_size;
 }
 
+u64 PerfRing::latest_time() const {
+    using perfdata::Origin;
+    const u64 head = std::atomic_ref(page().data_head).load(std::memory_order_acquire);
+    if (head == page().data_tail) return 0;
+    const Bytes ring = mapping_.bytes().subspan(page_size);
+    return Parser(joined(ring_parts(ring, head - sizeof(Origin), sizeof(Origin))))
+        .get<Origin>()
+        .time;
+}
+
 Bytes PerfRing::bytes_at(u64 position, u64 size) {
     const auto parts = ring_parts(mapping_.bytes().subspan(page_size), position, size);
     return parts.second.empty() ? parts.first : Bytes(joined_ = joined(parts));

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
+// Follows forks, execs, names and mappings.
 #include "sources/process_table.h"
 
 #include <fmt/format.h>
 
 #include <csignal>
 
-#include "symbols/elf.h"
 #include "base/text.h"
+#include "symbols/elf.h"
 
 namespace kvmpt {
 
@@ -66,7 +67,10 @@ void ProcessTable::apply(const Record& record, u64 time) {
         Process& process = (*this)[comm.pid];
         process.thread_names[comm.tid] = comm.name;
         if (comm.pid == comm.tid) process.command = comm.name;
-        if (record.misc & PERF_RECORD_MISC_COMM_EXEC) process.code.clear(), process.execed = time;
+        if (record.misc & PERF_RECORD_MISC_COMM_EXEC) {
+            process.code.clear();
+            process.execed = time;
+        }
     } else if (record.type == PERF_RECORD_MMAP2) {
         const CodeMapping mapping = parse_mapping(record);
         auto& code = (*this)[mapping.pid].code;
@@ -86,8 +90,11 @@ void ProcessTable::apply(const Record& record, u64 time) {
             child = {.command = inherited, .code = parent.code};
             for (auto& [start, mapping] : child.code) mapping.pid = mapping.tid = fork.pid;
         }
-        if (fork.pid == fork.tid)
-            child.born = time, child.is_placed = true, child.is_target = parent.is_target;
+        if (fork.pid == fork.tid) {
+            child.born = time;
+            child.is_placed = true;
+            child.is_target = parent.is_target;
+        }
         child.thread_names.try_emplace(fork.tid, inherited);
     }
 }

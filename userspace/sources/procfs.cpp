@@ -5,8 +5,8 @@
 
 #include <set>
 
-#include "symbols/elf.h"
 #include "base/text.h"
+#include "symbols/elf.h"
 
 namespace kvmpt {
 namespace {
@@ -17,10 +17,12 @@ constexpr size_t longest_name = 255;
 std::string qemu_guest_name(std::string_view value) {
     std::vector<std::string> options(1);
     for (size_t i = 0; i < value.size(); ++i) {
-        if (value[i] != ',' || (value.substr(i + 1).starts_with(',') && ++i))
-            options.back() += value[i];
-        else
+        const bool is_doubled_comma = value.substr(i).starts_with(",,");
+        if (value[i] == ',' && !is_doubled_comma)
             options.emplace_back();
+        else
+            options.back() += value[i];
+        if (is_doubled_comma) ++i;
     }
     for (const std::string& option : options)
         if (option.starts_with("guest=")) return option.substr(6);
@@ -48,6 +50,17 @@ std::string vm_name_in(std::string_view command_line) {
     return name.substr(0, longest_name);
 }
 
+std::string vm_name_of(u32 pid) {
+    return vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or(""));
+}
+
+char state_of_thread(u32 tid) {
+    // The state follows the name, which may hold anything.
+    const std::string status = read_file(fmt::format("/proc/{0}/task/{0}/stat", tid)).value_or("");
+    const size_t name_end = status.rfind(") ");
+    return name_end == std::string::npos ? '\0' : status[name_end + 2];
+}
+
 std::vector<u32> numbered_entries(const std::string& directory) {
     std::vector<u32> ids;
     std::error_code gone;
@@ -68,8 +81,7 @@ u32 find_vm(const std::string& name) {
     std::vector<u32> matches;
     std::set<std::string> others;
     for (const u32 pid : numbered_entries("/proc")) {
-        const std::string found =
-            vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or(""));
+        const std::string found = vm_name_of(pid);
         if (found.empty() || !has_descriptor(pid, "anon_inode:kvm-vm")) continue;
         if (found == name) matches.push_back(pid);
         others.insert(found);

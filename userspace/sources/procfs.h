@@ -9,6 +9,9 @@ namespace kvmpt {
 
 // The VM's name in a VMM's NUL-separated command line, or an empty one.
 std::string vm_name_in(std::string_view command_line);
+std::string vm_name_of(u32 pid);
+// As ps shows it; 0 if the thread is gone.
+char state_of_thread(u32 tid);
 // The numbered entries of a directory in /proc.
 std::vector<u32> numbered_entries(const std::string& directory);
 // Whether one of its descriptors links to `target`, as /proc shows it.

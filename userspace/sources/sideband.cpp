@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
+// Keeps a perf event for switches and processes on each online CPU.
 #include "sources/sideband.h"
 
 #include "base/units.h"
 
 namespace kvmpt {
-
-std::set<u32> online_cpus() { return parse_cpus(read_line("/sys/devices/system/cpu/online")); }
 
 Sideband::Sideband(bool with_code) : with_code_(with_code) {
     for (const u32 cpu : online_cpus()) open(cpu);
@@ -19,6 +18,8 @@ bool Sideband::open(u32 cpu) {
     changes.comm = changes.comm_exec = changes.task = 1;
     changes.mmap = changes.mmap2 = changes.build_id = changes.ksymbol = changes.text_poke =
         with_code_;
+    // Taken first, so that a CPU that goes and comes meanwhile is opened again.
+    const u64 stamp = online_stamp(cpu);
     Fd first = open_event(changes, -1, int(cpu));
     Fd second = first ? open_event(switches, -1, int(cpu)) : Fd();
     if (!second && errno == ENODEV) return false;  // it went offline just now
@@ -26,7 +27,7 @@ bool Sideband::open(u32 cpu) {
     PerfRing ring(first, ring_size, changes.sample_id_all);
     control_event(second, PERF_EVENT_IOC_SET_OUTPUT, first.get());
     control_event(first, PERF_EVENT_IOC_ENABLE);
-    cpus_.insert_or_assign(cpu, Cpu{std::move(first), std::move(second), std::move(ring)});
+    cpus_.insert_or_assign(cpu, Cpu{std::move(first), std::move(second), std::move(ring), stamp});
     return true;
 }
 
@@ -34,14 +35,23 @@ void Sideband::start() {
     for (const auto& [number, cpu] : cpus_) control_event(cpu.switches, PERF_EVENT_IOC_ENABLE);
 }
 
+// perf drops a CPU's events for good when it goes offline. Asking them would interrupt the CPU.
 std::set<u32> Sideband::follow_hotplug() {
     std::set<u32> fresh;
-    for (const u32 cpu : online_cpus())
-        // perf drops a CPU's events for good when it goes offline.
-        if (!(cpus_.contains(cpu) && is_counting(cpus_.at(cpu).changes)) && open(cpu))
-            fresh.insert(cpu);
-    if (!fresh.empty()) start();
+    for (const u32 cpu : online_cpus()) {
+        const bool is_covered =
+            cpus_.contains(cpu) && cpus_.at(cpu).online_stamp == online_stamp(cpu);
+        if (is_covered || !open(cpu)) continue;
+        control_event(cpus_.at(cpu).switches, PERF_EVENT_IOC_ENABLE);
+        fresh.insert(cpu);
+    }
     return fresh;
+}
+
+u64 Sideband::latest_time() const {
+    u64 latest = 0;
+    for (const auto& [number, cpu] : cpus_) latest = std::max(latest, cpu.ring.latest_time());
+    return latest;
 }
 
 }  // namespace kvmpt

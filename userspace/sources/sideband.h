@@ -4,11 +4,10 @@
 #include <map>
 #include <set>
 
+#include "sources/cpus.h"
 #include "sources/perf_ring.h"
 
 namespace kvmpt {
-
-std::set<u32> online_cpus();
 
 // Context switches, processes and changes to kernel code, from every CPU.
 class Sideband {
@@ -25,6 +24,8 @@ public:
         return cpus_.begin()->second.ring.clock();
     }
 
+    // Of the records that wait, which stay where they are.
+    [[nodiscard]] u64 latest_time() const;
     void drain(auto&& take) {
         for (auto& [number, cpu] : cpus_) cpu.ring.drain(take);
     }
@@ -33,6 +34,7 @@ private:
     struct Cpu {
         Fd changes, switches;
         PerfRing ring;
+        u64 online_stamp;
     };
 
     bool open(u32 cpu);

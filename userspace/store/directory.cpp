@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Creates, rotates and trims the directories of recordings.
 #include "store/directory.h"
 
 #include <fmt/chrono.h>
@@ -18,7 +19,10 @@ bool is_recording(const fs::path& path) {
     const Fd file = try_open(is_directory ? path / data : path);
     u64 signature = 0;
     const ssize_t size = read(file.get(), &signature, sizeof(signature));
-    return signature == perfdata::magic || (size == 0 && fs::exists(path / kernel));
+    // After a crash, the data can be missing, cut short or all zeros.
+    const bool is_blank = size < ssize_t(sizeof(signature)) || !signature;
+    std::error_code unreadable;
+    return signature == perfdata::magic || (is_blank && fs::exists(path / kernel, unreadable));
 }
 
 namespace {
@@ -35,12 +39,6 @@ void require_recording(const fs::path& path) {
 fs::path normal(const fs::path& typed) {
     const fs::path path = fs::absolute(typed).lexically_normal();
     return path.has_filename() ? path : path.parent_path();
-}
-
-fs::path image_path(const std::string& build_id, const fs::path& original) {
-    // Rooting it first removes any "..".
-    const fs::path inside = ("/" / original).lexically_normal().relative_path();
-    return fs::path(images) / (build_id.empty() ? "no-id" / inside : build_id / inside.filename());
 }
 
 void create(const fs::path& path, bool keep_all) {
@@ -72,22 +70,27 @@ std::vector<fs::path> rotated(const fs::path& path) {
     for (const fs::path& other : fs::directory_iterator(path.parent_path(), unreadable))
         if (other.native().starts_with(path.native()) &&
             fnmatch(".[0-9]???????T??????.??????Z", other.c_str() + path.native().size(), 0) == 0 &&
-            is_recording(other))
+            fs::is_directory(other, unreadable))
             found.push_back(other);
     std::ranges::sort(found);
     return found;
 }
 
 std::vector<fs::path> continued_by(const std::string& typed) {
+    if (typed == "-") return {};
+    const fs::path path = normal(typed);
     std::error_code unreadable;
-    if (typed == "-" || !fs::exists(fs::path(typed) / rotating, unreadable)) return {};
-    return rotated(normal(typed));
+    // A crash in the middle of a rotation leaves no new recording, or one without its marks.
+    const bool is_unborn = fs::file_size(path / data, unreadable) == 0 ||
+                           (unreadable == std::errc::no_such_file_or_directory);
+    if (!is_unborn && !fs::exists(path / rotating, unreadable)) return {};
+    return rotated(path);
 }
 
 u64 disk_usage(const std::vector<fs::path>& directories) {
     std::set<ino_t> seen;
     u64 bytes = 0;
-    struct stat status {};
+    struct stat status{};
     for (const fs::path& directory : directories)
         for (const fs::path& file : fs::recursive_directory_iterator(directory))
             if (lstat(file.c_str(), &status) == 0 && seen.insert(status.st_ino).second)
@@ -97,6 +100,7 @@ u64 disk_usage(const std::vector<fs::path>& directories) {
 
 void trim(const fs::path& path, u64 size) {
     std::vector<fs::path> kept = rotated(path);
+    std::erase_if(kept, std::not_fn(is_recording));
     std::ranges::stable_partition(kept,
                                   [](const fs::path& old) { return !fs::exists(old / caught); });
     kept.push_back(path);

@@ -4,11 +4,11 @@
 
 #include <vector>
 
-#include "base/files.h"
+#include "symbols/code_paths.h"
 
 namespace kvmpt::directory {
 
-constexpr const char *data = "data", *kernel = "kcore_dir", *images = "images";
+constexpr const char* data = "data";
 // An empty file that marks a flight recording in which an exit was caught.
 constexpr const char* caught = "caught";
 // An empty file that marks a recording made with --keep.
@@ -18,14 +18,11 @@ constexpr const char* rotating = "rotating";
 bool is_recording(const fs::path& path);
 // Absolute, and without a trailing slash.
 fs::path normal(const fs::path& typed);
-// Below a recording: where the image with this build id, or with none, is kept.
-fs::path image_path(const std::string& build_id, const fs::path& original);
-
 // Makes an empty private directory. An earlier recording moves to PATH.old, or is rotated.
 void create(const fs::path& path, bool keep_all);
 // Returns the new name, which ends in the time.
 fs::path rotate(const fs::path& path);
-// The oldest first.
+// The oldest first, be they whole or not.
 std::vector<fs::path> rotated(const fs::path& path);
 // The same, if `typed` names a recording that continues them.
 std::vector<fs::path> continued_by(const std::string& typed);

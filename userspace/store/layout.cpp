@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Describes our events to stock perf.
 #include "store/layout.h"
 
 #include "model/reasons.h"
@@ -24,7 +25,26 @@ std::string format(Stream stream, std::string_view name, std::string_view fields
                        print);
 }
 
+constexpr bool marks_have_room_for_their_kinds() {
+    for (u32 kind = 1 << Mark::kind_bits; kind <= UINT8_MAX; ++kind)
+        if (storage_of(Kind(kind)) == Storage::mark || storage_of(Kind(kind)) == Storage::cpu_mark)
+            return false;
+    return true;
+}
+static_assert(marks_have_room_for_their_kinds());
+
 }  // namespace
+
+std::optional<Event> Mark::event() const {
+    const u32 subject = packed & ((1 << subject_bits) - 1);
+    const auto kind = Kind(packed >> subject_bits & ((1 << kind_bits) - 1));
+    const u64 value = packed >> (subject_bits + kind_bits);
+    if (storage_of(kind) == Storage::cpu_mark)
+        return Event{.time = time, .kind = kind, .cpu = u16(subject)};
+    if (storage_of(kind) != Storage::mark) return {};
+    return Event{
+        .time = time, .value = value == max_value ? forever : value, .tid = subject, .kind = kind};
+}
 
 std::optional<std::pair<u32, Bytes>> private_content(const perfdata::Record& record) {
     if (record.type != perfdata::record_ignored || record.body.size() < sizeof(PrivateHead))
@@ -72,7 +92,8 @@ perfdata::Attribute describe(Stream stream, u32 slots) {
             break;
         case Stream::sideband:
             out.name = "dummy:HG";
-            attr.type = PERF_TYPE_SOFTWARE, attr.config = PERF_COUNT_SW_DUMMY;
+            attr.type = PERF_TYPE_SOFTWARE;
+            attr.config = PERF_COUNT_SW_DUMMY;
             attr.sample_type = perfdata::origin_fields;
             attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = attr.context_switch =
                 1;
@@ -84,12 +105,14 @@ perfdata::Attribute describe(Stream stream, u32 slots) {
         case Stream::guest_state: out.name = "kvmpt:guest_state"; break;
         case Stream::guest_rip:
             out.name = "guest-rips";
-            attr.type = PERF_TYPE_SOFTWARE, attr.config = PERF_COUNT_SW_CONTEXT_SWITCHES;
+            attr.type = PERF_TYPE_SOFTWARE;
+            attr.config = PERF_COUNT_SW_CONTEXT_SWITCHES;
             attr.sample_type = perfdata::origin_fields | PERF_SAMPLE_IP;
             break;
         case Stream::fault:
             out.name = "guest-faults";
-            attr.type = PERF_TYPE_SOFTWARE, attr.config = PERF_COUNT_SW_PAGE_FAULTS;
+            attr.type = PERF_TYPE_SOFTWARE;
+            attr.config = PERF_COUNT_SW_PAGE_FAULTS;
             attr.sample_type = perfdata::origin_fields | PERF_SAMPLE_IP | PERF_SAMPLE_ADDR |
                                PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_PHYS_ADDR;
             break;

@@ -51,6 +51,8 @@ struct ExitSample {
     u8 isa, nested;
 };
 
+enum class FaultKind : u8 { none, memory, mmio };
+
 struct GuestStateSample {
     SampleHead head;
     SampleOrigin origin;
@@ -60,7 +62,7 @@ struct GuestStateSample {
     u64 rip, cr3, qualification, gpa;
     u32 reason;
     u8 isa, cpl;
-    u8 fault;  // 0 for none, 1 for memory, 2 for MMIO
+    FaultKind fault;
     Access access;
 };
 
@@ -95,20 +97,44 @@ struct PrivateHead {
     Content content{};
 };
 
-// An Event that stock perf has no use for. `subject` is the tid, or for a gap the CPU.
+// How a file holds each kind of event. A new kind does not compile until it has its line here.
+enum class Storage : u8 { sample, mark, cpu_mark, switch_record, none };
+
+constexpr Storage storage_of(Kind kind) {
+    switch (kind) {
+        case Kind::entry:
+        case Kind::exit: return Storage::sample;
+        case Kind::to_vmm:
+        case Kind::from_vmm:
+        case Kind::halt_sleep:
+        case Kind::wake:
+        case Kind::halt_end:
+        case Kind::page_wait:
+        case Kind::page_ready:
+        case Kind::left: return Storage::mark;
+        case Kind::gap: return Storage::cpu_mark;
+        case Kind::switch_out:
+        case Kind::switch_in: return Storage::switch_record;
+        case Kind::thread_end:  // the kernel's own EXIT record says that
+        case Kind::records_end: break;
+    }
+    return Storage::none;
+}
+
+// An Event that stock perf has no use for.
 struct Mark {
-    static constexpr u64 max_value = (1ULL << 38) - 1;
+    static constexpr u32 subject_bits = 22, kind_bits = 4, value_bits = 38;
+    // It stands for all that do not fit, such as a halt of five minutes.
+    static constexpr u64 max_value = (1ULL << value_bits) - 1;
 
     u64 time;
-    u64 packed;  // from bit 0: 22 bits of subject, 4 of kind and 38 of value
+    u64 packed;  // from bit 0: the tid or the CPU, the kind, and the value
 
     static Mark of(u64 time, u32 subject, Kind kind, u64 value) {
-        return {time, (value << 4 | u64(kind)) << 22 | subject};
+        return {time, (value << kind_bits | u64(kind)) << subject_bits | subject};
     }
-    [[nodiscard]] u32 subject() const { return packed & ((1 << 22) - 1); }
-    [[nodiscard]] Kind kind() const { return Kind(packed >> 22 & 15); }
-    // The largest stands for all that did not fit, such as a halt of five minutes.
-    [[nodiscard]] u64 value() const { return packed >> 26 == max_value ? forever : packed >> 26; }
+    // Empty for a kind of a later release.
+    [[nodiscard]] std::optional<Event> event() const;
 };
 
 // Our record's content and the rest of its body, if `record` is one of ours.

@@ -29,10 +29,14 @@ Location::Location(const std::string& typed, bool needs_seeking)
 Fd Location::open() const { return file_.empty() ? Fd(dup(STDIN_FILENO)) : open_to_read(file_); }
 
 void Location::read(const std::function<void(Reader&)>& read) const {
+    if (!file_.empty() && !fs::exists(file_))
+        throw Corruption("cannot read {}: it has no data file", name_);
     Fd file = open();
     try {
         Reader reader(std::move(file));
         read(reader);
+    } catch (const Corruption& corruption) {
+        throw Corruption("cannot read {}: {}", name_, corruption.what());
     } catch (const Error& error) {
         throw Error("cannot read {}: {}", name_, error.what());
     }

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "base/temporary_directory.h"
 #include "perfdata/reader.h"
 
 namespace kvmpt {

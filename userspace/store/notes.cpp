@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// The JSON form of notes.
 #include "store/notes.h"
 
 #include <nlohmann/json.hpp>
@@ -10,14 +11,21 @@ namespace kvmpt {
 
 using nlohmann::json;
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Info, format, release, run, slower_than, pt, guest_state,
-                                   trace_guest)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Vm, serial, pid, index, name, command)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reason, code, isa)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowKey, vm, vcpu, reason)
+// A field that a note lacks gets its default, so any may be added. None may be renamed.
+#define STORE_BY_NAME NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
+
+STORE_BY_NAME(Info, format, release, run, slower_than, pt, guest_state, trace_guest)
+STORE_BY_NAME(Vm, serial, pid, index, name, command)
+STORE_BY_NAME(Reason, code, isa)
+STORE_BY_NAME(RowKey, vm, vcpu, reason)
 
 void to_json(json& out, const TimeSplit& split) { out = split.parts; }
-void from_json(const json& in, TimeSplit& split) { in.get_to(split.parts); }
+
+// Phases that came after the file was written had no time in it.
+void from_json(const json& in, TimeSplit& split) {
+    split = {};
+    for (size_t i = 0; i < std::min(in.size(), split.parts.size()); ++i) split.parts[i] = in.at(i);
+}
 
 void to_json(json& out, const Losses& losses) {
     out = json::object();
@@ -37,27 +45,38 @@ void to_json(json& out, const Histogram& histogram) {
 void from_json(const json& in, Histogram& histogram) {
     for (const json& bucket : in.at("buckets")) {
         if (bucket.at(0).get<u32>() >= Histogram::bucket_count)
-            throw Error("it has a corrupt histogram");
+            throw Corruption("it has a corrupt histogram");
         histogram.add_to_bucket(bucket.at(0), bucket.at(1));
     }
     histogram.include(in.at("sum"), in.at("max"));
 }
 
+STORE_BY_NAME(Party, kind, tid)
+STORE_BY_NAME(Wait, kind, other)
+
+// A list, since an exit has hundreds. New fields go at its end.
 void to_json(json& out, const Stretch& part) {
-    out = {part.begin, part.end, part.phase, part.on_cpu, part.cpu, part.other_tid};
+    out = {part.begin, part.end,       part.phase,      part.on_cpu,
+           part.cpu,   part.other.tid, part.other.kind, part.is_for_page};
 }
 
 void from_json(const json& in, Stretch& part) {
-    part = {in.at(0), in.at(1), in.at(2), in.at(3), in.at(4), in.at(5)};
-    if (size_t(part.phase) >= phase_keys.size() || part.end < part.begin)
-        throw Error("it has a corrupt exit");
+    part = {
+        .begin = in.at(0), .end = in.at(1), .phase = in.at(2), .on_cpu = in.at(3), .cpu = in.at(4)};
+    if (size_t(part.phase) >= phases.size() || part.end < part.begin)
+        throw Corruption("it has a corrupt exit");
+    const u32 tid = in.at(5);
+    // 0.1.0 ends here.
+    if (tid || part.phase == Phase::waiting) part.other = Party::on_cpu(tid);
+    if (in.size() > 6) part.other.kind = in.at(6);
+    if (in.size() > 7) part.is_for_page = in.at(7);
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Row, exits, latency, split)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, time, wall_clock, losses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Period, begin, end, key, row)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exit, begin, end, guest_since, pid, tid, vm, vcpu, reason,
-                                   nested, ending, split, stretches)
+STORE_BY_NAME(Row, exits, latency, split)
+STORE_BY_NAME(Progress, time, wall_clock, losses, counted_until)
+STORE_BY_NAME(Period, begin, end, key, row)
+STORE_BY_NAME(Exit, begin, end, guest_since, pid, tid, vm, vcpu, reason, nested, ending, split,
+              stretches, exits, unlisted_waits)
 
 namespace {
 
@@ -75,14 +94,6 @@ Note decode_named(const json& in) {
 }
 
 }  // namespace
-
-std::string Losses::describe() const {
-    std::string text;
-    for (size_t i = 0; i < counts.size(); ++i)
-        if (counts[i])
-            text += fmt::format("Lost: {} {}\n", grouped(counts[i]), loss_causes[i].text);
-    return text;
-}
 
 std::string encode_note(const Note& note) {
     json out;
@@ -102,7 +113,7 @@ Note decode_note(std::string_view text) try {
                     in["info"]["format"].get<u32>());
     return decode_named(in);
 } catch (const json::exception& error) {
-    throw Error("it has a corrupt note: {}", error.what());
+    throw Corruption("it has a corrupt note: {}", error.what());
 }
 
 }  // namespace kvmpt

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Encodes events, notes and trace as perf records.
 #include "store/recording_writer.h"
 
 #include <x86intrin.h>
@@ -10,7 +11,9 @@ using namespace perfdata;
 
 constexpr size_t longest_run = 256;
 
-u32 slots_for(const RecordingWriter::Setup& setup) { return setup.options.pipe ? pipe_slots : file_slots; }
+u32 slots_for(const RecordingWriter::Setup& setup) {
+    return setup.options.pipe ? pipe_slots : file_slots;
+}
 
 std::vector<Stream> labelled_streams(const Info& info) {
     if (!info.guest_state) return {Stream::entry, Stream::exit};
@@ -21,7 +24,8 @@ Writer make_writer(Fd out, const RecordingWriter::Setup& setup) {
     std::vector<Attribute> attributes;
     if (setup.info.pt) {
         perf_event_attr& attr = attributes.emplace_back(describe(Stream::pt, 0)).attr;
-        attr.type = setup.pt_attr.type, attr.config = setup.pt_attr.config;
+        attr.type = setup.pt_attr.type;
+        attr.config = setup.pt_attr.config;
         attr.exclude_guest = setup.pt_attr.exclude_guest;
     }
     attributes.push_back(describe(Stream::sideband, 0));
@@ -45,6 +49,11 @@ RawHead raw_head_of(Stream stream, const Event& event) {
 }
 
 SampleOrigin origin_of(const Event& event) { return {event.pid, event.tid, event.time}; }
+
+FaultKind fault_kind_of(const GuestState& state) {
+    if (!state.has_fault) return FaultKind::none;
+    return state.is_mmio ? FaultKind::mmio : FaultKind::memory;
+}
 
 u64 data_source_of(const GuestState& state) {
     const u64 operation = state.access == Access::read      ? PERF_MEM_S(OP, LOAD)
@@ -124,8 +133,8 @@ const Event* RecordingWriter::add_run(std::span<const Event> events) {
     u64 exits = 0;
     const Event* event = events.data();
     for (; event != events.end().base(); ++event) {
-        if (event->kind > Kind::exit) {
-            if (event->kind >= Kind::gap || event->value > Mark::max_value) break;
+        if (!event->is_entry_or_exit()) {
+            if (storage_of(event->kind) != Storage::mark || event->value > Mark::max_value) break;
             *mark++ = Mark::of(event->time, event->tid, event->kind, event->value);
         } else if (!label.is_of(*event)) {
             break;
@@ -141,7 +150,7 @@ const Event* RecordingWriter::add_run(std::span<const Event> events) {
                            event->cpu,  raw_head_of<ExitSample>(Stream::exit, *event),
                            label.vcpu,  u16(label.vm),
                            reason.code, u16((event->value ^ reason.code) >> 16),
-                           reason.isa,  u8((event->flags & KVMPT_F_NESTED) != 0)};
+                           reason.isa,  u8((event->flags & flag_nested) != 0)};
             ++exits;
         }
     }
@@ -151,20 +160,29 @@ const Event* RecordingWriter::add_run(std::span<const Event> events) {
     return event;
 }
 
+// What the hot loop leaves.
+void RecordingWriter::add_alone(const Event& event) {
+    switch (storage_of(event.kind)) {
+        case Storage::mark:
+            marks_[mark_count_++] = Mark::of(event.time, event.tid, event.kind, Mark::max_value);
+            break;
+        case Storage::cpu_mark:
+            marks_[mark_count_++] = Mark::of(event.time, event.cpu, event.kind, 0);
+            break;
+        case Storage::switch_record: add_switch(event); break;
+        case Storage::sample:
+        case Storage::none: break;
+    }
+}
+
 void RecordingWriter::add(std::span<const Event> events) {
     while (!events.empty()) {
         if (mark_count_ + longest_run > marks_.size()) flush_marks();
-        const Event& event = events.front();
-        if (event.kind <= Kind::exit) slot_of(event);
-        const size_t done = add_run(events.first(std::min(events.size(), longest_run))) - &event;
+        const Event& first = events.front();
+        if (first.is_entry_or_exit()) slot_of(first);
+        const size_t done = add_run(events.first(std::min(events.size(), longest_run))) - &first;
+        if (!done) add_alone(first);
         events = events.subspan(std::max<size_t>(done, 1));
-        if (done) continue;
-        if (event.kind <= Kind::gap)
-            marks_[mark_count_++] =
-                Mark::of(event.time, event.kind == Kind::gap ? event.cpu : event.tid, event.kind,
-                         std::min(event.value, Mark::max_value));
-        else if (event.kind != Kind::thread_end)  // the kernel's EXIT record says that
-            add_switch(event);
     }
 }
 
@@ -178,7 +196,7 @@ void RecordingWriter::add(const GuestState& state) {
         head_of<GuestStateSample>(Stream::guest_state, slot, cpumode), origin_of(exit), exit.cpu,
         raw_head_of<GuestStateSample>(Stream::guest_state, exit), exit.vcpu, u16(exit.vm),
         state.rip, state.cr3, state.qualification, state.gpa, reason.code, reason.isa, state.cpl,
-        u8(state.has_fault + state.is_mmio), state.access});
+        fault_kind_of(state), state.access});
     writer_.add(RipSample{head_of<RipSample>(Stream::guest_rip, slot, cpumode), state.rip,
                           origin_of(exit), exit.cpu});
     if (state.has_fault)
@@ -196,7 +214,9 @@ void RecordingWriter::add_private(PrivateHead::Content content, Bytes body) {
     writer_.add(record_ignored, 0, bytes_of(PrivateHead{.content = content}), body);
 }
 
-void RecordingWriter::add(const Note& note) { add_private(PrivateHead::note, as_bytes(encode_note(note))); }
+void RecordingWriter::add(const Note& note) {
+    add_private(PrivateHead::note, as_bytes(encode_note(note)));
+}
 
 void RecordingWriter::add(const BuildId& id) {
     const Draft record = draft(id);

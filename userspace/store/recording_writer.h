@@ -21,7 +21,6 @@ public:
         perfdata::PtInfo pt_info;
         perfdata::Features features;
     };
-    using Vms = std::unordered_map<u32, Vm>;
 
     // `vms` must have each VM by the time its first event is added.
     RecordingWriter(Fd out, const Setup& setup, const Vms& vms, Losses& losses);
@@ -67,6 +66,7 @@ private:
     }
     void relabel(const Event& event);
     const Event* add_run(std::span<const Event> events);
+    void add_alone(const Event& event);
     void add_switch(const Event& event);
     void add_private(PrivateHead::Content content, Bytes body);
     void flush_marks();

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
+// Segments, sections and build ids of an ELF file, by libelf.
 #include "symbols/elf.h"
 
+#include <elfutils/libdw.h>
 #include <elfutils/libdwelf.h>
 #include <gelf.h>
 
@@ -36,56 +38,45 @@ u64 ElfFile::read(u64 address, std::span<u8> into) const {
     return 0;
 }
 
-std::vector<Symbol> ElfFile::symbols() const {
-    std::vector<Symbol> found;
-    GElf_Shdr table, home;
-    GElf_Sym symbol;
-    for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section));) {
-        if (!gelf_getshdr(section, &table) ||
-            (table.sh_type != SHT_SYMTAB && table.sh_type != SHT_DYNSYM))
-            continue;
-        Elf_Data* data = elf_getdata(section, nullptr);
-        for (int i = 0; gelf_getsym(data, i, &symbol); ++i) {
-            const char* name = elf_strptr(elf_.get(), table.sh_link, symbol.st_name);
-            if (name && *name && gelf_getshdr(elf_getscn(elf_.get(), symbol.st_shndx), &home) &&
-                (home.sh_flags & SHF_EXECINSTR))
-                found.push_back({symbol.st_value, symbol.st_size, name,
-                                 GELF_ST_BIND(symbol.st_info) == STB_LOCAL ? 't' : 'T', ""});
-        }
+void ElfFile::for_each_section(const SectionVisitor& visit) const {
+    size_t names = 0;
+    if (!elf_ || elf_getshdrstrndx(elf_.get(), &names) != 0) return;
+    for (Elf_Scn* section = elf_nextscn(elf_.get(), nullptr); section;
+         section = elf_nextscn(elf_.get(), section)) {
+        GElf_Shdr header;
+        if (!gelf_getshdr(section, &header)) continue;
+        if (const char* name = elf_strptr(elf_.get(), names, header.sh_name))
+            visit(name, header, section);
     }
-    sort_by_address(found);
-    return found;
 }
 
 std::vector<Symbol> ElfFile::linkage_tables() const {
     std::vector<Symbol> found;
-    size_t names = 0;
-    GElf_Shdr header;
-    if (elf_getshdrstrndx(elf_.get(), &names) != 0) return found;
-    for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section));) {
-        const char* name = gelf_getshdr(section, &header)
-                               ? elf_strptr(elf_.get(), names, header.sh_name)
-                               : nullptr;
-        if (name && std::string_view(name).starts_with(".plt"))
-            found.push_back({header.sh_addr, header.sh_size, name, 't', ""});
-    }
+    for_each_section([&](std::string_view name, const GElf_Shdr& header, Elf_Scn*) {
+        if (name.starts_with(".plt"))
+            found.push_back({header.sh_addr, header.sh_size, std::string(name)});
+    });
     return found;
 }
 
 std::vector<u64> ElfFile::function_starts() const {
-    constexpr u32 usual_encodings = 0x3b031b01;
     std::vector<u64> starts;
-    GElf_Phdr header;
-    for (int i = 0; gelf_getphdr(elf_.get(), i, &header); ++i) {
-        if (header.p_type != PT_GNU_EH_FRAME || header.p_filesz < 12 ||
-            header.p_filesz > size_of(fd()))
-            continue;
-        std::vector<u8> table(header.p_filesz);
-        Parser in(Bytes(table).first(read_at(fd(), table, header.p_offset)));
-        if (in.get<std::array<u32, 3>>()[0] != usual_encodings) continue;
-        while (in.rest().size() >= 8)
-            starts.push_back(header.p_vaddr + in.get<std::array<int, 2>>()[0]);
-    }
+    for_each_section([&](std::string_view name, const GElf_Shdr& header, Elf_Scn* section) {
+        Elf_Data* table = name == ".eh_frame" ? elf_getdata(section, nullptr) : nullptr;
+        if (!table || !table->d_buf) return;
+        const auto* identity = reinterpret_cast<const u8*>(elf_getident(elf_.get(), nullptr));
+        Dwarf_CFI_Entry entry;
+        for (Dwarf_Off at = 0; dwarf_next_cfi(identity, table, true, at, &at, &entry) == 0;) {
+            if (dwarf_cfi_cie_p(&entry)) continue;
+            const Bytes fields(entry.fde.start, entry.fde.end);
+            if (fields.size() < sizeof(int32_t)) continue;
+            // On x86-64, a function's entry begins with the distance from there to its code.
+            const u64 here =
+                header.sh_addr + (fields.data() - static_cast<const u8*>(table->d_buf));
+            starts.push_back(here + Parser(fields).get<int32_t>());
+        }
+    });
+    std::ranges::sort(starts);
     return starts;
 }
 

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <libelf.h>
+#include <gelf.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,16 +28,19 @@ public:
     [[nodiscard]] const std::vector<Segment>& segments() const { return segments_; }
     // The file's bytes for `address` and on, as far as they go.
     [[nodiscard]] u64 read(u64 address, std::span<u8> into) const;
-    // Code symbols from the symbol tables.
-    [[nodiscard]] std::vector<Symbol> symbols() const;
     // The procedure linkage tables, each as a symbol with its section's name.
     [[nodiscard]] std::vector<Symbol> linkage_tables() const;
     // In order, from the unwind table, which stripping leaves in place.
     [[nodiscard]] std::vector<u64> function_starts() const;
 
 private:
+    using SectionVisitor = std::function<void(std::string_view name, const GElf_Shdr&, Elf_Scn*)>;
+
+    void for_each_section(const SectionVisitor& visit) const;
+
     Fd file_;
-    Owned<Elf, elf_end> elf_;
+    Owned < Elf;
+    elf_end > elf_;
     std::vector<Segment> segments_;
 };
 

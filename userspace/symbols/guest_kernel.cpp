@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
+// Reads a guest's symbols, and finds how far KASLR has moved them.
 #include "symbols/guest_kernel.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "symbols/symbol_table.h"
 
 namespace kvmpt {
 namespace {
@@ -43,7 +45,8 @@ GuestKernel::GuestKernel(const std::string& argument) {
         throw Error(
             "--guest-kernel takes a VM's pid or name and a file, like 1234=vmlinux; got '{}'",
             argument);
-    vm_ = trim(argument.substr(0, equals)), path_ = argument.substr(equals + 1);
+    vm_ = trim(argument.substr(0, equals));
+    path_ = argument.substr(equals + 1);
     // No shell expands a tilde in the middle of a word.
     if (const char* home = getenv("HOME"); home && path_.starts_with("~/"))
         path_.replace(0, 1, home);
@@ -53,7 +56,7 @@ GuestKernel::GuestKernel(const std::string& argument) {
                     path_);
     const auto text = elf_ ? "" : read_file(path_);
     check(text ? 0 : -1, "read {}", path_);
-    symbols_ = elf_ ? elf_.symbols() : parse_kallsyms(text.value_or(""));
+    symbols_ = elf_ ? code_symbols(elf_, {}) : parse_kallsyms(text.value_or(""));
     const char* const remedy =
         "Give an unstripped vmlinux, or the output of sudo cat /proc/kallsyms in the guest.";
     if (symbols_.empty())
@@ -102,8 +105,9 @@ std::optional<u64> GuestKernel::find_slide(const Sightings& sightings) const {
         for (auto seen = sightings.lower_bound(start_ + slide);
              seen != sightings.end() && seen->first - slide < end_; ++seen) {
             const std::optional<bool> verdict = explains(seen->first - slide, seen->second);
-            ++fit.inside, fit.tested += verdict.has_value(),
-                fit.explained += verdict.value_or(false);
+            ++fit.inside;
+            fit.tested += verdict.has_value();
+            fit.explained += verdict.value_or(false);
         }
         if (slide == 0) unmoved = fit;
         if (fit.explained > best.explained) best = fit;

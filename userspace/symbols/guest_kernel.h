@@ -3,8 +3,9 @@
 
 #include <map>
 
-#include "symbols/elf.h"
 #include "model/reasons.h"
+#include "model/vm.h"
+#include "symbols/elf.h"
 
 namespace kvmpt {
 

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
+// Says which code was at an address at a given time.
 #include "symbols/host_code.h"
 
 #include <algorithm>
 
 #include "base/text.h"
-#include "store/directory.h"
+#include "symbols/code_paths.h"
 
 namespace kvmpt {
 using namespace perfdata;
@@ -109,7 +110,8 @@ const CodeMapping* HostCode::mapping_at(u64 address, u32 pid, u64 time, Excerpt&
         }
         if (found || !born) return found;
         excerpt.changes_at(born, time);
-        pid = parent, latest = born - 1;
+        pid = parent;
+        latest = born - 1;
     }
     return nullptr;
 }

@@ -7,8 +7,8 @@
 #include <unordered_map>
 
 #include "model/function.h"
-#include "symbols/image.h"
 #include "perfdata/reader.h"
+#include "symbols/image.h"
 
 namespace kvmpt {
 

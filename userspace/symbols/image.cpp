@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
+// Finds a mapped file in a recording, and names the functions in it.
 #include "symbols/image.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "store/directory.h"
+#include "symbols/code_paths.h"
+#include "symbols/symbol_table.h"
 
 namespace kvmpt {
 namespace {
@@ -15,11 +17,6 @@ ElfFile with_build_id(const std::vector<fs::path>& candidates, const std::string
         if (fs::is_regular_file(path, unreadable))
             if (ElfFile file(try_open(path)); file && file.build_id() == build_id) return file;
     return ElfFile(Fd());
-}
-
-std::vector<fs::path> files_in(const fs::path& directory) {
-    std::error_code absent;
-    return {fs::directory_iterator(directory, absent), fs::directory_iterator()};
 }
 
 // A file of the reading machine counts only where its build id proves it to be the same.
@@ -37,28 +34,13 @@ ElfFile find_image(const fs::path& recording, const perfdata::CodeMapping& mappi
     return with_build_id(candidates, mapping.build_id);
 }
 
-ElfFile find_debug_file(std::vector<fs::path> paths, const std::string& build_id) {
-    if (build_id.size() < 4) return ElfFile(Fd());
-    paths.emplace_back("/usr/lib/debug");
-    std::vector<fs::path> candidates;
-    for (const fs::path& path : paths) {
-        candidates.push_back(path);
-        candidates.push_back(path / ".build-id" / build_id.substr(0, 2) /
-                             (build_id.substr(2) + ".debug"));
-        std::ranges::move(files_in(path), std::back_inserter(candidates));
-    }
-    return with_build_id(candidates, build_id);
-}
-
 }  // namespace
 
 Image::Image(const fs::path& recording, const perfdata::CodeMapping& mapping,
              const std::vector<fs::path>& debug_paths)
     : name_(fs::path(mapping.path).filename()), elf_(find_image(recording, mapping)) {
     if (!elf_) return;
-    symbols_ = elf_.symbols();
-    std::ranges::move(find_debug_file(debug_paths, mapping.build_id).symbols(),
-                      std::back_inserter(symbols_));
+    symbols_ = code_symbols(elf_, debug_paths);
     std::ranges::move(elf_.linkage_tables(), std::back_inserter(symbols_));
     // Of a function's aliases the last one is found, so that should be the plainest.
     const auto rank = [](const Symbol& symbol) {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "symbols/elf.h"
 #include "perfdata/records.h"
+#include "symbols/elf.h"
 
 namespace kvmpt {
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Copies the running kernel's code, and tells readers how it changes.
 #include "symbols/kernel_text.h"
 
 #include <elf.h>
@@ -128,8 +129,10 @@ void KernelText::remember(u64 address, Bytes bytes) {
     if (old != new_code_.begin()) --old;
     while (old != new_code_.end() && old->first < end) {
         auto& [start, code] = *old;
-        if (start <= address && start + code.size() >= end)
-            return (void)std::ranges::copy(bytes, &code[address - start]);
+        if (start <= address && start + code.size() >= end) {
+            std::ranges::copy(bytes, &code[address - start]);
+            return;
+        }
         if (start + code.size() > end)
             new_code_[end].assign(code.begin() + i64(end - start), code.end());
         code.resize(std::min<u64>(code.size(), address - std::min(address, start)));
@@ -154,7 +157,8 @@ void KernelText::add_symbol(const KernelSymbol& symbol, Drafts& out) {
     unmap_dead_code({symbol.address, symbol.address + symbol.size}, out);
     new_symbols_.erase(new_symbols_.lower_bound(symbol.address),
                        new_symbols_.lower_bound(symbol.address + symbol.size));
-    out.push_back(draft(new_symbols_[symbol.address] = symbol));
+    new_symbols_[symbol.address] = symbol;
+    out.push_back(draft(symbol));
 }
 
 void KernelText::add_code(Range range, Drafts& out) {

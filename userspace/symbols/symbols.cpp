@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Lists of symbols, and the text form that kallsyms has.
 #include "symbols/symbols.h"
 
 #include <algorithm>
@@ -9,7 +10,7 @@ namespace kvmpt {
 
 std::vector<Symbol> parse_kallsyms(std::string_view text) {
     std::vector<Symbol> symbols;
-    if (text.starts_with("\ufeff")) text.remove_prefix(3);
+    text = without_byte_order_mark(text);
     while (!text.empty()) {
         // Not split(), which would allocate for each of 200,000 lines.
         const auto take = [](std::string_view& from, auto is_end) {

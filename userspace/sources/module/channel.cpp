@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Speaks the module's netlink protocol.
 #include "sources/module/channel.h"
 
 #include <netlink/genl/ctrl.h>

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Joins the module's records with perf's sideband, and tells VMs apart.
 #include "sources/module/module_source.h"
 
 #include <x86intrin.h>
@@ -6,51 +7,54 @@
 #include "store/layout.h"
 
 namespace kvmpt {
-
 using namespace perfdata;
-
 namespace {
 
 // 2 MiB a CPU: at 100,000 exits a second, the recorder may be away for 160 ms or more.
 constexpr u32 ring_slots = 1 << 16;
-constexpr u64 sweep_period = 30 * second;
+// Stands for the serial where only the process is asked about.
 constexpr u32 some_vm = ~0U;
 
 }  // namespace
 
-ModuleSource::ModuleSource(const Options& options, EventListener& listener, Losses& losses)
+ModuleSource::ModuleSource(const Options& options, Losses& losses)
     : target_(options.target),
-      listener_(listener),
       losses_(losses),
       sideband_(options.with_code),
       clock_(sideband_.clock()),
-      processes_(options.target.pids, options.with_code),
-      translator_(listener, losses, std::bind_front(&ModuleSource::identify, this), clock_) {
-    channel_.subscribe(ring_slots, (clock_ ? KVMPT_WANT_TSC : 0) |
-                                       (options.guest_state ? KVMPT_WANT_GUEST_STATE : 0) |
-                                       (options.guest_clock ? KVMPT_WANT_GUEST_CLOCK : 0));
+      processes_(options.target.pids, options.with_code) {
+    u32 wanted = 0;
+    if (clock_) wanted |= KVMPT_WANT_TSC;
+    if (options.guest_state) wanted |= KVMPT_WANT_GUEST_STATE;
+    if (options.guest_clock) wanted |= KVMPT_WANT_GUEST_CLOCK;
+    channel_.subscribe(ring_slots, wanted);
     saw_uevent();
     processes_.scan();
 }
 
-u64 ModuleSource::start() {
+u64 ModuleSource::start(EventListener& listener) {
+    listener_ = &listener;
+    translator_.emplace(listener, losses_, std::bind_front(&ModuleSource::identify, this), clock_);
     sideband_.start();
+    // Sleeping makes a context switch, whose record tells the time where the TSC does not.
     usleep(1);
-    last_sweep_ = now();
-    channel_.read([&](const Batch& batch) { translator_.discard(batch); });
-    return last_sweep_;
+    latest_ = sideband_.latest_time();
+    const u64 time = clock_ ? clock_->to_time(__rdtsc()) : latest_;
+    channel_.read([&](const Batch& batch) { translator_->discard(batch); });
+    sweep_timer_.start(time);
+    return time;
 }
 
 // Without the TSC, perf's clock shows only in records, such as that of our own last switch.
 u64 ModuleSource::now() {
     if (clock_) return clock_->to_time(__rdtsc());
     drain_sideband();
-    return std::max(latest_, translator_.latest());
+    return std::max(latest_, translator_->latest());
 }
 
 void ModuleSource::on_switch(Event event) {
     if (target_.has_cpu(event.cpu)) return events_.push_back(event);
-    if (event.kind != Kind::switch_in || !is_vmm(event.pid)) return;
+    if (event.kind != Kind::switch_in || !vmms_.contains(event.pid)) return;
     event.kind = Kind::left;
     events_.push_back(event);
 }
@@ -59,8 +63,9 @@ void ModuleSource::drain_sideband() {
     sideband_.drain([&](const Record& record, const Origin& origin) {
         latest_ = std::max(latest_, origin.time);
         if (record.type == PERF_RECORD_SWITCH_CPU_WIDE)
-            return on_switch(switch_event(record, origin));
-        changes_.emplace_back(draft(record), origin);
+            on_switch(switch_event(record, origin));
+        else
+            changes_.emplace_back(draft(record), origin);
     });
     std::ranges::stable_sort(changes_, {}, [](const auto& change) { return change.second.time; });
     for (const auto& [change, origin] : changes_) {
@@ -71,10 +76,10 @@ void ModuleSource::drain_sideband() {
         }
         if (record.type == PERF_RECORD_EXIT) events_.push_back(thread_end_event(record));
         processes_.apply(record, origin.time);
-        listener_.on_sideband(record, origin);
+        listener_->on_sideband(record, origin);
     }
     changes_.clear();
-    listener_.on_events(events_);
+    listener_->on_events(events_);
     events_.clear();
 }
 
@@ -88,12 +93,18 @@ u32 ModuleSource::identify(u32 pid, u32 token) {
     if (const auto serial = vmm.serials.find(token); serial != vmm.serials.end())
         return serial->second;
     drain_sideband();  // for its name and its mappings
-    if (vmm.born != process.born) vmm.born = process.born, vmm.first = vmm.serials.size();
-    const Vm vm{++last_serial_, pid, u32(vmm.serials.size() - vmm.first),
-                vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("")),
-                process.command};
+    if (vmm.born != process.born) {
+        vmm.born = process.born;
+        vmm.first = vmm.serials.size();
+    }
+    const Vm vm{.serial = ++last_serial_,
+                .pid = pid,
+                .index = u32(vmm.serials.size() - vmm.first),
+                .name = vm_name_of(pid),
+                .command = process.command};
     vmm.serials[token] = vm.serial;
-    listener_.on_vm(vms_[vm.serial] = vm);
+    vms_[vm.serial] = vm;
+    listener_->on_vm(vm);
     return vm.serial;
 }
 
@@ -101,22 +112,7 @@ void ModuleSource::forget_ended_processes() {
     for (const u32 pid : processes_.sweep())
         if (const auto vmm = vmms_.extract(pid))
             for (const auto& [token, serial] : vmm.mapped().serials)
-                listener_.on_vm_gone(vms_.extract(serial).mapped());
-}
-
-u64 ModuleSource::poll() {
-    const u64 complete = now();
-    drain_sideband();
-    channel_.read(
-        [&](const Batch& batch) { translator_.translate(batch, target_.has_cpu(batch.cpu)); });
-    translator_.end_dump();
-    if (complete - last_sweep_ > sweep_period) forget_ended_processes(), last_sweep_ = complete;
-    return complete;
-}
-
-void ModuleSource::stop() {
-    drain_sideband();
-    translator_.end_dump();
+                listener_->on_vm_gone(vms_.extract(serial).mapped());
 }
 
 bool ModuleSource::saw_uevent() {
@@ -124,11 +120,35 @@ bool ModuleSource::saw_uevent() {
     return std::exchange(uevents_, count) != count;
 }
 
-std::set<u32> ModuleSource::follow_hotplug() {
+void ModuleSource::follow_host() {
+    if (!saw_uevent()) return;
     drain_sideband();
-    std::set<u32> fresh = sideband_.follow_hotplug();
+    const std::set<u32> fresh = sideband_.follow_hotplug();
     losses_[Loss::hotplug] += fresh.size();
-    return fresh;
+    listener_->on_host_change(fresh);
 }
+
+void ModuleSource::read_records() {
+    drain_sideband();
+    channel_.read(
+        [&](const Batch& batch) { translator_->translate(batch, target_.has_cpu(batch.cpu)); });
+    translator_->end_dump();
+}
+
+u64 ModuleSource::poll() {
+    const u64 complete = now();
+    read_records();
+    if (sweep_timer_.fire(complete)) forget_ended_processes();
+    if (host_timer_.fire(complete)) follow_host();
+    return complete;
+}
+
+void ModuleSource::stop() {
+    drain_sideband();
+    translator_->end_dump();
+    follow_host();
+}
+
+bool ModuleSource::is_runnable(u32 tid) const { return state_of_thread(tid) == 'R'; }
 
 }  // namespace kvmpt

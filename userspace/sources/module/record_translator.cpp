@@ -1,10 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
+// Turns the module's records into events, and counts what it dropped.
 #include "sources/module/record_translator.h"
 
 #include <asm/vmx.h>
 
+#include "model/reasons.h"
+
 namespace kvmpt {
 namespace {
+
+// An Event is a record's copy, so the model's numbers must be the protocol's.
+static_assert(u8(Kind::entry) == KVMPT_ENTRY && u8(Kind::exit) == KVMPT_EXIT);
+static_assert(u8(Kind::to_vmm) == KVMPT_TO_VMM && u8(Kind::from_vmm) == KVMPT_FROM_VMM);
+static_assert(u8(Kind::halt_sleep) == KVMPT_HALT_SLEEP && u8(Kind::halt_end) == KVMPT_HALT_END);
+static_assert(u8(Kind::page_wait) == KVMPT_PAGE_WAIT && u8(Kind::page_ready) == KVMPT_PAGE_READY);
+static_assert(u8(Kind::wake) == KVMPT_WAKE && flag_nested == KVMPT_F_NESTED);
+static_assert(flag_vmx == KVMPT_F_VMX && flag_svm == KVMPT_F_SVM);
+static_assert(isa_vmx == KVMPT_ISA_VMX && isa_svm == KVMPT_ISA_SVM);
+
+// Not MMIO, which only adds to a fault, nor the types of a later module.
+bool is_event(u8 type) {
+    switch (type) {
+        case KVMPT_ENTRY:
+        case KVMPT_EXIT:
+        case KVMPT_TO_VMM:
+        case KVMPT_FROM_VMM:
+        case KVMPT_HALT_SLEEP:
+        case KVMPT_WAKE:
+        case KVMPT_HALT_END:
+        case KVMPT_PAGE_WAIT:
+        case KVMPT_PAGE_READY: return true;
+        default: return false;
+    }
+}
 
 Access access_of(const GuestState& state) {
     const Reason reason = Reason::of(state.exit);
@@ -18,7 +46,8 @@ Access access_of(const GuestState& state) {
 }
 
 // The hot loop. Converts records up to the first that needs more than a time and a known VM.
-[[gnu::noinline]] Event* convert_ordinary(Bytes slots, Event* event, const RecordTranslator::Origin known,
+[[gnu::noinline]] Event* convert_ordinary(Bytes slots, Event* event,
+                                          const RecordTranslator::Origin known,
                                           const perfdata::Clock clock, u64& exits) {
     static_assert(offsetof(Event, cpu) == sizeof(kvmpt_record));
     u64 count = 0;
@@ -26,9 +55,9 @@ Access access_of(const GuestState& state) {
          slot += sizeof(kvmpt_record), ++event) {
         memcpy(static_cast<void*>(event), slot, sizeof(kvmpt_record));
         if (event->pid != known.pid || (event->flags & KVMPT_F_AFTER_GAP)) break;
-        if (event->kind == Kind::entry || event->kind == Kind::exit) {
+        if (event->is_entry_or_exit()) {
             if (event->vm != known.token) break;
-            count += u8(event->kind) - u8(Kind::entry);
+            count += event->kind == Kind::exit;
         } else if (event->kind != Kind::to_vmm && event->kind != Kind::from_vmm) {
             break;
         }
@@ -43,7 +72,7 @@ Access access_of(const GuestState& state) {
 }  // namespace
 
 RecordTranslator::RecordTranslator(EventListener& listener, Losses& losses, Identify identify,
-                       std::optional<perfdata::Clock> clock)
+                                   std::optional<perfdata::Clock> clock)
     : listener_(listener),
       losses_(losses),
       identify_(std::move(identify)),
@@ -79,7 +108,8 @@ void RecordTranslator::keep_detail(Cpu& cpu, const kvmpt_detail& detail) {
                      .cpl = u8(detail.cpl)};
     } else if (detail.type == KVMPT_GUEST_FAULT && cpu.state) {
         cpu.state->has_fault = true;
-        cpu.state->gpa = detail.fault.gpa, cpu.state->gva = detail.fault.gva;
+        cpu.state->gpa = detail.fault.gpa;
+        cpu.state->gva = detail.fault.gva;
     } else if (detail.type == KVMPT_GUEST_CLOCK) {
         cpu.clock = {0, detail.clock.offset, detail.clock.ratio};
     }
@@ -121,31 +151,42 @@ void RecordTranslator::translate(const Batch& batch, bool selected) {
     Origin known{.cpu = u16(batch.cpu)};
     for (size_t i = 0; i < count; ++i) {
         if (selected && known.vm && !cpu.has_detail) {
-            const Event* start =
-                std::exchange(end, convert_ordinary(batch.slots.subspan(i * sizeof(kvmpt_record)),
-                                                    end, known, clock_, exits_));
+            const Event* start = end;
+            const Bytes slots = batch.slots.subspan(i * sizeof(kvmpt_record));
+            end = convert_ordinary(slots, end, known, clock_, exits_);
             if (end != start) cpu.last_time = end[-1].time;
-            if ((i += end - start) == count) break;
+            i += end - start;
+            if (i == count) break;
         }
         const auto record = batch.at<kvmpt_record>(i);
         if (record.type >= KVMPT_GUEST_REGISTERS) {
             keep_detail(cpu, batch.at<kvmpt_detail>(i));
             continue;
         }
-        if (record.pid != known.pid || (record.vm && record.vm != known.token))
-            known.vm = identify_(known.pid = record.pid, known.token = record.vm);
+        if (record.pid != known.pid || (record.vm && record.vm != known.token)) {
+            known.pid = record.pid;
+            known.token = record.vm;
+            known.vm = identify_(record.pid, record.vm);
+        }
         const u32 vm = selected || record.type == KVMPT_WAKE ? known.vm : 0;
-        const Event event{
-            clock_.to_time(record.time), record.value, record.pid, record.tid, vm, record.vcpu,
-            Kind(record.type),           record.flags, known.cpu};
+        const Event event{.time = clock_.to_time(record.time),
+                          .value = record.value,
+                          .pid = record.pid,
+                          .tid = record.tid,
+                          .vm = vm,
+                          .vcpu = record.vcpu,
+                          .kind = Kind(record.type),
+                          .flags = record.flags,
+                          .cpu = known.cpu};
         if (record.flags & KVMPT_F_AFTER_GAP) {
             listener_.on_events({events_.data(), std::exchange(end, events_.data())});
-            report_gap(cpu.last_time, batch.cpu), report_gap(event.time - 1, batch.cpu);
+            report_gap(cpu.last_time, batch.cpu);
+            report_gap(event.time - 1, batch.cpu);
         }
         cpu.last_time = event.time;
         if (record.type == KVMPT_MMIO) on_mmio(event);
         if (cpu.has_detail) use_details(cpu, event, record.time);
-        if (!vm || record.type == 0 || record.type >= KVMPT_MMIO) continue;
+        if (!vm || !is_event(record.type)) continue;
         exits_ += record.type == KVMPT_EXIT;
         *end++ = event;
     }

@@ -6,7 +6,6 @@
 
 #include "sources/event_source.h"
 #include "sources/module/batch.h"
-#include "store/notes.h"
 
 namespace kvmpt {
 
@@ -25,7 +24,7 @@ public:
 
     // With a clock, the records' times are TSC values.
     RecordTranslator(EventListener& listener, Losses& losses, Identify identify,
-               std::optional<perfdata::Clock> clock);
+                     std::optional<perfdata::Clock> clock);
 
     // Of a CPU that is not `selected`, only wake-ups count.
     void translate(const Batch& batch, bool selected = true);

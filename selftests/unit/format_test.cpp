@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+// Where each stored field is. A failure here means that released recordings would be misread:
+// add fields and kinds, and move none.
+#include "expect.h"
+#include "store/layout.h"
+#include "store/notes.h"
+
+namespace kvmpt {
+namespace {
+
+using testing::ElementsAre;
+
+template <typename... Enum>
+std::vector<int> numbers(Enum... values) {
+    return {int(values)...};
+}
+
+TEST(Format, NumbersStay) {
+    using enum Kind;
+    EXPECT_THAT(
+        numbers(to_vmm, from_vmm, halt_sleep, wake, halt_end, page_wait, page_ready, left, gap),
+        ElementsAre(3, 4, 5, 6, 7, 9, 10, 14, 15));
+    EXPECT_THAT(numbers(Phase::kvm, Phase::vmm, Phase::waiting, Phase::blocked, Phase::halt_poll,
+                        Phase::halt_sleep),
+                ElementsAre(0, 1, 2, 3, 4, 5));
+    using Ending = Exit::Ending;
+    EXPECT_THAT(numbers(Ending::entry, Ending::open, Ending::abandoned, Ending::lost),
+                ElementsAre(0, 1, 2, 3));
+    using Other = Party::Kind;
+    EXPECT_THAT(numbers(Other::unknown, Other::task, Other::idle, Other::interrupt),
+                ElementsAre(0, 1, 2, 3));
+    EXPECT_THAT(numbers(Wait::Kind::cpu, Wait::Kind::wake_up, Wait::Kind::page),
+                ElementsAre(0, 1, 2));
+    EXPECT_THAT(numbers(Access::unknown, Access::read, Access::write, Access::execute),
+                ElementsAre(0, 1, 2, 3));
+    EXPECT_THAT(numbers(FaultKind::none, FaultKind::memory, FaultKind::mmio), ElementsAre(0, 1, 2));
+    EXPECT_THAT(numbers(Stream::pt, Stream::sideband, Stream::entry, Stream::exit,
+                        Stream::guest_state, Stream::fault, Stream::guest_rip),
+                ElementsAre(1, 2, 3, 4, 5, 6, 7));
+    EXPECT_THAT(numbers(PrivateHead::marks, PrivateHead::note, PrivateHead::attachment),
+                ElementsAre(1, 2, 3));
+    EXPECT_EQ(Histogram::bucket_of(1'000'000), 509U);
+    for (const PhaseInfo& info : phases) EXPECT_EQ(&info_of(info.phase), &info);
+}
+
+TEST(Format, MarksStay) {
+    EXPECT_EQ(Mark::of(1, 0x12345, Kind::wake, 0xabc).packed, 0xabcULL << 26 | 6 << 22 | 0x12345);
+    EXPECT_FALSE(Mark::of(1, 1, Kind(13), 0).event());
+}
+
+// Each field has a value of its own, so that two cannot change places unseen.
+TEST(Format, NotesStay) {
+    Stall stall{.begin = 1,
+                .end = 2,
+                .guest_since = 3,
+                .pid = 4,
+                .tid = 5,
+                .vm = 6,
+                .vcpu = 7,
+                .reason = {8, 9},
+                .nested = true,
+                .ending = Exit::Ending::open,
+                .exits = 10};
+    stall.split.parts = {11, 12, 13, 14, 15, 16};
+    stall.stretches = {{.begin = 17,
+                        .end = 18,
+                        .phase = Phase::blocked,
+                        .on_cpu = false,
+                        .is_for_page = true,
+                        .cpu = 19,
+                        .other = {Party::Kind::task, 20}}};
+    stall.unlisted_waits[{Wait::Kind::page, {Party::Kind::task, 21}}] = 22;
+    Period period{.begin = 1, .end = 2, .key = {3, 4, {5, 6}}, .row = {.exits = 7}};
+    period.row.latency.add(8);
+    Progress progress{.time = 1, .wall_clock = 2, .counted_until = 3};
+    std::iota(progress.losses.counts.begin(), progress.losses.counts.begin() + 11, 4);
+
+    const std::vector<std::pair<Note, std::string>> notes{
+        {Info{1, "x", 2, 3, true, false, true},
+         R"({"info":{"format":1,"guest_state":false,"pt":true,"release":"x","run":2,"slower_than":3,"trace_guest":true}})"},
+        {Vm{1, 2, 3, "a", "b"},
+         R"({"vm":{"command":"b","index":3,"name":"a","pid":2,"serial":1}})"},
+        {progress,
+         R"({"progress":{"counted_until":3,"losses":{"exits":4,"hotplug":11,"images":13,"labels":12,"records":5,)"
+         R"("sideband":6,"trace_full":7,"trace_partial":8,"trace_unsaved":9,"triggers":14,"unwritten_exits":10},)"
+         R"("time":1,"wall_clock":2}})"},
+        {period,
+         R"({"period":{"begin":1,"end":2,"key":{"reason":{"code":5,"isa":6},"vcpu":4,"vm":3},"row":{"exits":7,)"
+         R"("latency":{"buckets":[[8,1]],"max":8,"sum":8},"split":[0,0,0,0,0,0]}}})"},
+        {stall,
+         R"({"caught":{"begin":1,"end":2,"ending":1,"exits":10,"guest_since":3,"nested":true,"pid":4,)"
+         R"("reason":{"code":8,"isa":9},"split":[11,12,13,14,15,16],"stretches":[[17,18,3,false,19,20,1,true]],)"
+         R"("tid":5,"unlisted_waits":[[{"kind":2,"other":{"kind":1,"tid":21}},22]],"vcpu":7,"vm":6}})"}};
+    for (const auto& [note, text] : notes) {
+        EXPECT_EQ(encode_note(note), text);
+        EXPECT_EQ(encode_note(decode_note(text)), text);
+    }
+}
+
+// That is how today's notes will look to a release that has more phases and fields.
+TEST(Format, NoteWithFewerPhasesAndFieldsIsWhole) {
+    const auto stall =
+        std::get<Stall>(decode_note(R"({"caught":{"begin":1,"end":9,"split":[3,5]}})"));
+    EXPECT_EQ(stall.split[Phase::vmm], 5U);
+    EXPECT_EQ(stall.split.total(), stall.latency());
+    EXPECT_EQ(stall.exits, 1U);
+}
+
+}  // namespace
+}  // namespace kvmpt

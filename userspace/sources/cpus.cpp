@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "sources/cpus.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include "base/units.h"
+
+namespace kvmpt {
+
+std::set<u32> online_cpus() { return parse_cpus(read_line(fs::path(cpus_in_sysfs) / "online")); }
+
+std::set<u32> possible_cpus() {
+    return parse_cpus(read_line(fs::path(cpus_in_sysfs) / "possible"));
+}
+
+std::set<u32> isolated_cpus(const fs::path& sysfs) {
+    std::set<u32> cpus;
+    for (const char* file : {"devices/system/cpu/isolated", "devices/system/cpu/nohz_full",
+                             "fs/cgroup/cpuset.cpus.isolated"}) {
+        // With no such CPU, a file is missing, empty, or says "(null)".
+        const std::string list = read_line(sysfs / file);
+        if (!list.empty() && isdigit(u8(list[0]))) cpus.merge(parse_cpus(list));
+    }
+    return cpus;
+}
+
+// The kernel makes this directory anew when the CPU comes online, with a new inode number.
+u64 online_stamp(u32 cpu) {
+    struct stat status{};
+    stat(fmt::format("{}/cpu{}/topology", cpus_in_sysfs, cpu).c_str(), &status);
+    return status.st_ino;
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+// What sysfs says about the host's CPUs. Nothing here interrupts one.
+#pragma once
+
+#include <set>
+
+#include "base/files.h"
+
+namespace kvmpt {
+
+constexpr const char* cpus_in_sysfs = "/sys/devices/system/cpu";
+
+std::set<u32> online_cpus();
+std::set<u32> possible_cpus();
+// Those of isolcpus=, of nohz_full= and of isolated cpuset partitions.
+std::set<u32> isolated_cpus(const fs::path& sysfs = "/sys");
+// A number that is another one each time that the CPU has come online.
+u64 online_stamp(u32 cpu);
+
+}  // namespace kvmpt
