@@ -2,15 +2,16 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 
-#include "sources/event_source.h"
+#include "model/reasons.h"
 
 namespace kvmpt {
 
 // Rewrites the TSC packets that one CPU emitted inside guests, so that they hold the host's TSC.
 class GuestTime {
 public:
-    explicit GuestTime(u8 isa) : ratio_shift_(isa == KVMPT_ISA_VMX ? 48 : 32) {}
+    explicit GuestTime(u8 isa) : ratio_shift_(isa == isa_vmx ? 48 : 32) {}
 
     void add(const GuestClock& clock);
     // The trace is whole packets. After a gap, it starts with a PSB.

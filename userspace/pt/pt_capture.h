@@ -2,48 +2,75 @@
 #pragma once
 
 #include "pt/guest_time.h"
-#include "pt/pt_events.h"
 #include "pt/pt_unit.h"
-#include "recorder/archive/archive.h"
+#include "pt/snapshot_buffer.h"
+#include "pt/streaming_buffer.h"
+#include "pt/trace_capture.h"
+#include "sources/module/module_source.h"
 
 namespace kvmpt {
 
-// Intel PT on all recorded CPUs, on its way into the archive.
-class PtCapture {
+// Intel PT on all recorded CPUs.
+class PtCapture : public TraceCapture {
 public:
+    enum class Mode : u8 {
+        stream,
+        snapshots,  // of all CPUs, on request
+        flight,     // windows of single CPUs, which name their first task themselves
+    };
+    struct Options {
+        Mode mode{};
+        Target target;
+        u64 aux_size = 0, max_size = 0;
+        bool trace_guest = false;
+        bool starts_at_exec = false;  // the target is a command that has not begun
+    };
+
     // Opens the events, disabled. `watch` gets each descriptor that signals new trace.
-    PtCapture(const RecordOptions& options, const PtUnit& unit, u8 isa, ModuleSource& collector,
-           Losses& losses, std::function<void(int)> watch);
+    PtCapture(Options options, const PtUnit& unit, ModuleSource& source, Losses& losses,
+              std::function<void(int)> watch);
 
-    void start(Archive& archive);
-    void add_cpus(const std::set<u32>& cpus);
-    void drain(u64 now, bool all);
-    // Saves a CPU's trace since `time`, and returns the time at which what it saved begins.
-    std::optional<u64> snapshot(u32 cpu, u64 time);
-    void snapshot_all();
-    void forget_snapshots();
-    void stop();
-
-    void on_guest_clock(u32 cpu, const GuestClock& clock) {
-        guest_times_.try_emplace(cpu, isa_).first->second.add(clock);
+    void on_events(std::span<const Event> events) override;
+    void on_guest_clock(u32 cpu, const GuestClock& clock) override {
+        guest_time_of(cpu).add(clock);
     }
-    [[nodiscard]] u64 bytes() const { return bytes_; }
-    [[nodiscard]] bool hit_size_limit() const { return hit_size_limit_; }
+    void on_host_change(const std::set<u32>& cpus) override;
+
+    void start(const Destination& destination) override;
+    void drain(u64 now, bool is_checkpoint) override;
+    std::optional<u64> snapshot(u32 cpu, u64 since) override;
+    void snapshot_all() override;
+    void on_new_file() override;
+    void stop() override;
+
+    [[nodiscard]] bool is_tracing() const override { return true; }
+    [[nodiscard]] u64 bytes() const override { return bytes_; }
+    [[nodiscard]] bool hit_size_limit() const override { return hit_size_limit_; }
 
 private:
+    void add_cpus(const std::set<u32>& cpus);
+    u64 retire(u32 cpu);
+    PtEvents* open(u32 cpu, const std::vector<u32>* threads, u64 offset);
+    void for_each_buffer(const std::function<void(PtEvents&)>& act);
+    [[nodiscard]] StreamingBuffer::Effort effort_at_checkpoint(u32 cpu,
+                                                               const std::set<u32>& isolated) const;
     void write(u32 cpu, u64 offset, Bytes first, Bytes rest);
+    GuestTime& guest_time_of(u32 cpu) { return guest_times_.try_emplace(cpu, isa_).first->second; }
 
-    const RecordOptions& options_;
+    Options options_;
     std::set<u32> cpus_without_pt_;
     u8 isa_;
-    ModuleSource& collector_;
+    ModuleSource& source_;
     std::function<void(int)> watch_;
-    Archive* archive_ = nullptr;
-    PtBuffer::Setup setup_;
-    std::map<u32, PtBuffer> buffers_;
+    Destination destination_;
+    PtSetup setup_;
+    // The mode says which of the two is used.
+    std::map<u32, StreamingBuffer> streams_;
+    std::map<u32, SnapshotBuffer> rings_;
     std::map<u32, GuestTime> guest_times_;
+    std::map<u32, u32> last_vcpus_;  // by CPU: the thread of its last exit since the checkpoint
     u64 last_drain_ = 0, bytes_ = 0;
-    bool hit_size_limit_ = false;
+    bool hit_size_limit_ = false, has_stopped_ = false;
 };
 
 }  // namespace kvmpt

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Asks the CPUs what their PT units can do, and picks settings.
 #include "pt/pt_unit.h"
 
 #include <cpuid.h>
@@ -7,7 +8,7 @@
 #include <thread>
 
 #include "base/text.h"
-#include "sources/sideband.h"
+#include "sources/cpus.h"
 
 namespace kvmpt {
 

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "sources/module/module_source.h"
+#include <vector>
+
+#include "base/files.h"
+#include "sources/target.h"
 
 namespace kvmpt {
 

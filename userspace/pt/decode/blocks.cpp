@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Decodes instructions up to a branch, and caches them.
 #include "pt/decode/blocks.h"
 
 namespace kvmpt {
@@ -55,10 +56,11 @@ Block Blocks::decode(u64 address, u32 pid, u64 time) {
                 .pid = pid,
                 .starts_function = code.starts_function};
     ZydisDecodedInstruction instruction;
-    while (block.end <= Block::End::none && block.size < code.size &&
+    while (!block.ends_in_branch() && block.size < code.size &&
            ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder_, nullptr, &code.bytes[block.size],
                                                       code.size - block.size, &instruction))) {
-        block.size += block.last_size = instruction.length;
+        block.last_size = instruction.length;
+        block.size += instruction.length;
         block.end = end_of(instruction);
         block.target = block.next() + instruction.raw.imm[0].value.u;
     }

@@ -31,6 +31,11 @@ struct Block {
     End end = End::missing;
     bool starts_function = false;
 
+    [[nodiscard]] bool ends_in_branch() const { return end != End::missing && end != End::none; }
+    [[nodiscard]] bool has_target_in_trace() const {
+        return end == End::indirect_jump || end == End::indirect_call || end == End::ret ||
+               end == End::far_call || end == End::far_return;
+    }
     [[nodiscard]] u64 next() const { return start + size; }
     [[nodiscard]] u64 last() const { return next() - last_size; }
     [[nodiscard]] bool holds(u64 address) const { return address - start < size; }

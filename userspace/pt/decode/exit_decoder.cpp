@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
+// Lays the trace of each CPU that an exit ran on beside the exit's stretches.
 #include "pt/decode/exit_decoder.h"
 
-#include <atomic>
-#include <future>
-
-#include "base/terminal.h"
-#include "base/text.h"
+#include <algorithm>
 
 namespace kvmpt {
 namespace {
@@ -16,144 +13,136 @@ constexpr u64 longest_stall = 250 * millisecond;
 // Steps after a resume are held back in case the guest's run is still to come. This many are taken
 // as the exit's own, as when an interrupt came before its record.
 constexpr size_t longest_lead = 1000;
+// With per-task events, the trace resumes this soon after the scheduler's record of the switch.
+constexpr u64 longest_switch = 20 * microsecond;
 
-bool is_halted(const Stretch& stretch) {
-    return stretch.phase == Phase::halt_poll || stretch.phase == Phase::halt_sleep;
+// A visit is a stay on one CPU.
+bool continues_visit(const Stretch& last, const Stretch& next) {
+    return last.on_cpu && next.on_cpu && next.cpu == last.cpu && next.begin == last.end;
+}
+
+bool begins_exit(const Exit& exit, std::span<const Stretch> visit) {
+    return visit.front().begin == exit.begin && exit.guest_since;
+}
+
+void add_absence(const Stretch& stretch, TreeBuilder& tree) {
+    const std::optional<Wait> wait = stretch.wait();
+    tree.begin_absence(wait ? Absence{Absence::Kind::wait, *wait} : Absence{Absence::Kind::halt});
+    tree.spend(stretch.end, stretch.phase);
+}
+
+// What the exit's split has, and its tree does not.
+TimeSplit unlisted_time(const Exit& exit) {
+    TimeSplit rest = exit.split;
+    for (const Stretch& stretch : exit.stretches)
+        rest[stretch.phase] -= std::min(rest[stretch.phase], stretch.length());
+    for (const PhaseInfo& info : phases)
+        if (info.is_idle) rest[info.phase] = 0;
+    return rest;
 }
 
 }  // namespace
 
-ExitDecoder::ExitDecoder(const Recording& recording, Observer observer)
-    : recording_(recording), observer_(std::move(observer)), blocks_(recording.code()) {}
+ExitDecoder::ExitDecoder(const Trace& trace, HostCode& code, AbsenceNamer name_absence,
+                         Observer observer)
+    : trace_(trace),
+      name_absence_(std::move(name_absence)),
+      observer_(std::move(observer)),
+      blocks_(code) {}
 
-void ExitDecoder::add_absence(const Stretch& stretch, TreeBuilder& tree) const {
-    const std::string other = recording_.facts().task(stretch.other_tid);
-    if (stretch.phase == Phase::waiting)
-        tree.begin_absence(Call::Kind::waiting, stretch.other_tid
-                                                    ? "[waiting for a CPU behind " + other + "]"
-                                                    : "[waiting for a CPU]");
-    else if (stretch.phase == Phase::blocked)
-        tree.begin_absence(Call::Kind::blocked, stretch.other_tid
-                                                    ? "[blocked until woken by " + other + "]"
-                                                    : "[blocked]");
-    else
-        tree.begin_absence(Call::Kind::blocked, "[halted, not counted]");
-    tree.spend(stretch.end, !is_halted(stretch));
-}
+// Moves the flow to the start of a visit, and returns the steps that its tree begins with. At the
+// start of an exit those are all since the resume, which comes before the exit's record. Otherwise
+// it is one step that says where the CPU was.
+std::vector<Step> ExitDecoder::lead_in(Flow& flow, const Exit& exit, Stretches visit) {
+    const u64 begin = visit.front().begin;
+    const bool is_first = begins_exit(exit, visit);
+    const u64 earliest_resume =
+        std::max(exit.guest_since, begin - std::min(begin, longest_stall)) + 1;
+    flow.approach(is_first ? earliest_resume : begin, begin, exit.pid);
 
-// A visit is a stay on one CPU. At an exit's two ends it takes in the trace from the resume and up
-// to the pause, which coarse timing would otherwise put outside.
-void ExitDecoder::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) {
-    const u64 begin = visit.front().begin, end = visit.back().end;
-    const bool is_first = begin == exit.begin && exit.guest_since,
-               is_last = end == exit.end && exit.ending == Exit::Ending::entry;
-    const u32 cpu = visit.front().cpu;
-    const auto spend = [&](u64 time) {
-        for (; visit.size() > 1 && visit.front().end <= time; visit = visit.subspan(1))
-            tree.spend(visit.front().end, !is_halted(visit.front()));
-        tree.spend(std::min(time, end), !is_halted(visit.front()));
-    };
-    Flow& flow = flows_.try_emplace(cpu, recording_.trace(), blocks_, cpu).first->second;
-    flow.approach(
-        is_first ? std::max(exit.guest_since, begin - std::min(begin, longest_stall)) + 1 : begin,
-        begin, exit.pid);
-
-    // Up to the visit, only the state counts, and the steps since the last resume.
     std::vector<Step> lead{{.kind = Step::Kind::lost}};
     bool has_resumed = false;
-    for (const Step* step; lead.size() < longest_lead && (step = flow.peek()) && step->time < begin;
-         flow.pop()) {
-        const bool starts_exit =
+    for (const Step* step = flow.peek(); step && step->time < begin && lead.size() < longest_lead;
+         step = flow.peek()) {
+        const bool is_resume =
             is_first && step->kind == Step::Kind::resume && step->time > exit.guest_since;
-        if (starts_exit || !has_resumed || !step->function || step->is_gap())
-            lead.clear(), has_resumed = starts_exit;
+        if (is_resume || !has_resumed || !step->function || step->is_gap()) {
+            lead.clear();
+            has_resumed = is_resume;
+        }
         lead.push_back(*step);
+        flow.pop();
     }
     if (!has_resumed && !lead[0].is_gap())
         lead[0].kind = lead[0].function ? Step::Kind::resume : Step::Kind::lost;
-    // With per-task events, the trace resumes within the scheduler's own record of the switch.
-    const Step* first = flow.peek();
-    if (lead[0].kind == Step::Kind::lost && first && !first->is_gap() &&
-        first->time <= std::min(end, begin + 20 * microsecond))
+
+    const Step* next = flow.peek();
+    const u64 soon = std::min(visit.back().end, begin + longest_switch);
+    if (lead[0].kind == Step::Kind::lost && next && !next->is_gap() && next->time <= soon)
         lead.clear();
+    return lead;
+}
+
+// The last visit takes in the trace up to the pause, which comes after the entry's record.
+void ExitDecoder::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) {
+    const u64 end = visit.back().end;
+    const bool is_last = end == exit.end && exit.ending == Exit::Ending::entry;
+    const u32 cpu = visit.front().cpu;
+    const auto spend_until = [&](u64 time) {
+        for (; visit.size() > 1 && visit.front().end <= time; visit = visit.subspan(1))
+            tree.spend(visit.front().end, visit.front().phase);
+        tree.spend(std::min(time, end), visit.front().phase);
+    };
     const auto take = [&](const Step& step) {
         tree.apply(step);
         if (observer_) observer_(cpu, step);
     };
-    std::ranges::for_each(lead, take);
+    const auto leads_to_pause = [&](const Step& step) {
+        return is_last && step.kind != Step::Kind::resume && !step.is_gap() &&
+               step.time <= end + longest_stall;
+    };
 
-    for (const Step* step; (step = flow.peek()); flow.pop()) {
-        if (step->time > end && (!is_last || step->kind == Step::Kind::resume || step->is_gap() ||
-                                 step->time > end + longest_stall))
-            break;
-        spend(step->time);
+    Flow& flow = flows_.try_emplace(cpu, trace_, blocks_, cpu).first->second;
+    std::ranges::for_each(lead_in(flow, exit, visit), take);
+    while (const Step* step = flow.peek()) {
+        if (step->time > end && !leads_to_pause(*step)) break;
+        spend_until(step->time);
         take(*step);
         if (step->kind == Step::Kind::pause && step->time >= end) break;
+        flow.pop();
     }
-    spend(end);
+    spend_until(end);
 }
 
-Explanation ExitDecoder::explain(const Exit& exit, u64 shortest_slice) {
-    Explanation out;
-    TreeBuilder tree(exit.begin, shortest_slice, out.slices);
-    const Stretches all = exit.stretches;
-    for (size_t i = 0, end = 1; i < all.size(); i = end++) {
-        if (i && all[i].begin > all[i - 1].end) {
-            tree.begin_absence(Call::Kind::gap, "[gap: too many context switches to list]");
-            tree.spend(all[i].begin, false);
+DecodedExit ExitDecoder::decode(const Exit& exit, u64 shortest_slice) {
+    const Absence unlisted{Absence::Kind::unlisted};
+    DecodedExit out;
+    TreeBuilder tree(exit.begin, shortest_slice, out.slices, name_absence_);
+    u64 reached = exit.begin;
+    for (Stretches rest = exit.stretches; !rest.empty();) {
+        if (rest[0].begin > reached) {
+            tree.begin_absence(unlisted);
+            tree.skip(rest[0].begin);
         }
-        while (all[i].on_cpu && end < all.size() && all[end].on_cpu && all[end].cpu == all[i].cpu &&
-               all[end].begin == all[end - 1].end)
-            ++end;
-        all[i].on_cpu ? add_visit(exit, all.subspan(i, end - i), tree) : add_absence(all[i], tree);
+        size_t count = 1;
+        while (count < rest.size() && continues_visit(rest[count - 1], rest[count])) ++count;
+        if (rest[0].on_cpu)
+            add_visit(exit, rest.first(count), tree);
+        else
+            add_absence(rest[0], tree);
+        reached = rest[count - 1].end;
+        rest = rest.subspan(count);
     }
     out.tree = tree.finish();
-    if (const u64 unlisted = exit.latency() - std::min(exit.latency(), out.tree.total)) {
-        out.tree.add_child({.name = "[gap: too many context switches to list]",
+    if (const TimeSplit split = unlisted_time(exit); split.total()) {
+        out.tree.add_child({.name = name_absence_(unlisted),
                             .kind = Call::Kind::gap,
-                            .total = unlisted,
-                            .self = unlisted});
-        out.tree.total += unlisted;
+                            .total = split.total(),
+                            .self = split.total(),
+                            .self_split = split});
+        out.tree.total += split.total();
     }
     return out;
-}
-
-size_t DecoderPool::threads() {
-    constexpr int most = 16;  // each has a cache of some megabytes
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-               ? std::min(CPU_COUNT(&allowed), most)
-               : most;
-}
-
-DecoderPool::DecoderPool(const Recording& recording, Take take) : take_(std::move(take)) {
-    for (size_t i = 0; i < threads(); ++i) explainers_.emplace_back(recording);
-}
-
-void DecoderPool::add(const std::string& group, const Exit& exit) {
-    waiting_.emplace_back(group, exit);
-    if (waiting_.size() >= 2048 * explainers_.size()) flush();
-}
-
-void DecoderPool::flush() {
-    constexpr size_t share = 256;
-    // Neighbours on a CPU share a walk through its trace.
-    std::ranges::sort(waiting_, {}, [](const auto& job) {
-        const Exit& exit = job.second;
-        return std::pair(exit.stretches.empty() ? 0 : exit.stretches[0].cpu, exit.begin);
-    });
-    std::atomic<size_t> next = 0;
-    std::vector<std::future<void>> threads;
-    for (size_t thread = 0; thread < explainers_.size(); ++thread)
-        threads.push_back(std::async(std::launch::async, [&, thread] {
-            for (size_t from = 0; (from = next.fetch_add(share)) < waiting_.size();)
-                for (size_t i = from; i < std::min(from + share, waiting_.size()); ++i)
-                    take_(thread, waiting_[i].first,
-                          explainers_[thread].explain(waiting_[i].second).tree);
-        }));
-    for (std::future<void>& thread : threads) thread.get();
-    done_ += std::exchange(waiting_, {}).size();
-    if (status_is_due()) show_status(fmt::format("Decoding: {}", count_of(done_, "exit")));
 }
 
 }  // namespace kvmpt

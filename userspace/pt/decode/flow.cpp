@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
+// Walks the code as the packets direct.
 #include "pt/decode/flow.h"
 
 namespace kvmpt {
 namespace {
 
 // This many blocks with no need for the trace are a loop that the trace never took.
-constexpr u32 longest_blind_walk = 100'000;
+constexpr u32 most_blocks_without_packet = 100'000;
 
 }  // namespace
 
@@ -41,11 +42,16 @@ void Flow::load(SyncPoint start, bool continues) {
 void Flow::set_time(u64 tsc) {
     tsc = widen_tsc(tsc, piece_.start.tsc);
     // Estimates from CYC can run ahead of the next MTC.
-    if (tsc > tsc_) time_ = trace_.clock().to_time(tsc_ = tsc);
+    if (tsc <= tsc_) return;
+    tsc_ = tsc;
+    time_ = trace_.clock().to_time(tsc);
 }
 
 int Flow::note(int status) {
-    if (status >= 0) status_ = status, blind_blocks_ = 0;
+    if (status >= 0) {
+        status_ = status;
+        blocks_without_packet_ = 0;
+    }
     return status;
 }
 
@@ -59,12 +65,19 @@ bool Flow::stop(Step::Kind kind, State state) {
 bool Flow::arrive(Step::Kind kind, u64 from, u64 to, u64 return_address) {
     if (u64 tsc = 0; !event_ && pt_qry_time(decoder_.get(), &tsc, nullptr, nullptr) >= 0)
         set_time(tsc);
-    const Block& block = blocks_.at(ip_ = to, pid_, time_);
+    ip_ = to;
+    const Block& block = blocks_.at(to, pid_, time_);
     if (kind == Step::Kind::resume && block.end == Block::End::missing && state_ == State::astray)
         return false;
     state_ = State::following;
-    step_ = {kind,           block.starts_function,     time_, from, to,
-             return_address, function_ = block.function};
+    function_ = block.function;
+    step_ = {.kind = kind,
+             .starts_function = block.starts_function,
+             .time = time_,
+             .from = from,
+             .to = to,
+             .return_address = return_address,
+             .function = function_};
     return true;
 }
 
@@ -111,8 +124,10 @@ bool Flow::take_event() {
         case ptev_async_paging:
             in_guest_ = event.type == ptev_paging ? event.variant.paging.non_root
                                                   : event.variant.async_paging.non_root;
-            if (in_guest_ && was_following)
-                stepped = stop(Step::Kind::pause, State::astray), depth_ = 0;
+            if (in_guest_ && was_following) {
+                stepped = stop(Step::Kind::pause, State::astray);
+                depth_ = 0;
+            }
             break;
         case ptev_tsx: aborting_ = event.variant.tsx.aborted; break;
         default: break;
@@ -129,16 +144,22 @@ bool Flow::branch(const Block& block) {
     if (block.end == ret && note(pt_qry_cond_branch(decoder_.get(), &taken)) >= 0) {
         if (!taken || !depth_) return fail(-pte_bad_query);
         to = returns_[top_ % returns_.size()];
-    } else if (block.end >= indirect_jump) {
+    } else if (block.has_target_in_trace()) {
         if (const int status = note(pt_qry_indirect_branch(decoder_.get(), &to)); status < 0)
             return fail(status);
     }
-    if (block.end == ret && depth_) --top_, --depth_;
+    if (block.end == ret && depth_) {
+        --top_;
+        --depth_;
+    }
     if (block.end == indirect_call || (block.end == call && to != next)) {
         returns_[++top_ % returns_.size()] = next;
         depth_ = std::min<u32>(depth_ + 1, returns_.size());
     }
-    if (block.end == indirect_jump) return ip_ = to, false;
+    if (block.end == indirect_jump) {
+        ip_ = to;
+        return false;
+    }
     const auto kind = block.end == ret          ? Step::Kind::ret
                       : block.end == far_call   ? Step::Kind::far_call
                       : block.end == far_return ? Step::Kind::far_return
@@ -156,9 +177,12 @@ bool Flow::walk() {
         step_.function = block.function;
         return true;
     }
-    if (++blind_blocks_ > longest_blind_walk) return blind_blocks_ = 0, fail(-pte_bad_query);
+    if (++blocks_without_packet_ > most_blocks_without_packet) {
+        blocks_without_packet_ = 0;
+        return fail(-pte_bad_query);
+    }
     if (event_) {
-        const bool needs_trace = block.end == conditional || block.end >= indirect_jump;
+        const bool needs_trace = block.end == conditional || block.has_target_in_trace();
         const u64 at = event_->type == ptev_async_branch ? event_->variant.async_branch.from
                                                          : event_->variant.async_disabled.at;
         if (event_->type == ptev_disabled ? needs_trace : block.holds(at)) return take_event();
@@ -179,10 +203,13 @@ bool Flow::walk() {
 
 // With no code to follow, skips trace up to the next packet that gives an address.
 bool Flow::wander() {
-    int taken = 0, status = note(pt_qry_cond_branch(decoder_.get(), &taken));
-    if (u64 to = 0; status == -pte_bad_query &&
-                    (status = note(pt_qry_indirect_branch(decoder_.get(), &to))) >= 0)
-        resume_at_ = status & pts_ip_suppressed ? 0 : to;
+    int taken = 0;
+    int status = note(pt_qry_cond_branch(decoder_.get(), &taken));
+    if (status == -pte_bad_query) {
+        u64 to = 0;
+        status = note(pt_qry_indirect_branch(decoder_.get(), &to));
+        if (status >= 0) resume_at_ = status & pts_ip_suppressed ? 0 : to;
+    }
     if (status < 0) status_ = status;
     return false;
 }

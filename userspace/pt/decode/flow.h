@@ -30,7 +30,10 @@ struct Step {
     u64 return_address = 0;
     const Function* function = nullptr;  // at `to`; null at a pause, and at gaps but missing_code
 
-    [[nodiscard]] bool is_gap() const { return kind >= Kind::overflow; }
+    [[nodiscard]] bool is_gap() const {
+        return kind == Kind::overflow || kind == Kind::lost || kind == Kind::missing_code ||
+               kind == Kind::mismatch;
+    }
 };
 
 // Follows one CPU's control flow, by asking libipt the way at each branch of the code.
@@ -42,9 +45,13 @@ public:
     // later. User code is taken from process `pid`.
     void approach(u64 earliest, u64 time, u32 pid);
     // Null at the end of the trace. The step stays current until pop().
-    const Step* peek() { return has_step_ || (has_step_ = advance()) ? &step_ : nullptr; }
+    const Step* peek() {
+        if (!has_step_) has_step_ = advance();
+        return has_step_ ? &step_ : nullptr;
+    }
     void pop() {
-        has_step_ = false, passed_ = step_.time;
+        has_step_ = false;
+        passed_ = step_.time;
         if (step_.kind == Step::Kind::resume) resumed_ = passed_;
     }
 
@@ -68,7 +75,8 @@ private:
     Blocks& blocks_;
     u32 cpu_, pid_ = 0;
     Trace::Piece piece_;
-    Owned<pt_query_decoder, pt_qry_free_decoder> decoder_;
+    Owned < pt_query_decoder;
+    pt_qry_free_decoder > decoder_;
     int status_ = 0;
     std::optional<pt_event> event_;  // waits for the flow to reach its address
 
@@ -76,7 +84,7 @@ private:
     bool in_guest_ = false, aborting_ = false, has_step_ = false;
     u64 ip_ = 0, tsc_ = 0, time_ = 0, passed_ = forever, resumed_ = 0;
     u64 resume_at_ = 0;  // a resume that is still to be reported
-    u32 blind_blocks_ = 0;
+    u32 blocks_without_packet_ = 0;
     const Function* function_ = nullptr;
     // Mirrors the CPU's stack for return compression, which has 64 entries.
     std::array<u64, 64> returns_{};

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Indexes the trace in a file, and finds a time in it.
 #include "pt/decode/trace.h"
 
 #include <algorithm>
@@ -58,7 +59,8 @@ void Trace::index(const Record& record, const Reader& reader) {
 bool Trace::cut_overlap(Cpu& cpu, Chunk& next) {
     const auto first = sync_from({{{0, next.size, next.file_position, next.reference}}}, 0);
     const u64 unusable = first ? first->position : next.size;
-    next.file_position += unusable, next.size -= unusable;
+    next.file_position += unusable;
+    next.size -= unusable;
     const auto same = first ? search(cpu, first->tsc) : std::nullopt;
     if (same && same->tsc >= first->tsc) cpu.truncate(same->position);
     return same && same->tsc == first->tsc;

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/files.h"
-#include "pt/packets.h"
 #include "perfdata/reader.h"
+#include "pt/packets.h"
 
 namespace kvmpt {
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Keeps a stack beside the steps, and adds their time up by call path.
 #include "pt/decode/tree_builder.h"
 
 namespace kvmpt {
@@ -13,32 +14,30 @@ Call::Kind kind_of(const Function& function, bool interrupts) {
                                                                     : Call::Kind::function;
 }
 
-std::string describe_gap(const Step& gap) {
+Absence absence_for(const Step& gap) {
     switch (gap.kind) {
-        case Step::Kind::overflow: return "[gap: the PT unit overflowed]";
-        case Step::Kind::missing_code: return "[gap: no image of " + gap.function->object + "]";
-        case Step::Kind::mismatch: return "[gap: the trace does not fit the code]";
-        default: return "[gap: trace lost or overwritten]";
+        case Step::Kind::overflow: return {Absence::Kind::overflow};
+        case Step::Kind::missing_code:
+            return {Absence::Kind::missing_code, {}, gap.function->object};
+        case Step::Kind::mismatch: return {Absence::Kind::mismatch};
+        default: return {Absence::Kind::lost};
     }
 }
 
 }  // namespace
 
-void Call::add_child(Call other) {
-    const auto same = std::ranges::find_if(children, [&](const Call& child) {
-        return child.kind == other.kind && child.name == other.name && child.object == other.object;
-    });
-    if (same == children.end()) return children.push_back(std::move(other));
-    same->total += other.total, same->self += other.self, same->count += other.count;
-    for (Call& grandchild : other.children) same->add_child(std::move(grandchild));
-}
+TreeBuilder::TreeBuilder(u64 now, u64 shortest_slice, std::vector<Slice>& slices,
+                         const AbsenceNamer& name_absence)
+    : nodes_(1),
+      stack_(1),
+      now_(now),
+      shortest_slice_(shortest_slice),
+      slices_(slices),
+      name_absence_(name_absence) {}
 
-TreeBuilder::TreeBuilder(u64 now, u64 shortest_slice, std::vector<Slice>& slices)
-    : nodes_(1), stack_(1), now_(now), shortest_slice_(shortest_slice), slices_(slices) {}
-
-void TreeBuilder::spend(u64 now, bool counted) {
+void TreeBuilder::spend(u64 now, Phase phase) {
     if (now <= now_) return;
-    if (counted) nodes_[stack_.back().node].self += now - now_;
+    if (!info_of(phase).is_idle) nodes_[stack_.back().node].self[phase] += now - now_;
     now_ = now;
 }
 
@@ -133,7 +132,10 @@ void TreeBuilder::leave(const Step& step) {
     if (const size_t caller = find(step.function, size - 1)) return pop_to(caller);
     // An exception's fix-up, a signal, or a switch of stacks.
     for (size_t entry = size; is_far && entry > 1; --entry)
-        if (stack_[entry - 1].entry == Frame::Entry::far_call) return pop_to(entry - 1), jump(step);
+        if (stack_[entry - 1].entry == Frame::Entry::far_call) {
+            pop_to(entry - 1);
+            return jump(step);
+        }
     pop_to(size);
     reach_unseen_caller(step.function);
 }
@@ -151,7 +153,7 @@ void TreeBuilder::resume(const Step& step) {
 
 void TreeBuilder::apply(const Step& step) {
     using enum Step::Kind;
-    if (step.is_gap()) return begin_absence(Call::Kind::gap, describe_gap(step));
+    if (step.is_gap()) return begin_absence(absence_for(step));
     if (step.kind == pause) return;
     if (step.kind == resume || stack_.size() == 1 || stack_.back().entry == Frame::Entry::absence)
         this->resume(step);
@@ -168,7 +170,8 @@ void TreeBuilder::apply(const Step& step) {
     running_ = step.function;
 }
 
-void TreeBuilder::begin_absence(Call::Kind kind, const std::string& name) {
+void TreeBuilder::begin_absence(const Absence& absence) {
+    const Call::Kind kind = absence.call_kind();
     if (stack_.back().entry == Frame::Entry::absence) pop_to(stack_.size() - 1);
     // The switch is recorded from within perf, which the scheduler calls.
     for (size_t size = stack_.size(); kind != Call::Kind::gap && size; --size)
@@ -177,32 +180,38 @@ void TreeBuilder::begin_absence(Call::Kind kind, const std::string& name) {
             pop_to(size);
             break;
         }
-    const u32 absence = std::ranges::find(absences_, name) - absences_.begin();
-    if (absence == absences_.size()) absences_.push_back(name);
+    // The first stands for the exit itself.
+    u32 index = 1;
+    while (index < absences_.size() && absences_[index].first != absence) ++index;
+    if (index == absences_.size()) absences_.emplace_back(absence, name_absence_(absence));
     lost_track_ |= kind == Call::Kind::gap;
     stack_.push_back(
-        {child(stack_.back().node, {nullptr, absence, kind}), Frame::Entry::absence, 0, now_});
+        {child(stack_.back().node, {nullptr, index, kind}), Frame::Entry::absence, 0, now_});
 }
 
 Call TreeBuilder::convert(u32 index, u32 depth) const {
     const Node& node = nodes_[index];
-    Call call{name_of(node), node.function ? node.function->object : "",
-              node.kind,     node.function ? node.function->home : Function::Home::kernel,
-              node.self,     node.self,
-              node.count};
+    Call call{.name = name_of(node),
+              .object = node.function ? node.function->object : "",
+              .kind = node.kind,
+              .home = node.function ? node.function->home : Function::Home::kernel,
+              .count = node.count,
+              .self_split = node.self};
     std::vector<u32> children;
     // A chain of callers that turned up one by one can be of any length.
     for (std::vector<u32> todo{index}; !todo.empty();) {
         const u32 parent = todo.back();
         todo.pop_back();
         for (u32 next = nodes_[parent].first_child; next; next = nodes_[next].next_sibling) {
-            if (depth <= deepest)
+            if (depth <= deepest) {
                 children.push_back(next);
-            else
-                todo.push_back(next), call.total += nodes_[next].self,
-                    call.self += nodes_[next].self;
+            } else {
+                todo.push_back(next);
+                call.self_split.add(nodes_[next].self);
+            }
         }
     }
+    call.total = call.self = call.self_split.total();
     for (auto next = children.rbegin(); next != children.rend(); ++next) {
         Call converted = convert(*next, depth + 1);
         call.total += converted.total;

@@ -4,52 +4,36 @@
 #include <unordered_map>
 #include <vector>
 
+#include "model/call.h"
 #include "pt/decode/flow.h"
 
 namespace kvmpt {
-
-// All calls of one function from one place in the tree, or time that is in no function.
-struct Call {
-    enum class Kind : u8 { function, interrupt, exception, waiting, blocked, gap };
-
-    std::string name, object;
-    Kind kind = Kind::function;
-    Function::Home home = Function::Home::kernel;
-    u64 total = 0, self = 0, count = 0;
-    std::vector<Call> children;  // in the order of their first call
-
-    [[nodiscard]] bool is_code() const { return kind <= Kind::exception; }
-    // Merges `other` in as a child.
-    void add_child(Call other);
-};
-
-// One call on a timeline.
-struct Slice {
-    std::string name;
-    u64 begin = 0, end = 0;
-};
 
 // Builds an exit's call tree from its steps. It starts deep in the stack, and learns the callers
 // as they are returned to.
 class TreeBuilder {
 public:
     // Calls that last `shortest_slice` or longer are also listed in `slices`.
-    TreeBuilder(u64 now, u64 shortest_slice, std::vector<Slice>& slices);
+    TreeBuilder(u64 now, u64 shortest_slice, std::vector<Slice>& slices,
+                const AbsenceNamer& name_absence);
 
-    // Gives the time since the last call to what is running, unless it is not `counted`.
-    void spend(u64 now, bool counted = true);
+    // Gives the time since the last call to what is running, unless the guest was idle.
+    void spend(u64 now, Phase phase);
+    // Lets time pass that belongs to nothing.
+    void skip(u64 now) { now_ = std::max(now_, now); }
     void apply(const Step& step);
     // From now until the next resume, the time belongs to this instead of any code.
-    void begin_absence(Call::Kind kind, const std::string& name);
+    void begin_absence(const Absence& absence);
     Call finish();
 
 private:
     struct Node {
         const Function* function = nullptr;  // null for an absence
-        u32 absence = 0;                     // index of its name
+        u32 absence = 0;                     // its index
         Call::Kind kind{};
         u32 first_child = 0, next_sibling = 0;
-        u64 self = 0, count = 0;
+        u64 count = 0;
+        TimeSplit self;
     };
     struct Frame {
         enum class Entry : u8 { call, far_call, jump, through_thunk, unseen, absence };
@@ -72,17 +56,19 @@ private:
         return nodes_[frame.node].function;
     }
     [[nodiscard]] const std::string& name_of(const Node& node) const {
-        return node.function ? node.function->name : absences_[node.absence];
+        return node.function ? node.function->name : absences_[node.absence].second;
     }
     [[nodiscard]] Call convert(u32 index, u32 depth) const;
 
     std::vector<Node> nodes_;  // 0 is the exit itself
     std::vector<Frame> stack_;
-    std::vector<std::string> absences_{"[unknown]"};
+    std::vector<std::pair<Absence, std::string>> absences_{
+        {{Absence::Kind::unlisted}, "[unknown]"}};
     const Function* running_ = nullptr;  // thunks included
     bool lost_track_ = false;
     u64 now_, shortest_slice_;
     std::vector<Slice>& slices_;
+    const AbsenceNamer& name_absence_;
 };
 
 }  // namespace kvmpt

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+// Opens, checkpoints and rotates the files of a recording.
 #include "recorder/archive/archive.h"
 
 #include "store/directory.h"
@@ -13,12 +14,13 @@ constexpr u64 reserve_size = 256 * kib, smallest_file = 512 * kib, files_kept = 
 
 }  // namespace
 
-Archive::Archive(const RecordOptions& options, RecordingWriter::Setup setup, GuestSymbols guests,
-                 bool with_kernel_text, ModuleSource& collector, Losses& losses)
+Archive::Archive(Setup setup, const RecordOptions& options, const Vms& vms, ProcessTable& processes,
+                 Losses& losses)
     : options_(options),
-      setup_(std::move(setup)),
-      guests_(std::move(guests)),
-      collector_(collector),
+      setup_(std::move(setup.file)),
+      guests_(std::move(setup.guests)),
+      vms_(vms),
+      processes_(processes),
       losses_(losses) {
     setup_.options = {options.is_stream(), options.compress};
     root_ = setup_.options.pipe ? scratch_.emplace().path() / "stream"
@@ -26,7 +28,7 @@ Archive::Archive(const RecordOptions& options, RecordingWriter::Setup setup, Gue
     const bool had_earlier = fs::exists(root_);
     directory::create(root_, options.keep != 0);
     images_.emplace(root_, !is_stream());
-    if (with_kernel_text) kernel_.emplace(root_ / directory::kernel);
+    if (setup.with_kernel_text) kernel_.emplace(root_ / directory::kernel);
     open_file();
     if (!options.keep) return;
     if (const u64 least = directory::disk_usage({root_}) + 4 * smallest_file;
@@ -42,13 +44,15 @@ Archive::Archive(const RecordOptions& options, RecordingWriter::Setup setup, Gue
     plan_rotation();
 }
 
+Fd Archive::open_destination() const {
+    if (!is_stream()) return create_private(root_ / directory::data);
+    if (options_.output == "-") return Fd(dup(STDOUT_FILENO));
+    return Fd(
+        check(open(options_.output.c_str(), O_WRONLY | O_CLOEXEC), "open {}", options_.output));
+}
+
 void Archive::open_file() {
-    Fd file = !is_stream() ? create_private(root_ / directory::data)
-              : options_.output == "-"
-                  ? Fd(dup(STDOUT_FILENO))
-                  : Fd(check(open(options_.output.c_str(), O_WRONLY | O_CLOEXEC), "open {}",
-                             options_.output));
-    output_.emplace(std::move(file), setup_, collector_.vms(), losses_);
+    writer_.emplace(open_destination(), setup_, vms_, losses_);
     if (options_.keep) create_private(root_ / directory::rotating);
     if (!reserve_) {
         reserve_ = create_private(root_ / "reserve");
@@ -56,7 +60,7 @@ void Archive::open_file() {
         posix_fallocate(reserve_.get(), 0, reserve_size);
     }
     for (const BuildId& id : kernel_build_ids()) {
-        output_->add(id);
+        writer_->add(id);
         if (kernel_ && id.path == "[kernel.kallsyms]")
             images_->adopt(id.id, fs::path(directory::kernel) / "kallsyms");
     }
@@ -67,57 +71,58 @@ void Archive::open_file() {
     for (const Draft& record :
          kernel_ ? kernel_->describe()
                  : KernelText::Drafts{draft(unknown_kernel, PERF_RECORD_MISC_KERNEL)})
-        output_->add(record, {});
+        writer_->add(record, {});
     describe_processes();
-    for (const auto& [serial, vm] : collector_.vms()) on_vm(vm);
-    output_->checkpoint();
+    for (const auto& [serial, vm] : vms_) on_vm(vm);
+    writer_->checkpoint();
 }
 
 void Archive::describe_processes() {
-    for (const auto& [pid, process] : collector_.processes().all()) {
+    for (const auto& [pid, process] : processes_.all()) {
         for (const auto& [tid, name] : process.thread_names)
-            output_->add(draft(Comm{pid, tid, name}), {pid, tid});
+            writer_->add(draft(Comm{pid, tid, name}), {pid, tid});
         if (!process.is_target || process.thread_names.empty()) continue;
         for (const auto& [start, mapping] : process.code) add_mapping(mapping, {pid, pid});
     }
 }
 
 void Archive::add_mapping(const CodeMapping& mapping, const Origin& origin) {
-    output_->add(draft(images_->as_recorded(mapping), PERF_RECORD_MISC_USER), origin);
+    writer_->add(draft(images_->as_recorded(mapping), PERF_RECORD_MISC_USER), origin);
 }
 
 void Archive::save_image(const CodeMapping& mapping) {
     if (!images_->save(mapping)) return;
     if (const CodeMapping recorded = images_->as_recorded(mapping); !recorded.build_id.empty())
-        output_->add(BuildId{-1, PERF_RECORD_MISC_USER, recorded.build_id, recorded.path});
+        writer_->add(BuildId{-1, PERF_RECORD_MISC_USER, recorded.build_id, recorded.path});
 }
 
 void Archive::on_sideband(const Record& record, const Origin& origin) {
     if (record.type == PERF_RECORD_TEXT_POKE || record.type == PERF_RECORD_KSYMBOL) {
         for (const Draft& change : kernel_ ? kernel_->apply(record) : KernelText::Drafts())
-            output_->add(change, origin);
+            writer_->add(change, origin);
     } else if (record.type == PERF_RECORD_MMAP2) {
         const CodeMapping mapping = parse_mapping(record);
-        const bool is_target = collector_.processes()[mapping.pid].is_target;
+        const bool is_target = processes_[mapping.pid].is_target;
         if (is_target) add_mapping(mapping, origin);
-        if (collector_.is_vmm(mapping.pid) || (is_target && options_.command_is_target))
+        if (vmm_pids_.contains(mapping.pid) || (is_target && options_.command_is_target))
             save_image(mapping);
     } else if (record.type == PERF_RECORD_LOST) {
-        output_->add_lost(parse_lost(record.body), origin, Stream::sideband);
+        writer_->add_lost(parse_lost(record.body), origin, Stream::sideband);
     } else {
-        output_->add(draft(record), origin);
+        writer_->add(draft(record), origin);
     }
 }
 
 void Archive::on_vm(const Vm& vm) {
-    for (const auto& [start, mapping] : collector_.processes()[vm.pid].code) save_image(mapping);
-    guests_.introduce(vm, *output_, root_, round_time_);
+    vmm_pids_.insert(vm.pid);
+    for (const auto& [start, mapping] : processes_[vm.pid].code) save_image(mapping);
+    guests_.introduce(vm, *writer_, root_, round_time_);
 }
 
 // A module's code is dated as early as the file's order allows, since it has run already.
 void Archive::follow_modules() {
     for (const Draft& change : kernel_ ? kernel_->follow_modules() : KernelText::Drafts())
-        output_->add(change, {.time = round_time_});
+        writer_->add(change, {.time = round_time_});
 }
 
 void Archive::mark_caught() {
@@ -126,24 +131,27 @@ void Archive::mark_caught() {
 }
 
 void Archive::add_progress(u64 now) {
-    Progress progress{now, wall_clock_now(), losses_};
-    for (size_t i = 0; i < losses_.counts.size(); ++i)
-        progress.losses.counts[i] -= stored_losses_.counts[i];
+    const Progress progress{.time = now,
+                            .wall_clock = wall_clock_now(),
+                            .losses = losses_.since(stored_losses_),
+                            .counted_until = counted_until_};
     if (const u64 lost = progress.losses[Loss::exits] + progress.losses[Loss::records] +
                          progress.losses[Loss::unwritten_exits])
-        output_->add_lost(lost, {.time = now}, Stream::exit);
-    output_->add(Note(progress));
+        writer_->add_lost(lost, {.time = now}, Stream::exit);
+    writer_->add(Note(progress));
 }
 
 void Archive::end_round(u64 now) {
-    output_->end_round();
+    // No record may be dated before the round that it comes after.
+    follow_modules();
+    writer_->end_round();
     round_time_ = now;
 }
 
 void Archive::checkpoint(u64 now) {
     add_progress(now);
-    output_->checkpoint();
-    if (!output_->error()) stored_losses_ = losses_;
+    writer_->checkpoint();
+    if (!writer_->error()) stored_losses_ = losses_;
 }
 
 void Archive::attach_files() {
@@ -151,36 +159,37 @@ void Archive::attach_files() {
         if (const fs::path name = file.lexically_relative(root_);
             fs::is_regular_file(fs::symlink_status(file)) &&
             (*name.begin() == directory::kernel || name.filename() != "kallsyms"))
-            output_->attach(name, open_to_read(file).get());
+            writer_->attach(name, open_to_read(file).get());
 }
 
 void Archive::close_file(u64 now, bool is_last) {
     losses_[Loss::images] += images_->wait();
     checkpoint(now);
-    if (output_->error()) {
+    if (writer_->error()) {
+        first_error_ = writer_->error();
         reserve_ = Fd();
-        output_->roll_back();
+        writer_->roll_back();
         checkpoint(now);
     } else {
         guests_.save(root_, *images_, is_last);
     }
     if (is_stream()) attach_files();
-    output_->finish();
+    writer_->finish();
 }
 
 void Archive::plan_rotation() {
-    const u64 shared =
-        directory::disk_usage({root_}) - std::min(directory::disk_usage({root_}), output_->size());
-    file_size_ =
-        output_->size() +
-        std::max(smallest_file, (options_.keep - std::min(options_.keep, shared)) / files_kept);
-    directory::trim(root_, options_.keep - std::min(options_.keep, file_size_ - output_->size()));
+    const auto less = [](u64 whole, u64 part) { return whole - std::min(whole, part); };
+    // The kernel's code and the images, which all files share by hard links.
+    const u64 shared = less(directory::disk_usage({root_}), writer_->size());
+    const u64 growth = std::max(smallest_file, less(options_.keep, shared) / files_kept);
+    file_size_ = writer_->size() + growth;
+    directory::trim(root_, less(options_.keep, growth));
 }
 
 void Archive::rotate(u64 now) {
     close_file(now, false);
-    if (output_->error()) return;
-    rotated_bytes_ += output_->size();
+    if (error()) return;
+    rotated_bytes_ += writer_->size();
     const fs::path old = directory::rotate(root_);
     directory::create(root_, false);
     for (const fs::path& file : fs::directory_iterator(old / directory::kernel))
@@ -192,6 +201,7 @@ void Archive::rotate(u64 now) {
 }
 
 void Archive::finish(u64 now) {
+    follow_modules();
     close_file(now, true);
     if (options_.keep) directory::trim(root_, options_.keep);
 }

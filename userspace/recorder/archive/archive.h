@@ -1,40 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "symbols/kernel_text.h"
+#include "base/temporary_directory.h"
 #include "recorder/archive/guest_symbols.h"
 #include "recorder/options.h"
+#include "sources/process_table.h"
+#include "symbols/kernel_text.h"
 
 namespace kvmpt {
 
 // The recording being written: its data file or stream, and all that decoding it will need.
 class Archive {
 public:
-    Archive(const RecordOptions& options, RecordingWriter::Setup setup, GuestSymbols guests,
-            bool with_kernel_text, ModuleSource& collector, Losses& losses);
+    struct Setup {
+        RecordingWriter::Setup file;
+        GuestSymbols guests;
+        bool with_kernel_text = false;
+    };
 
-    RecordingWriter& output() { return *output_; }
+    // The source keeps `vms` and `processes` up to date.
+    Archive(Setup setup, const RecordOptions& options, const Vms& vms, ProcessTable& processes,
+            Losses& losses);
+
+    RecordingWriter& writer() { return *writer_; }
+    // The errno of the first write that failed, or 0.
+    [[nodiscard]] int error() const { return first_error_ ? first_error_ : writer_->error(); }
     [[nodiscard]] bool is_stream() const { return scratch_.has_value(); }
     // Of all files.
-    [[nodiscard]] u64 bytes_written() const { return rotated_bytes_ + output_->size(); }
+    [[nodiscard]] u64 bytes_written() const { return rotated_bytes_ + writer_->size(); }
 
     void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin);
     void on_vm(const Vm& vm);
+    void on_vm_gone(const Vm& vm) { vmm_pids_.erase(vm.pid); }
     void on_guest_state(const GuestState& state) { guests_.observe(state); }
     void follow_modules();
     void mark_caught();
+    void set_counted_until(u64 time) { counted_until_ = time; }
 
     // Everything up to `now` must have been added.
     void end_round(u64 now);
     void checkpoint(u64 now);
     [[nodiscard]] bool is_due_to_rotate() const {
-        return options_.keep && output_->size() >= file_size_;
+        return options_.keep && writer_->size() >= file_size_;
     }
     void rotate(u64 now);
     // After a failed write, saves what can be saved.
     void finish(u64 now);
 
 private:
+    [[nodiscard]] Fd open_destination() const;
     void open_file();
     void describe_processes();
     void add_mapping(const perfdata::CodeMapping& mapping, const perfdata::Origin& origin);
@@ -47,15 +61,19 @@ private:
     const RecordOptions& options_;
     RecordingWriter::Setup setup_;
     GuestSymbols guests_;
-    ModuleSource& collector_;
-    Losses &losses_, stored_losses_;
+    const Vms& vms_;
+    ProcessTable& processes_;
+    std::set<u32> vmm_pids_;
+    Losses& losses_;
+    Losses stored_losses_;
     std::optional<TemporaryDirectory> scratch_;  // a stream's files wait here until its end
     fs::path root_;
     std::optional<ImageSaver> images_;
     std::optional<KernelText> kernel_;
-    std::optional<RecordingWriter> output_;
+    std::optional<RecordingWriter> writer_;
     Fd reserve_;  // disk space to finish in, should the disk fill up
-    u64 round_time_ = 1, file_size_ = 0, rotated_bytes_ = 0;
+    u64 round_time_ = 1, file_size_ = 0, rotated_bytes_ = 0, counted_until_ = 0;
+    int first_error_ = 0;
 };
 
 }  // namespace kvmpt

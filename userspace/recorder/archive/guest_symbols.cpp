@@ -20,7 +20,8 @@ GuestSymbols::GuestSymbols(const std::vector<std::string>& arguments) {
             throw Error("--guest-kernel names VM {} twice\nGive one file for each VM.", vm);
 }
 
-void GuestSymbols::introduce(const Vm& vm, RecordingWriter& output, const fs::path& root, u64 time) {
+void GuestSymbols::introduce(const Vm& vm, RecordingWriter& output, const fs::path& root,
+                             u64 time) {
     const auto kernel =
         std::ranges::find_if(kernels_, [&](const GuestKernel& one) { return one.is_for(vm); });
     if (kernel == kernels_.end() || std::exchange(guests_[vm.pid].is_in_file, true)) return;
@@ -38,7 +39,7 @@ void GuestSymbols::introduce(const Vm& vm, RecordingWriter& output, const fs::pa
 
 void GuestSymbols::observe(const GuestState& state) {
     const auto guest = guests_.find(state.exit.pid);
-    if (guest == guests_.end() || state.cpl != 0 || (state.exit.flags & KVMPT_F_NESTED)) return;
+    if (guest == guests_.end() || state.cpl != 0 || (state.exit.flags & flag_nested)) return;
     GuestKernel::Sightings& sightings = guest->second.sightings;
     sightings.try_emplace(state.rip, Reason::of(state.exit));
     if (sightings.size() > sightings_kept)

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "symbols/guest_kernel.h"
 #include "recorder/archive/image_saver.h"
 #include "store/recording_writer.h"
+#include "symbols/guest_kernel.h"
 
 namespace kvmpt {
 
 // Gives stock perf the symbols of each VM's kernel, at the addresses where they turn out to be.
 class GuestSymbols {
 public:
+    GuestSymbols() = default;
     // Takes the arguments of --guest-kernel.
     explicit GuestSymbols(const std::vector<std::string>& arguments);
 

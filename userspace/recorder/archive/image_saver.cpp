@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
+// Copies the VMMs' executable files into a recording.
 #include "recorder/archive/image_saver.h"
 
 #include <elf.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
-#include "symbols/elf.h"
-#include "sources/process_table.h"
+#include "sources/procfs.h"
 #include "store/directory.h"
+#include "symbols/elf.h"
 
 namespace kvmpt {
 

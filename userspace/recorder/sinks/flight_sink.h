@@ -2,59 +2,57 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 
-#include "model/exit_tracker.h"
-#include "store/recording_writer.h"
+#include "recorder/sinks/archive_sink.h"
+#include "recorder/triggers/slow_stall.h"
 
 namespace kvmpt {
 
-// Decides which exits are worth saving, and saves what surrounds them. The rest are only counted.
-class FlightRecorder {
+// The flight recorder. Saves the records and the trace around what its trigger catches, and only
+// counts all other exits.
+class FlightSink : public ArchiveSink {
 public:
     // Records that are older than this are not written any more.
     static constexpr u64 horizon = 2 * second;
-    static constexpr u64 burst = 20, refill_period = 3 * second;
+    static constexpr u64 period_length = 10 * second;
 
-    // Saves a CPU's trace since a time, and returns when what it saved begins.
-    using Snapshot = std::function<std::optional<u64>(u32 cpu, u64 time)>;
+    FlightSink(Archive& archive, TraceCapture& trace, u64 max_size, SlowStallTrigger trigger)
+        : ArchiveSink(archive, trace, max_size), trigger_(std::move(trigger)) {}
 
-    FlightRecorder(u64 threshold, Snapshot snapshot, Losses& losses);
+    [[nodiscard]] bool wants_exits() const override { return true; }
+    void on_ordered_events(std::span<const Event> events) override;
+    void on_guest_state(const GuestState& state) override;
+    void on_exit(const Exit& exit) override { rows_[RowKey::of(exit)].add(exit); }
+    void on_stall(const Stall& stall) override { trigger_.on_stall(stall); }
 
-    void add(const Event& event);
-    void add(const GuestState& state);
-    void on_exit(const Exit& exit);
-    // Looks for exits that are slow already, and saves all that was caught. Returns whether it
-    // wrote.
-    bool tick(u64 now, ExitTracker& tracker, RecordingWriter& output);
-    // Writes the counts since the last call.
-    void write_period(u64 now, RecordingWriter& output);
-
-    [[nodiscard]] u64 caught() const { return caught_; }
+    void start(u64 now) override;
+    void tick(u64 now, const OpenStalls& open_stalls) override;
+    [[nodiscard]] u64 snapshots() const override { return trigger_.caught(); }
 
 private:
-    struct Cpu {
-        std::deque<Event> events;  // not written yet
+    // What one CPU did lately, and is not written yet.
+    struct Recent {
+        std::deque<Event> events;
         std::deque<GuestState> states;
         std::optional<Event> running;  // says which task ran just before `events`
 
         void forget_oldest();
     };
 
-    bool admit(const Exit& exit);
-    void save_window(u32 number, u64 from, u64 now, RecordingWriter& output);
+    bool prepare_checkpoint(u64 now, bool has_grown) override;
+    void end_file(u64 now, bool is_last) override;
+    void save_catches(u64 now);
+    void save_window(u32 cpu, u64 from, u64 now);
+    void end_period(u64 now);
 
-    u64 threshold_;
-    Snapshot snapshot_;
-    Losses& losses_;
-    std::map<u32, Cpu> cpus_;
+    SlowStallTrigger trigger_;
+    std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;
     u64 period_begin_ = 0;
-
-    std::vector<Exit> pending_;
-    std::set<u32> open_;  // threads whose exit was caught unfinished
-    u64 tokens_ = burst, refilled_ = 0, worst_in_burst_ = 0, caught_ = 0;
+    // Stock perf takes a round's end to mean that no older record follows, and ours can be old.
+    Periodic round_timer_{2 * horizon};
+    bool has_unsaved_news_ = false;
 };
 
 }  // namespace kvmpt

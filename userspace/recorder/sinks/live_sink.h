@@ -1,29 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "report/summary.h"
-#include "sources/module/module_source.h"
+#include "model/statistics.h"
+#include "recorder/sink.h"
 
 namespace kvmpt {
 
-// Counts exits as they happen.
-class Monitor : private EventListener {
+// Counts exits as they happen, for kvmpt top.
+class LiveSink : public Sink {
 public:
-    explicit Monitor(const Target& target);
+    struct Counts {
+        u64 duration = 0;
+        u64 longest_stall = 0;  // be it unfinished, or made of many exits
+        Rows rows;
+    };
 
-    // Returns the time since the last summary.
-    u64 poll();
-    Summary summarize();
+    [[nodiscard]] bool wants_exits() const override { return true; }
+    void on_exit(const Exit& exit) override { counts_.rows[RowKey::of(exit)].add(exit); }
+    void on_stall(const Stall& stall) override {
+        if (stall.has_latency())
+            counts_.longest_stall = std::max(counts_.longest_stall, stall.latency());
+    }
+    void start(u64 now) override { now_ = now; }
+    void tick(u64 now, const OpenStalls& open_stalls) override {
+        counts_.duration += now - std::exchange(now_, now);
+        open_stalls(counts_.longest_stall, std::bind_front(&LiveSink::on_stall, this));
+    }
+
+    [[nodiscard]] u64 elapsed() const { return counts_.duration; }
+    // Those since the last call.
+    Counts take() { return std::exchange(counts_, {}); }
 
 private:
-    void on_events(std::span<const Event> events) override;
-
-    Losses losses_;
-    Timeline timeline_;
-    Rows rows_;
-    ModuleSource collector_;
-    ExitTracker tracker_;
-    u64 since_, now_;
+    Counts counts_;
+    u64 now_ = 0;
 };
 
 }  // namespace kvmpt

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
+// Renders counts in Prometheus's text format.
 #include "recorder/sinks/metrics_sink.h"
 
 #include "base/error.h"
+#include "base/terminal.h"
 #include "base/text.h"
 
 namespace kvmpt {
@@ -22,21 +24,38 @@ double seconds(u64 time) { return double(time) / second; }
 
 }  // namespace
 
-void Metrics::forget(const Vm& vm) {
+MetricsSink::MetricsSink(fs::path path, const Vms& vms, const Losses& losses,
+                         std::function<u64()> snapshots)
+    : path_(std::move(path)), vms_(vms), losses_(losses), snapshots_(std::move(snapshots)) {
+    replace_file("");
+}
+
+void MetricsSink::on_vm_gone(const Vm& vm) {
     rows_.erase(rows_.lower_bound({vm.serial}), rows_.lower_bound({vm.serial + 1}));
 }
 
-std::string Metrics::render(const std::unordered_map<u32, Vm>& vms, u64 snapshots,
-                            const Losses& losses) const {
+void MetricsSink::tick(u64 now, const OpenStalls&) {
+    if (timer_.fire(now)) update();
+}
+
+void MetricsSink::update() try {
+    replace_file(render());
+    has_failed_ = false;
+} catch (const std::runtime_error& error) {
+    if (!std::exchange(has_failed_, true)) notice("{}; recording goes on", error.what());
+}
+
+std::string MetricsSink::render() const {
     // VMs of one process, or with a reused pid, share their labels.
     std::map<std::string, Row> series;
-    for (const auto& [key, row] : rows_)
-        if (const auto vm = vms.find(key.vm); vm != vms.end())
-            series[fmt::format(
-                       R"(vm={},pid="{}",reason={})",
-                       label_value(vm->second.name.empty() ? vm->second.command : vm->second.name),
-                       vm->second.pid, label_value(key.reason.name()))]
-                .add(row);
+    for (const auto& [key, row] : rows_) {
+        const auto vm = vms_.find(key.vm);
+        if (vm == vms_.end()) continue;
+        const std::string labels =
+            fmt::format(R"(vm={},pid="{}",reason={})", label_value(vm->second.name_or_command()),
+                        vm->second.pid, label_value(key.reason.name()));
+        series[labels].add(row);
+    }
 
     std::string out = heading("exits_total", "counter", "VM exits.");
     for (const auto& [labels, row] : series)
@@ -57,15 +76,16 @@ std::string Metrics::render(const std::unordered_map<u32, Vm>& vms, u64 snapshot
         line("count", "", row.latency.count());
     }
     out += heading("snapshots_total", "counter", "Slow exits caught, and snapshots asked for.");
-    out += fmt::format("kvmpt_snapshots_total {}\n", snapshots);
+    out += fmt::format("kvmpt_snapshots_total {}\n", snapshots_());
     out += heading("lost_total", "counter", "What the recorder lost, by cause.");
     for (size_t i = 0; i < loss_causes.size(); ++i)
         out += fmt::format("kvmpt_lost_total{{cause=\"{}\"}} {}\n", loss_causes[i].key,
-                           losses.counts[i]);
+                           losses_.counts[i]);
     return out;
 }
 
-void Metrics::publish(const std::string& text) const {
+// The collector never sees half a file.
+void MetricsSink::replace_file(const std::string& text) const {
     const fs::path draft = path_.string() + ".new";
     write_file(draft, text);
     fs::permissions(draft, fs::perms(0644));  // node_exporter runs as another user

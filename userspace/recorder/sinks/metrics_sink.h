@@ -1,28 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <unordered_map>
-
 #include "base/files.h"
-#include "store/notes.h"
+#include "base/periodic.h"
+#include "model/statistics.h"
+#include "recorder/sink.h"
 
 namespace kvmpt {
 
-// A file for the textfile collector of Prometheus's node_exporter.
-class Metrics {
+// Keeps a file for the textfile collector of Prometheus's node_exporter.
+class MetricsSink : public Sink {
 public:
-    explicit Metrics(fs::path path) : path_(std::move(path)) {}
+    // Throws if the file cannot be written. Later failures only make a notice.
+    MetricsSink(fs::path path, const Vms& vms, const Losses& losses,
+                std::function<u64()> snapshots);
 
-    void add(const Exit& exit) { rows_[{exit.vm, 0, exit.reason}].add(exit); }
-    void forget(const Vm& vm);
-    [[nodiscard]] std::string render(const std::unordered_map<u32, Vm>& vms, u64 snapshots,
-                                     const Losses& losses) const;
-    // The collector never sees half a file.
-    void publish(const std::string& text) const;
+    [[nodiscard]] bool wants_exits() const override { return true; }
+    void on_exit(const Exit& exit) override { rows_[{exit.vm, 0, exit.reason}].add(exit); }
+    void on_vm_gone(const Vm& vm) override;
+    void tick(u64 now, const OpenStalls&) override;
+    void finish(u64 /*now*/) override { update(); }
 
 private:
+    [[nodiscard]] std::string render() const;
+    void replace_file(const std::string& text) const;
+    void update();
+
     fs::path path_;
+    const Vms& vms_;
+    const Losses& losses_;
+    std::function<u64()> snapshots_;
     Rows rows_;
+    Periodic timer_{5 * second};
+    bool has_failed_ = false;
 };
 
 }  // namespace kvmpt

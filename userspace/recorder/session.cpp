@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+// Puts the live source, the trace and the sinks together, and tells the user how it goes.
+#include "recorder/session.h"
+
+#include <sys/resource.h>
+
+#include "base/terminal.h"
+#include "base/text.h"
+#include "host/checks.h"
+#include "pt/pt_capture.h"
+#include "recorder/archive/file_setup.h"
+#include "recorder/recorder.h"
+#include "recorder/sinks/flight_sink.h"
+#include "recorder/sinks/full_sink.h"
+#include "recorder/sinks/metrics_sink.h"
+#include "recorder/waiter.h"
+
+namespace kvmpt {
+namespace {
+
+constexpr u64 usual_wait = 10 * millisecond, shortest_wait = 2 * millisecond;
+constexpr int niceness = -15;
+
+PtCapture::Options trace_options(const RecordOptions& options) {
+    using enum PtCapture::Mode;
+    return {.mode = options.slower_than ? flight
+                    : options.snapshot  ? snapshots
+                                        : stream,
+            .target = options.target,
+            .aux_size = options.aux_size,
+            .max_size = options.max_size,
+            .trace_guest = options.trace_guest,
+            .starts_at_exec = options.command_is_target};
+}
+
+class Session {
+public:
+    Session(const RecordOptions& options, const Host& host, GuestSymbols guests,
+            Workload* workload);
+    int run();
+
+private:
+    void record(Recorder& recorder);
+    [[nodiscard]] std::string progress(const Recorder& recorder) const;
+    ArchiveSink& file_sink() { return flight_ ? static_cast<ArchiveSink&>(*flight_) : *full_; }
+
+    const RecordOptions& options_;
+    Workload* workload_;
+    Waiter waiter_;
+    Losses losses_;
+    ModuleSource source_;  // before the trace, so that the module outlasts the PT events
+    ModuleInfo module_;    // as it was at the start
+    std::unique_ptr<TraceCapture> trace_;
+    std::optional<Archive> archive_;
+    std::optional<FullSink> full_;  // this or the next
+    std::optional<FlightSink> flight_;
+    std::optional<MetricsSink> metrics_;
+};
+
+Session::Session(const RecordOptions& options, const Host& host, GuestSymbols guests,
+                 Workload* workload)
+    : options_(options),
+      workload_(workload),
+      waiter_(workload ? std::set{u32(workload->pid())} : options.target.pids),
+      source_({.target = options.target,
+               .with_code = host.pt.has_value(),
+               .guest_state = options.guest_state,
+               .guest_clock = options.trace_guest},
+              losses_),
+      module_(source_.channel().info()) {
+    if (!options.metrics.empty())
+        metrics_.emplace(options.metrics, source_.vms(), losses_,
+                         [this] { return file_sink().snapshots(); });
+    if (host.pt)
+        trace_ = std::make_unique<PtCapture>(trace_options(options), *host.pt, source_, losses_,
+                                             std::bind_front(&Waiter::watch, &waiter_));
+    else
+        trace_ = std::make_unique<TraceCapture>();
+
+    // After all that can be refused, because it moves an earlier recording aside.
+    if (isatty(STDERR_FILENO)) show_status("Saving the kernel's code and the processes' mappings");
+    archive_.emplace(
+        Archive::Setup{
+            .file = describe_file(options, host, module_.isa, source_.clock()),
+            .guests = std::move(guests),
+            .with_kernel_text = host.pt && host.can_read_kcore && host.sees_kernel_addresses},
+        options, source_.vms(), source_.processes(), losses_);
+    if (options.slower_than)
+        flight_.emplace(*archive_, *trace_, options.max_size,
+                        SlowStallTrigger(options.slower_than, losses_));
+    else
+        full_.emplace(*archive_, *trace_, options.max_size, options.snapshot);
+}
+
+std::string Session::progress(const Recorder& recorder) const {
+    const u64 exits = source_.exits() - losses_[Loss::unwritten_exits];
+    std::string text =
+        fmt::format("{} of {} in {}", count_of(exits, "exit"), count_of(recorder.vms_seen(), "VM"),
+                    format_time(recorder.elapsed()));
+    if (flight_) text += fmt::format(", {} caught", grouped(flight_->snapshots()));
+    text += fmt::format("; {} written", format_size(archive_->bytes_written()));
+    if (trace_->is_tracing()) text += fmt::format(", {} of it trace", format_size(trace_->bytes()));
+    return text + (losses_.any() ? "; with losses" : "; nothing lost");
+}
+
+void Session::record(Recorder& recorder) {
+    // A flight recorder races the buffer's overwriting.
+    const u64 wait = flight_ && trace_->is_tracing()
+                         ? std::clamp(options_.slower_than, shortest_wait, usual_wait)
+                         : usual_wait;
+    const auto is_time_up = [&] {
+        return options_.duration && recorder.elapsed() >= options_.duration;
+    };
+    while (!recorder.is_over() && !waiter_.was_told_to_stop() && !is_time_up()) {
+        waiter_.wait(wait);
+        if (waiter_.take_snapshot_request() && full_) full_->take_snapshot();
+        recorder.step();
+        if (status_is_due()) show_status(progress(recorder));
+    }
+    if (file_sink().is_full()) notice("stopping at --max-size {}", format_size(options_.max_size));
+}
+
+int Session::run() {
+    std::vector<Sink*> sinks{&file_sink()};
+    if (metrics_) sinks.push_back(&*metrics_);
+    Recorder recorder(source_, sinks);
+    // The rings must not wait behind busy vCPUs. Without the right to, we run as we are.
+    setpriority(PRIO_PROCESS, gettid(), niceness);
+    recorder.start();
+    notice("recording {}{}", trace_->is_tracing() ? "exits and Intel PT" : "exits",
+           workload_ || options_.duration ? "" : "; stop with Ctrl-C");
+    if (workload_) {
+        workload_->release();
+        workload_->confirm();
+    }
+    record(recorder);
+    recorder.finish();
+
+    notice("recorded {}\n{}", progress(recorder), losses_.describe());
+    if (const u64 unpaused = source_.channel().info().unpaused_entries - module_.unpaused_entries)
+        notice("{}", describe_unpaused(unpaused));
+    if (const int error = archive_->error(); error && error != EPIPE)
+        throw Error(
+            "cannot write {}: {}\nWhat was written until then is whole. Free some space, or use "
+            "--max-size or --keep.",
+            options_.output, strerror(error));
+    if (!workload_) return 0;
+    const std::optional<int> status = workload_->status();
+    workload_->terminate();
+    return status.value_or(0);
+}
+
+}  // namespace
+
+int record_host(const RecordOptions& options, const Host& host, GuestSymbols guests,
+                Workload* workload) {
+    return Session(options, host, std::move(guests), workload).run();
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "recorder/triggers/slow_stall.h"
+
+namespace kvmpt {
+
+// With no token left, only a stall twice as long as any in this burst gets through.
+bool SlowStallTrigger::admit(const Stall& stall) {
+    const u64 earned = (stall.end - std::min(stall.end, refilled_)) / refill_period;
+    refilled_ += earned * refill_period;
+    tokens_ = std::min(burst, tokens_ + earned);
+    if (tokens_ == burst) worst_in_burst_ = 0;
+    if (!tokens_ && stall.latency() < 2 * worst_in_burst_) return false;
+    if (tokens_) --tokens_;
+    worst_in_burst_ = std::max(worst_in_burst_, stall.latency());
+    ++caught_;
+    return true;
+}
+
+void SlowStallTrigger::on_stall(const Stall& stall) {
+    const auto known = unfinished_.find(stall.tid);
+    // The quick exits within a wait for a page end before that wait does.
+    if (known != unfinished_.end() && stall.begin <= known->second) {
+        unfinished_.erase(known);
+        // Its first note stands if its end was lost. If its VM was killed, it never finished.
+        if (stall.ending == Exit::Ending::lost) return;
+        Stall& noted = catches_.emplace_back(stall);
+        if (stall.ending == Exit::Ending::abandoned) noted.ending = Exit::Ending::open;
+    } else if (stall.has_latency() && stall.latency() > threshold_) {
+        if (admit(stall))
+            catches_.push_back(stall);
+        else
+            ++losses_[Loss::triggers];
+    }
+}
+
+void SlowStallTrigger::look_at(const OpenStalls& open_stalls) {
+    open_stalls(threshold_, [&](const Stall& stall) {
+        if (unfinished_.contains(stall.tid) || !admit(stall)) return;
+        unfinished_[stall.tid] = stall.begin;
+        catches_.push_back(stall);
+    });
+}
+
+}  // namespace kvmpt
