@@ -48,6 +48,7 @@ target_include_directories(kvmpt_core PUBLIC include userspace)
 target_link_libraries(kvmpt_core PUBLIC PkgConfig::libraries ${ipt} ${zydis} fmt::fmt
                                         nlohmann_json::nlohmann_json Threads::Threads)
 precompile(kvmpt_core)
+target_compile_options(kvmpt_core PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wcomma>)
 
 add_executable(kvmpt ${cli_sources})
 target_link_libraries(kvmpt PRIVATE kvmpt_core CLI11::CLI11)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 // Any bytes as a message from the module.
 #include "base/error.h"
-#include "sources/module/record_translator.h"
-#include "model/timeline.h"
 #include "model/exit_tracker.h"
+#include "model/timeline.h"
+#include "sources/module/record_translator.h"
 
 using namespace kvmpt;
 
@@ -22,8 +22,10 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
     } catch (const Error&) {
         return 0;
     }
-    ExitTracker tracker([](const Exit&) {});
-    listener.timeline.release(forever, [&](const Event& event) { tracker.add(event); });
+    ExitTracker tracker([](const Exit&) {}, [](const Stall&) {});
+    listener.timeline.release(forever, [&](std::span<const Event> events) {
+        for (const Event& event : events) tracker.add(event);
+    });
     tracker.finish(translator.latest());
     return 0;
 }

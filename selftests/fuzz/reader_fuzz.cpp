@@ -2,9 +2,9 @@
 // Any bytes as a perf.data: they are read, or refused with an Error.
 #include <sys/mman.h>
 
-#include "verify/audit.h"
 #include "report/summary.h"
 #include "report/views/json.h"
+#include "verify/audit.h"
 
 using namespace kvmpt;
 
@@ -14,10 +14,8 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
     if (!write_all(file.get(), {data, size})) abort();
     try {
         Location(path).read([](perfdata::Reader& reader) { json_of(audit(reader)); });
-        Selection all({});
-        std::deque<Recording> recordings;
-        recordings.emplace_back(path, Recording::Options{.for_decoding = true});
-        Summary summary = summarize(recordings, all, 2);
+        Query query(path, {.for_decoding = true}, {});
+        Summary summary = summarize(query, 2);
         add_call_trees(summary.slowest);
         json_of(summary);
     } catch (const Error&) {

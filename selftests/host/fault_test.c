@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 // Faults under a recording. scene_conclude() holds what each must leave true.
 #include <poll.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "../lib/faults.h"
 #include "../lib/requests.h"
@@ -47,7 +49,51 @@ SCENE(full_buffer_on_each_cpu) {
     EXPECT_GE(number_after("\"trace_full\":"), 2);
 }
 
-SCENE(overflow) {
+// The control page of the recorder's only PT buffer.
+static volatile struct perf_event_mmap_page* trace_page_of(pid_t recorder) {
+    const size_t size = 4096 + (512 << 10);
+    const int process = (int)syscall(SYS_pidfd_open, recorder, 0);
+    for (int number = 0; number < 64; number++) {
+        const int fd = (int)syscall(SYS_pidfd_getfd, process, number, 0);
+        char link[64] = "", path[32];
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+        const bool is_event =
+            readlink(path, link, sizeof(link) - 1) > 0 && strstr(link, "perf_event");
+        struct perf_event_mmap_page* page =
+            is_event ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) : MAP_FAILED;
+        close(fd);
+        if (page != MAP_FAILED && page->aux_size) return page;
+    }
+    errx(1, "the recorder has no PT buffer");
+}
+
+// A driver that fails to stop overwrites trace that was not read. A tail that is ahead of the
+// reader makes the real one do that.
+SCENE(trace_is_overrun) {
+    NEEDS_RIG();
+    move_to_cpu(0, 0);
+    start_recorder(here, "-C 1 --aux-size 8M");
+    here->guests = spawn("taskset -c 1 test-vmm -progress progress");
+    advance_guests(here, 100);
+    freeze(here->recorder);
+    volatile struct perf_event_mmap_page* page = trace_page_of(here->recorder);
+    const uint64_t stops = rig(RIG_BUFFER_STOPS, 1),
+                   lapped = page->aux_head + page->aux_size * 9 / 8;
+    WAIT_FOR((page->aux_tail = page->aux_head & -4096ULL) > lapped);
+    freeze(here->guests);
+    // So the recorder is told of no cut, and must notice by itself.
+    EXPECT_EQ(stops, rig(RIG_BUFFER_STOPS, 1));
+    kill(here->recorder, SIGCONT);
+    wait_until_recorded("trace_full");
+    kill(here->guests, SIGCONT);
+    advance_guests(here, 100);
+    stop_guests(here);
+    stop_recorder(here, SIGINT);
+    scene_conclude(here);
+    EXPECT_EQ(1, number_after("\"trace_full\":"));
+}
+
+ONCE(overflow) {
     NEEDS_RIG();
     begin(here, OWN_TASKS "--aux-size 64M", "");
     const uint64_t overflows = rig_total(RIG_OVERFLOWS);
@@ -103,13 +149,13 @@ SCENE(cpus_go_and_come) {
     EXPECT_GE(number_after("\"hotplug\":"), 3);
 }
 
-SCENE(vms_come_and_go) {
+ONCE(vms_come_and_go) {
     begin(here, "--snapshot", "");
     for (int i = 0; i < 20; i++) kill_a_new_vm(30000 * i);
     scene_conclude(here);
 }
 
-SCENE(rmmod_is_refused) {
+ONCE(rmmod_is_refused) {
     begin(here, "--snapshot --aux-size 1M", "");
     EXPECT_NE(0, run("rmmod kvmpt"));
     EXPECT_TRUE(said("in use"));
@@ -157,7 +203,7 @@ SCENE(recorder_is_stopped) {
     EXPECT_GT(number_after("\"losses\":{\"exits\":"), 0);
 }
 
-SCENE(recorder_is_killed) {
+ONCE(recorder_is_killed) {
     begin(here, "--aux-size 1M", "");
     advance_guests(here, 1000);
     const uint64_t a_second_before = count_of(here->kernel_exits);
@@ -180,7 +226,7 @@ static void run_guests_behind_recorder(struct scene* in, const char* meanwhile) 
     kill(in->recorder, SIGCONT);
 }
 
-SCENE(disk_is_full) {
+ONCE(disk_is_full) {
     NEEDS_RIG();
     must("mkdir disk && mount -t tmpfs -o size=200M disk disk");
     begin(here, "-o disk/perf.data", "");
@@ -194,7 +240,7 @@ SCENE(disk_is_full) {
     scene_conclude(here);
 }
 
-SCENE(max_size_is_reached) {
+ONCE(max_size_is_reached) {
     start_recorder(here, "--snapshot --max-size 500K");
     run_guests_behind_recorder(here, "true");
     stop_recorder(here, 0);

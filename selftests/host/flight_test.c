@@ -98,6 +98,15 @@ SCENE(top_prints_lines_into_a_pipe) {
     EXPECT_TRUE(said("web1:") && !strchr(output, '\033'));
 }
 
+SCENE(top_shows_a_stall_that_has_not_ended) {
+    start_guests(here, "");
+    const pid_t top = spawn("kvmpt top --json --interval 300ms >updates");
+    WAIT_FOR(run("grep test-vmm updates") == 0);
+    freeze(here->guests);
+    WAIT_FOR(run("grep -E 'longest_stall_ns\":[0-9]{10}' updates") == 0);
+    EXPECT_EQ(0, finish(top, SIGINT));
+}
+
 SCENE(top_draws_on_a_terminal) {
     start_guests(here, "-name web1");
     must(

@@ -11,7 +11,7 @@ static void run_vm(const char* name, const char* options) {
     see_off(spawn("test-vmm -rounds 10 -stay -name %s %s >/dev/null", name, options), name);
 }
 
-SCENE(labels) {
+ONCE(labels) {
     start_recorder(here, "--no-pt");
     run_vm("sparse", "-vcpus 3 -id-step 100 -in-turn");
     run_vm("moving", "-threads 3");
@@ -70,7 +70,7 @@ static void run_until_recorded(struct scene* scene, const char* name, const char
 
 // The first has a kallsyms file, the second an ELF file that KASLR has moved, and the third
 // nothing.
-SCENE(guest_kernels) {
+ONCE(guest_kernels) {
     must(
         "vmm=$(command -v test-vmm) && nm -n $vmm | sed -n 's/^00000000\\(.* [tT] "
         "\\)/ffffffff\\1/p' |"
@@ -89,12 +89,12 @@ SCENE(guest_kernels) {
     scene_conclude(here);
 }
 
-SCENE(compressed) {
+ONCE(compressed) {
     must("kvmpt record -z --aux-size 64M -- test-vmm -guest mixed -rounds 200");
     scene_conclude(here);
 }
 
-SCENE(stream) {
+ONCE(stream) {
     must(
         "kvmpt record --aux-size 64M -o - -- test-vmm -guest mixed -rounds 50 | tee stream | kvmpt "
         "report --json -i -");

@@ -46,14 +46,14 @@ SCENE(model) {
     scene_conclude(here);
 }
 
-SCENE(command_gives_its_status) {
+ONCE(command_gives_its_status) {
     EXPECT_EQ(7, run("kvmpt record --no-pt -- sh -c 'exit 7'"));
     EXPECT_EQ(2, run("kvmpt record --no-pt -- no-such-program"));
     EXPECT_TRUE(said("cannot run no-such-program"));
     EXPECT_EQ(0, access("perf.data.old/data", R_OK));
 }
 
-SCENE(running_vm_is_found) {
+ONCE(running_vm_is_found) {
     // On one CPU and at low priority, the guests leave the emulator to the recorder.
     move_to_cpu(0, 0);
     const pid_t other = spawn("nice -n 10 test-vmm -name other");
@@ -67,7 +67,7 @@ SCENE(running_vm_is_found) {
     EXPECT_TRUE(said("other:") && !strstr(output, "web1:"));
 }
 
-SCENE(cpus_are_selected) {
+ONCE(cpus_are_selected) {
     start_recorder(here, "-C 1 --snapshot");
     must("taskset -c 0 test-vmm -rounds 100");
     const uint64_t elsewhere = count_of(here->kernel_exits);
@@ -78,27 +78,25 @@ SCENE(cpus_are_selected) {
 
 SCENE(snapshot) {
     NEEDS_PT();
-    // The recorder's own trace, or the test's, must not lap the buffer while it is copied.
-    const uint64_t buffer = is_debug_kernel() ? 8 << 20 : 256 << 10;
+    const uint64_t buffer = 256 << 10;
     char options[64];
-    snprintf(options, sizeof(options), "%s--snapshot --aux-size %lu",
-             is_debug_kernel() ? OWN_TASKS : "", buffer);
+    snprintf(options, sizeof(options), "--snapshot --aux-size %lu", buffer);
     start_recorder(here, options);
     start_guests(here, "");
     advance_guests(here, 3000);
     wait_until_traced(0), wait_until_traced(1);
-    // Nor must the guest's, so it waits behind the recorder.
-    move_guests(here, 0);
+    // The guest has a CPU of its own, on which it would lap the buffer during the copy.
+    move_guests(here, 1);
     move_to_cpu(here->recorder, 0);
-    ASSERT_EQ(0, sched_setscheduler(here->recorder, SCHED_FIFO, &(struct sched_param){1}));
     kill(here->recorder, SIGUSR2);
     advance_guests(here, 3000);
     scene_conclude(here);
+    EXPECT_EQ(0, number_after("\"trace_full\":"));
     must("stat -c %%s perf.data/data");
     EXPECT_LT(number_after(""), 200 * count_of(here->kernel_exits) + 8 * buffer);
 }
 
-SCENE(vmm_is_deleted_or_in_a_chroot) {
+ONCE(vmm_is_deleted_or_in_a_chroot) {
     NEEDS_PT();
     // Only the VMMs run on the traced CPU.
     move_to_cpu(0, 1);
@@ -135,7 +133,7 @@ static void run_bpf(void) {
     union bpf_attr load = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER,
                            .insn_cnt = 2,
                            .insns = (uintptr_t)code,
-                           .license = (uintptr_t) "GPL",
+                           .license = (uintptr_t)"GPL",
                            .prog_name = "passing"};
     const int program =
         (int)syscall(SYS_bpf, BPF_PROG_LOAD, &load, offsetof(union bpf_attr, prog_ifindex));
@@ -166,7 +164,7 @@ SCENE(kernel_code_changes) {
 
 // An interrupt can come between the resume and the exit's record. Stack dumps there make as many
 // calls, and do so in every exit.
-SCENE(exit_is_recorded_late) {
+ONCE(exit_is_recorded_late) {
     NEEDS_RIG();
     if (access("/sys/kernel/tracing/set_ftrace_filter", F_OK))
         SKIP(return, "this kernel has no function tracer");
@@ -178,7 +176,7 @@ SCENE(exit_is_recorded_late) {
     scene_conclude(here);
 }
 
-SCENE(second_recorder_is_refused) {
+ONCE(second_recorder_is_refused) {
     start_recorder(here, "--no-pt");
     EXPECT_EQ(2, run("kvmpt record --no-pt -o second"));
     EXPECT_TRUE(said("another recorder") && said("Stop the other"));
@@ -187,12 +185,12 @@ SCENE(second_recorder_is_refused) {
     scene_conclude(here);
 }
 
-SCENE(terminal_gets_a_status_line) {
+ONCE(terminal_gets_a_status_line) {
     must("script -qec 'stty cols 80; kvmpt record --no-pt --duration 1s' /dev/null </dev/null");
     EXPECT_TRUE(said("\r0 exits of 0 VMs"));
 }
 
-SCENE(host_without_pt_records_exits) {
+ONCE(host_without_pt_records_exits) {
     if (has_pt()) SKIP(return, "this host has Intel PT");
     EXPECT_EQ(2, run("kvmpt record --require-pt"));
     EXPECT_TRUE(said("no Intel PT"));

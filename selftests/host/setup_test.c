@@ -49,6 +49,36 @@ SCENE(pt_has_another_user) {
     EXPECT_DIAGNOSIS("", "another program is using Intel PT", "setup_test");
 }
 
+SCENE(lbr_keeps_pt_away) {
+    NEEDS_RIG();
+    must(
+        "insmod $RIG_MODULES/rig/lbr_user.ko "
+        "$(awk '/ x86_(add|del)_exclusive$/ { print substr($3, 5, 3) \"=0x\" $1 }' "
+        "/proc/kallsyms)");
+    EXPECT_DIAGNOSIS("", "LBR or BTS is in use", "--no-pt");
+    must("rmmod lbr_user");
+}
+
+SCENE(service_says_its_settings_and_doctor_checks_them) {
+    NEEDS_RIG();
+    must("mount -t tmpfs none /etc/default && mkdir -p /var/lib/kvmpt");
+    must(
+        "echo 'export KVMPT_OPTIONS=\"--duration 1 ms --no-pt\"' >/etc/default/kvmpt && kvmpt "
+        "service");
+    EXPECT_TRUE(strstr(output, "kvmpt: the service catches stalls over 10.0ms and keeps 1 GiB") ==
+                output);
+    EXPECT_TRUE(said(" 0 caught"));
+    EXPECT_EQ(0, access("/var/lib/kvmpt/perf.data/rotating", F_OK));
+    // What a crash left must not keep it from starting.
+    must("head -c 8192 /dev/zero >/var/lib/kvmpt/perf.data/data && kvmpt service");
+    EXPECT_EQ(0, run("kvmpt doctor"));
+
+    must("echo 'KVMPT_OPTIONS=\"--keep 2 gigs\"' >/etc/default/kvmpt");
+    EXPECT_EQ(1, run("kvmpt doctor"));
+    EXPECT_TRUE(said("the service would not start: /etc/default/kvmpt: 'gigs' is no option"));
+    must("umount /etc/default");
+}
+
 SCENE(missing_module) {
     NEEDS_RIG();
     must("rmmod kvmpt");

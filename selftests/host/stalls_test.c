@@ -112,12 +112,12 @@ static struct verdict try_plant(struct scene* in, enum plant plant) {
 PAGE_SCENE(page_wait_is_a_stall, SLOW_FAULT)
 PAGE_SCENE(page_wait_that_the_guest_halts_for_is_a_stall, ANNOUNCED_FAULT)
 
-SCENE(late_wake_is_a_stall) {
+ONCE(late_wake_is_a_stall) {
     const struct verdict verdict = try_plant(here, LATE_WAKE);
     EXPECT_AGREEMENT(verdict, 1);
 }
 
-SCENE(nap_is_no_stall) {
+ONCE(nap_is_no_stall) {
     const struct verdict verdict = try_plant(here, NAP);
     EXPECT_AGREEMENT(verdict, 0);
     EXPECT_EQ(0, verdict.seen);
@@ -130,7 +130,8 @@ SCENE(idle_vcpus_are_no_stall) {
                             spawn("test-vmm -guest halt -rounds 2 -offline")};
     start_guests(here, "-guest halt -rounds 2");
     sleep(3);
-    for (size_t i = 0; i < ARRAY_SIZE(others); i++) EXPECT_EQ(128 + SIGKILL, finish(others[i], SIGKILL));
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+        EXPECT_EQ(128 + SIGKILL, finish(others[i], SIGKILL));
     stop_guests(here);
     stop_recorder(here, SIGINT);
     EXPECT_TRUE(said("of 3 VMs") && said(" 0 caught"));
@@ -153,7 +154,7 @@ SCENE(each_gap_in_the_guests_clock_is_caught) {
     must("rmmod long_interrupt");
 }
 
-SCENE(gap_that_is_not_caught_is_a_loss) {
+ONCE(gap_that_is_not_caught_is_a_loss) {
     start_recorder(here, FLIGHT);
     freeze(here->recorder);
     // That fills this CPU's ring.

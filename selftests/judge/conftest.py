@@ -3,9 +3,14 @@
 import os
 
 import pytest
-from programs import GOLDEN, PERFS, RESULTS, Perf, run
+from programs import GOLDEN, PERFS, RESULTS, Perf, run, scenes_in
 
 KERNELS = os.environ.get("KERNELS", "6.1 6.12 newest").split()
+# The scenes that run on the last kernel alone.
+ONCE = {
+    *scenes_in("*", "ONCE"),
+    *(scene for program in ("linux", "flight", "setup") for scene in scenes_in(program)),
+}
 
 
 def own_perf(kernel):
@@ -18,7 +23,9 @@ def is_wanted(test):
         return not {"lane", "last_lane", "perf"} & set(test.fixturenames)
     chosen = test.callspec.params if hasattr(test, "callspec") else {}
     kernel = chosen.get("lane", KERNELS[-1])
-    return kernel == KERNELS[-1] or chosen.get("perf") in (None, own_perf(kernel))
+    if kernel == KERNELS[-1]:
+        return True
+    return chosen.get("name") not in ONCE and chosen.get("perf") in (None, own_perf(kernel))
 
 
 def pytest_collection_modifyitems(items):

@@ -37,6 +37,11 @@ def ask(command, recording, *arguments, **options):
     return json.loads(kvmpt(command, "--json", "-i", recording, *arguments, **options).stdout)
 
 
+def scenes_in(program, macro="SCENE|ONCE"):
+    sources = (path.read_text() for path in TOP.glob(f"selftests/host/{program}_test.c"))
+    return re.findall(rf"^(?:{macro})\((\w+)\)", "".join(sources), re.M)
+
+
 def is_debug(lane):
     return lane.name.startswith("debug")
 

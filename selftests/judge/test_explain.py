@@ -58,16 +58,16 @@ def test_calls_equal_perfs_for_a_linux_boot(last_lane, last_perf):
     assert compare_calls(last_lane / "linux_guest/perf.data", last_perf, "-F", "sw:")["exits"] > 5000
 
 
-def test_calls_before_a_late_record_are_kept(lane, lanes_perf):
-    if is_debug(lane):
+def test_calls_before_a_late_record_are_kept(last_lane, last_perf):
+    if is_debug(last_lane):
         pytest.skip("the debug kernel has no function tracer, which makes the record late")
-    result = compare_calls(lane / "exit_is_recorded_late/perf.data", lanes_perf)
+    result = compare_calls(last_lane / "exit_is_recorded_late/perf.data", last_perf)
     assert result["longest_lead"] > 1000
 
 
 @pytest.mark.parametrize("name", ["two_vms", "linux_guest", "five_causes"])
-def test_parts_add_up(last_lane, name):
-    for one in ask("explain", last_lane / name / "perf.data", "--slowest", "100")["exits"]:
+def test_parts_add_up(lane, name):
+    for one in ask("explain", lane / name / "perf.data", "--slowest", "100")["exits"]:
         assert sum(one["split_ns"].values()) == one["end_ns"] - one["begin_ns"]
         assert sum(call["self_ns"] for call in walk(one["calls"])) == pytest.approx(
             one["latency_ns"], rel=0.01
@@ -113,11 +113,18 @@ def gaps_of(recording):
 
 
 @pytest.mark.parametrize(
-    "name, gap", [("overflow", "overflowed"), ("full_buffer_on_each_cpu", "lost")]
+    "name, gap",
+    [("overflow", "overflowed"), ("full_buffer_on_each_cpu", "lost"), ("trace_is_overrun", "lost")],
 )
 def test_gap_is_marked_in_its_exit_alone(lane, name, gap):
-    gaps = gaps_of(lane / name / "perf.data")
-    assert set() in gaps and [gap in name for name in set().union(*gaps)] == [True]
+    recording = lane / name / "perf.data"
+    gaps = gaps_of(recording)
+    assert [gap in name for name in set().union(*gaps)] == [True]
+    # Each scene ends with 100 rounds in which nothing goes wrong.
+    exits = ask("report", recording, "--slowest", "10000")["slowest"]
+    since = sorted(one["begin_ns"] for one in exits)[-80]
+    last = kvmpt("explain", "--folded", "-i", recording, f"--time={since / 1e9:.9f},").stdout
+    assert "io_interception" in last and "[gap" not in last
 
 
 @pytest.mark.parametrize(
@@ -135,8 +142,8 @@ def test_code_that_changed_or_went_is_followed(lane, name):
     assert name != "kernel_code_changes" or "trace_event_raw_event_kvm_pio" in text
 
 
-def test_stripped_and_missing_images(lane, tmp_path):
-    run("cp", "-r", lane / "vmm_is_deleted_or_in_a_chroot/perf.data", tmp_path)
+def test_stripped_and_missing_images(last_lane, tmp_path):
+    run("cp", "-r", last_lane / "vmm_is_deleted_or_in_a_chroot/perf.data", tmp_path)
     (image,) = (tmp_path / "perf.data/images").glob("*/gone")
 
     def folded(*arguments):

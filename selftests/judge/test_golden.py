@@ -19,12 +19,25 @@ def only_keys_of(old, new):
     return new
 
 
+def compare_causes(golden, name, old, new):
+    """0.1.0's explain could contradict its report, and gave a function the interrupts within it."""
+    reported = json.loads((golden / f"expected/{name}.report").read_text())["slowest"]
+    for before, now, in_report in zip(old["exits"], new["exits"], reported):
+        was, cause = before.pop("cause"), now["cause"]
+        assert cause["phase"] == in_report["cause"]["kind"]
+        if was["kind"] == cause["phase"]:
+            assert 0 < cause["time_ns"] <= was.pop("time_ns")
+            assert only_keys_of(was, cause) == was
+
+
 @pytest.mark.parametrize("command", ARGUMENTS)
 @pytest.mark.parametrize("name", NAMES)
 def test_json_is_as_it_was(golden, name, command):
     old = json.loads((golden / f"expected/{name}.{command}").read_text())
     status = int(old.get("verdict", "clean") != "clean")
     new = ask(command, golden / name, *ARGUMENTS[command], status=status)
+    if command == "explain":
+        compare_causes(golden, name, old, new)
     assert only_keys_of(old, new) == old
 
 

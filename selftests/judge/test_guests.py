@@ -25,16 +25,16 @@ def labels(perf, recording):
     return found
 
 
-def test_every_exit_has_its_vm_and_vcpu(lane, perf):
-    found = labels(perf, lane / "labels/perf.data")
+def test_every_exit_has_its_vm_and_vcpu(last_lane, perf):
+    found = labels(perf, last_lane / "labels/perf.data")
     assert all(vm for one in found.values() for vm, _ in one)
     assert {int(vcpu) for one in found.values() for _, vcpu in one} == {0, 100, 200}
     assert len(found) == 3 + 3 + 2 + 2 + 1
 
 
-def test_our_reader_keeps_vms_apart(lane):
+def test_our_reader_keeps_vms_apart(last_lane):
     vms = collections.defaultdict(set)
-    for row in ask("report", lane / "labels/perf.data")["rows"]:
+    for row in ask("report", last_lane / "labels/perf.data")["rows"]:
         vms[row["vm"]["name"]].add((row["vm"]["pid"], row["vm"]["index"], row["vcpu"]))
     assert {name: len(vcpus) for name, vcpus in vms.items()} == {
         "sparse": 3,
@@ -158,8 +158,8 @@ def guest_symbols(perf, recording):
     return found
 
 
-def test_each_guest_has_only_its_own_symbols(lane, perf):
-    found = guest_symbols(perf, lane / "guest_kernels/perf.data")
+def test_each_guest_has_only_its_own_symbols(last_lane, perf):
+    found = guest_symbols(perf, last_lane / "guest_kernels/perf.data")
     assert {vm: {symbol for _, symbol in seen} for vm, seen in found.items()} == {
         "alpha": {"alpha_guest_mixed"},
         "beta": {"beta_guest_mixed"},
@@ -176,8 +176,8 @@ def test_linux_guests_exits_have_its_kernels_names(last_lane, perf):
     assert {("io", "pci_conf1_read"), ("msr", "native_write_msr")} <= set(commonest)
 
 
-def test_build_ids(lane, perf):
-    recording = lane / "guest_kernels/perf.data"
+def test_build_ids(last_lane, perf):
+    recording = last_lane / "guest_kernels/perf.data"
     listed = perf.read("buildid-list", recording)
     assert (
         "[kernel.kallsyms]" in listed
@@ -201,15 +201,15 @@ def test_build_ids(lane, perf):
     assert "test-vmm" in run("tar", "-tf", perf.home / "perf.data.tar.bz2").stdout
 
 
-def test_compression(lane, perf):
-    recording = lane / "compressed/perf.data"
+def test_compression(last_lane, perf):
+    recording = last_lane / "compressed/perf.data"
     assert sum(map(len, perf.exits(recording).values())) == ask("report", recording)["exits"] > 1600
     assert "COMPRESSED events" in perf.read("report", recording, "--stats")
 
 
 @pytest.mark.parametrize("name", ["stream", "exits-only"])
-def test_perf_reads_a_stream(lane, perf, name):
-    stream = lane / "stream" / name
+def test_perf_reads_a_stream(last_lane, perf, name):
+    stream = last_lane / "stream" / name
     done = run(
         "sh",
         "-c",
@@ -226,13 +226,13 @@ def test_perf_reads_a_stream(lane, perf, name):
     assert name == "stream" or done.stderr == ""
 
 
-def test_our_commands_read_a_stream(lane):
+def test_our_commands_read_a_stream(last_lane):
     def piped(*arguments):
         return run(
             "sh",
             "-c",
             'cat "$0" | "$@" -i -',
-            lane / "stream/stream",
+            last_lane / "stream/stream",
             TOP / "build/dev/kvmpt",
             *arguments,
         ).stdout
@@ -240,12 +240,12 @@ def test_our_commands_read_a_stream(lane):
     assert "clean" in piped("verify")
     assert (
         piped("explain", "--json")
-        == kvmpt("explain", "--json", "-i", lane / "stream/stream").stdout
+        == kvmpt("explain", "--json", "-i", last_lane / "stream/stream").stdout
     )
     names = {
         call["name"]
         for call in walk(
-            ask("explain", lane / "stream/stream", "--reason", "io", "--slowest", "9")["exits"][0][
+            ask("explain", last_lane / "stream/stream", "--reason", "io", "--slowest", "9")["exits"][0][
                 "calls"
             ]
         )

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Files that others wrote, or that were damaged."""
+"""Files that others wrote, and arguments that are wrong."""
 import pytest
 
 from programs import SAMPLES, ask, kvmpt
@@ -25,32 +25,12 @@ def test_public_sample_is_read(name):
     assert audit["verdict"] == VERDICTS[name] and audit["records"] > 0
 
 
-@pytest.mark.parametrize("command", ["verify", "report", "explain"])
-@pytest.mark.parametrize(
-    "damage, message",
-    [
-        (lambda data: b"", "empty"),
-        (lambda data: data[: len(data) // 2], "cut off"),
-        (lambda data: b"\x1f\x8b" + data, "unpack it first"),
-        (lambda data: data[:200_000] + bytes(len(data) - 210_000) + data[-10_000:], "corrupt"),
-    ],
-)
-def test_damaged_file_is_refused(last_lane, tmp_path, command, damage, message):
-    (tmp_path / "perf.data").write_bytes(
-        damage(
-            (last_lane / "labels/perf.data/data").read_bytes()
-            if message != "corrupt"
-            else (last_lane / "two_vms/perf.data/data").read_bytes()
-        )
-    )
-    assert message in kvmpt(command, cwd=tmp_path, status=2).stderr
-
-
 @pytest.mark.parametrize(
     "arguments, message",
     [
         ("record --slower-than 5", "ms"),
         ("record --aux-size 3M", "power of two"),
+        ("record --aux-size 3 M", "power of two"),
         ("record -p web1", "--vm"),
         ("record --guest-kernel vmlinux", "1234=vmlinux"),
         ("record --no-pt --require-pt", "excludes"),

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from programs import TOP, ask, ftrace_exits
+from programs import ask, ftrace_exits, scenes_in
 
-FAULTS = re.findall(r"^SCENE\((\w+)\)", (TOP / "selftests/host/fault_test.c").read_text(), re.M)
+FAULTS = scenes_in("fault")
 
 
 def paired(report):
@@ -62,8 +62,8 @@ def test_kvm_stat_counts_all_but_the_last_exits(lane, perf):
 
 
 @pytest.mark.parametrize("name", ["linux_guest", "vmx_secrets", "perf_kvm_stat"])
-def test_report_pairs_as_kvm_stat_does(last_lane, perf, name):
-    recording = last_lane / name / "perf.data"
+def test_report_pairs_as_kvm_stat_does(lane, perf, name):
+    recording = lane / name / "perf.data"
     assert paired(ask("report", recording)) == perf.kvm_stat(recording) != {}
 
 
@@ -106,9 +106,9 @@ def test_recording_opens_after_a_fault(lane, perf, name):
         "linux_guest",
     ],
 )
-def test_trace_decodes_without_error(last_lane, last_perf, name):
-    assert "trace error" not in last_perf.script(
-        last_lane / name / "perf.data", "--itrace=e", "-F", "trace:"
+def test_trace_decodes_without_error(lane, lanes_perf, name):
+    assert "trace error" not in lanes_perf.script(
+        lane / name / "perf.data", "--itrace=e", "-F", "trace:"
     )
 
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "pt/decode/exit_decoder.h"
+#include "report/recording.h"
 
 using namespace kvmpt;
 
@@ -56,7 +56,7 @@ int main(int, char** arguments) try {
 
     std::vector<std::pair<u32, std::vector<Branch>>> visits;
     u64 exits = 0, branches = 0, wrong = 0, gaps = 0, longest_lead = 0;
-    ExitDecoder explainer(recording, [&](u32 cpu, const Step& step) {
+    ExitDecoder decoder = recording.decoder([&](u32 cpu, const Step& step) {
         if (!step.function && step.kind != Step::Kind::pause && step.kind != Step::Kind::lost)
             ++gaps;
         if (step.kind == Step::Kind::jump || step.is_gap()) return;
@@ -69,7 +69,7 @@ int main(int, char** arguments) try {
     recording.scan({.exit = [&](const Exit& exit) {
         if (!exit.is_paired()) return;
         visits.clear();
-        explainer.explain(exit);
+        decoder.decode(exit);
         std::erase_if(visits, [](const auto& visit) { return visit.second.empty(); });
         const bool has_start = !visits.empty() && !visits.front().second.front().from,
                    has_end = !visits.empty() && !visits.back().second.back().to;

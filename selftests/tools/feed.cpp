@@ -11,8 +11,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "sources/module/record_translator.h"
 #include "perfdata/features.h"
+#include "sources/module/record_translator.h"
 #include "store/recording_writer.h"
 
 using namespace kvmpt;
@@ -31,7 +31,7 @@ struct ToFile : EventListener {
                  vms, losses) {}
     void on_events(std::span<const Event> events) override { output.add(events); }
 
-    RecordingWriter::Vms vms{{1, {1, first_tid, 0, "bench"}}};
+    Vms vms{{1, {1, first_tid, 0, "bench"}}};
     Losses losses;
     RecordingWriter output;
 };

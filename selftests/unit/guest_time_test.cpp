@@ -27,7 +27,7 @@ RC_GTEST_PROP(GuestTime, UndoesOffsetAndScaling, (u64 offset, bool is_vmx)) {
               now = entry + *rc::gen::inRange(1ULL, 1ULL << 36);
     std::vector<u8> trace = trace_with(entry, u64(__uint128_t(now) * ratio >> shift) + offset);
 
-    GuestTime time(is_vmx ? KVMPT_ISA_VMX : KVMPT_ISA_SVM);
+    GuestTime time(is_vmx ? isa_vmx : isa_svm);
     time.add({entry, offset, ratio});
     time.correct(trace, true);
     RC_ASSERT(trace == trace_with(entry, now) || trace == trace_with(entry, now + 1));

@@ -2,9 +2,11 @@
 // Hosts that the emulators cannot be.
 #include <bpf/btf.h>
 
+#include "base/temporary_directory.h"
 #include "expect.h"
 #include "host/checks.h"
 #include "host/prototypes.h"
+#include "sources/cpus.h"
 
 namespace kvmpt {
 namespace {
@@ -12,17 +14,18 @@ namespace {
 using testing::HasSubstr;
 
 Host ready() {
-    return {.kernel = "6.12.1-amd64",
- .has_kvm = true,
-            .module_loaded = true,
-            .module = ModuleInfo{KVMPT_RELEASE, KVMPT_FEATURE_PT_WITH_KVM | KVMPT_FEATURE_PAGE_WAITS},
-            .can_monitor = true,
-            .is_admin = true,
-            .can_lock_memory = true,
-            .cpus = 2,
-            .pt = PtUnit{},
-            .can_read_kcore = true,
-            .sees_kernel_addresses = true};
+    return {
+        .kernel = "6.12.1-amd64",
+        .has_kvm = true,
+        .module_loaded = true,
+        .module = ModuleInfo{KVMPT_RELEASE, KVMPT_FEATURE_PT_WITH_KVM | KVMPT_FEATURE_PAGE_WAITS},
+        .can_monitor = true,
+        .is_admin = true,
+        .can_lock_memory = true,
+        .cpus = 2,
+        .pt = PtUnit{},
+        .can_read_kcore = true,
+        .sees_kernel_addresses = true};
 }
 
 std::string complaints(void (*change)(Host&)) {
@@ -43,9 +46,7 @@ TEST(Checks, NameTheCauseAndTheRemedy) {
     EXPECT_THAT(complaints([](Host& host) { host.module = ModuleInfo(); }),
                 HasSubstr("while VMX is on"));
     EXPECT_THAT(complaints([](Host& host) { host.stable_tsc = false; }), HasSubstr("tsc=reliable"));
-    EXPECT_THAT(complaints([](Host& host) {
-                    host.pt = PtUnit{.cpus_without = {4, 5, 6}};
-                }),
+    EXPECT_THAT(complaints([](Host& host) { host.pt = PtUnit{.cpus_without = {4, 5, 6}}; }),
                 HasSubstr("CPUs 4-6"));
     EXPECT_THAT(complaints([](Host& host) {
                     host.can_read_kcore = false, host.lockdown = "confidentiality";
@@ -54,10 +55,9 @@ TEST(Checks, NameTheCauseAndTheRemedy) {
 }
 
 TEST(Checks, SayWhyThereIsNoModule) {
-    EXPECT_THAT(complaints([](Host& host) {
-                    host.module_loaded = false, host.kernel = "5.10.0-9-amd64";
-                }),
-                HasSubstr("needs Linux 6.1 or later, not 5.10"));
+    EXPECT_THAT(
+        complaints([](Host& host) { host.module_loaded = false, host.kernel = "5.10.0-9-amd64"; }),
+        HasSubstr("needs Linux 6.1 or later, not 5.10"));
     EXPECT_THAT(
         complaints([](Host& host) {
             host.module_loaded = false, host.signatures_enforced = true;
@@ -82,6 +82,30 @@ TEST(Checks, CallAKernelUntestedButLetItRecord) {
 TEST(Checks, SayThatTheOldModuleMissesWaitsForPages) {
     EXPECT_THAT(complaints([](Host& host) { host.module->features = KVMPT_FEATURE_PT_WITH_KVM; }),
                 HasSubstr("waits for a page"));
+}
+
+TEST(Checks, SayThatSkylakeSharesPtWithLbr) {
+    Host host = ready();
+    const auto advice = [&] {
+        const std::vector<Check> checks = check_pt(host, mib);
+        return std::ranges::find(checks, "pt_free", &Check::name)->message();
+    };
+    host.cpu = {.family = 6, .model = 0x55};
+    EXPECT_THAT(advice(), HasSubstr("guests get no LBR"));
+    host.cpu = {.family = 6, .model = 0x6a};
+    EXPECT_THAT(advice(), testing::Not(HasSubstr("LBR")));
+}
+
+TEST(Cpus, IsolatedOnesComeFromEachMechanism) {
+    const TemporaryDirectory sysfs;
+    fs::create_directories(sysfs.path() / "devices/system/cpu");
+    fs::create_directories(sysfs.path() / "fs/cgroup");
+    write_file(sysfs.path() / "devices/system/cpu/nohz_full", "(null)\n");
+    EXPECT_THAT(isolated_cpus(sysfs.path()), testing::IsEmpty());
+    write_file(sysfs.path() / "devices/system/cpu/nohz_full", "2-3\n");
+    write_file(sysfs.path() / "devices/system/cpu/isolated", "3,5\n");
+    write_file(sysfs.path() / "fs/cgroup/cpuset.cpus.isolated", "7\n");
+    EXPECT_THAT(isolated_cpus(sysfs.path()), testing::ElementsAre(2, 3, 5, 7));
 }
 
 TEST(Prototypes, ChangedTracepointIsFound) {

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 // What people type and save.
+#include "base/temporary_directory.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "symbols/guest_kernel.h"
-#include "sources/process_table.h"
 #include "expect.h"
 #include "report/views/json.h"
+#include "sources/process_table.h"
+#include "symbols/guest_kernel.h"
 
 namespace kvmpt {
 namespace {

@@ -5,6 +5,11 @@
 
 #include "machine.h"
 
+// What an interrupt leaves on the stack.
+struct frame {
+    const uint8_t* rip;
+};
+
 #define OUT(port, value) \
     __asm__ volatile("outl %0, %1" : : "a"((uint32_t)(value)), "N"(port) : "memory")
 #define CPUID() __asm__ volatile("xor %%eax, %%eax; cpuid" : : : "rax", "rbx", "rcx", "rdx")
@@ -14,9 +19,9 @@
 #define IRQS_ON() __asm__ volatile("sti" : : : "memory")
 // No interrupt can come between the two instructions.
 #define IRQS_ON_AND_HALT() __asm__ volatile("sti; hlt" : : : "memory")
-#define HANDLER(name) \
-    __attribute__((interrupt, used)) void name##_code(void* frame) __asm__(#name); \
-    void name##_code(void* frame)
+#define HANDLER(name)                                                                      \
+    __attribute__((interrupt, used)) void name##_code(struct frame* frame) __asm__(#name); \
+    void name##_code(struct frame* frame)
 
 enum { MSR_APIC_BASE = 0x1b, MSR_TSC_DEADLINE = 0x6e0, MSR_EOI = 0x80b, MSR_TIMER_NS = 0x838 };
 enum { MILLISECOND = 1000000, TICK_NS = 10 * MILLISECOND, SHORT_NAP_MS = 100, PLANT_MS = 600 };
@@ -24,13 +29,19 @@ enum { MILLISECOND = 1000000, TICK_NS = 10 * MILLISECOND, SHORT_NAP_MS = 100, PL
 // GS points at the guest's RAM.
 #define diary (*(volatile __seg_gs struct diary*)DIARY)
 
+// QEMU 7.2 forgets, across a VM exit, that no interrupt may follow STI at once. The halt that
+// this one was to end would then never end.
+#define SKIP_HALT(frame) ((frame)->rip += *(frame)->rip == 0xf4)
+
 HANDLER(on_timer) {
+    SKIP_HALT(frame);
     diary.timer_has_fired = true;
     if (diary.tick_ns) WRMSR(MSR_TIMER_NS, diary.tick_ns);
     WRMSR(MSR_EOI, 0);
 }
 
 HANDLER(on_page_ready) {
+    SKIP_HALT(frame);
     diary.page_has_come = true;
     diary.page_token = 0;
     WRMSR(MSR_KVM_ASYNC_PF_ACK, 1);
@@ -158,7 +169,8 @@ void guest_clocked(uint8_t* ram) {
     set_tick(TICK_NS);
     uint64_t now = __builtin_ia32_rdtsc();
     for (uint8_t step = 0;; step++) {
-        const uint64_t idle = take_step(ram, diary.steps[step].plant, diary.steps[step].milliseconds);
+        const uint64_t idle =
+            take_step(ram, diary.steps[step].plant, diary.steps[step].milliseconds);
         now = look_at_clock(now + idle * diary.tsc_a_millisecond);
         for (int i = 0; i < ROUNDS_A_STEP; i++) {
             OUT(PORT_ROUND, 0);

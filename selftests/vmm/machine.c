@@ -94,8 +94,8 @@ void vcpu_create(struct vcpu* vcpu, struct machine* machine, int id, void (*code
     special.efer = 0x500;
     special.cs = (struct kvm_segment){
         .limit = ~0U, .selector = CODE_SELECTOR, .type = 11, .present = 1, .s = 1, .l = 1, .g = 1};
-    special.ds = special.es = special.ss =
-        (struct kvm_segment){.limit = ~0U, .selector = DATA_SELECTOR, .type = 3, .present = 1, .s = 1, .g = 1};
+    special.ds = special.es = special.ss = (struct kvm_segment){
+        .limit = ~0U, .selector = DATA_SELECTOR, .type = 3, .present = 1, .s = 1, .g = 1};
     special.gs = special.ds;
     special.gs.base = machine->ram_address;
     special.gdt = (struct kvm_dtable){machine->ram_address + GDT, IDT - GDT - 1};

@@ -58,7 +58,8 @@ __attribute__((noinline)) static bool handle_port(const struct vcpu* vcpu) {
         madvise(vcpu->machine->ram + SCRATCH, 4096, MADV_DONTNEED);
     if (run->io.port == PORT_PLANT) plant(*(const struct step*)((char*)run + run->io.data_offset));
     if (options.offline)
-        CHECKED(ioctl(vcpu->fd, KVM_SET_MP_STATE, &(struct kvm_mp_state){KVM_MP_STATE_INIT_RECEIVED}));
+        CHECKED(
+            ioctl(vcpu->fd, KVM_SET_MP_STATE, &(struct kvm_mp_state){KVM_MP_STATE_INIT_RECEIVED}));
     return run->io.port == PORT_ROUND;
 }
 
@@ -115,9 +116,9 @@ static void choose_guest(const char* name) {
     static const struct {
         const char* name;
         void (*code)(uint8_t*);
-    } guests[] = {{"io", guest_io},       {"cpuid", guest_cpuid}, {"mixed", guest_mixed},
-                  {"timer", guest_timer}, {"halt", guest_halt},   {"planted", guest_planted},
- {"clocked", guest_clocked}};
+    } guests[] = {{"io", guest_io},          {"cpuid", guest_cpuid}, {"mixed", guest_mixed},
+                  {"timer", guest_timer},    {"halt", guest_halt},   {"planted", guest_planted},
+                  {"clocked", guest_clocked}};
 
     options.guest = NULL;
     for (size_t i = 0; i < sizeof(guests) / sizeof(guests[0]); i++)
@@ -126,13 +127,13 @@ static void choose_guest(const char* name) {
 }
 
 static void parse(int count, char** words) {
-    static const struct option known[] = {{"guest", 1, 0, 'g'},    {"rounds", 1, 0, 'r'},
-                                          {"vms", 1, 0, 'm'},      {"vcpus", 1, 0, 'c'},
-                                          {"id-step", 1, 0, 's'},  {"in-turn", 0, 0, 'i'},
-                                          {"threads", 1, 0, 't'},  {"place", 1, 0, 'p'},
-                                          {"tsc", 1, 0, 'T'},      {"bad-entry", 0, 0, 'b'},
-                                          {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
-                                          {"stay", 0, 0, 'S'}, {"seed", 1, 0, 'e'}, {"plant", 1, 0, 'l'}, {"no-irqchip", 0, 0, 'I'}, {"offline", 0, 0, 'o'}, {0}};
+    static const struct option known[] = {
+        {"guest", 1, 0, 'g'},      {"rounds", 1, 0, 'r'},   {"vms", 1, 0, 'm'},
+        {"vcpus", 1, 0, 'c'},      {"id-step", 1, 0, 's'},  {"in-turn", 0, 0, 'i'},
+        {"threads", 1, 0, 't'},    {"place", 1, 0, 'p'},    {"tsc", 1, 0, 'T'},
+        {"bad-entry", 0, 0, 'b'},  {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
+        {"stay", 0, 0, 'S'},       {"seed", 1, 0, 'e'},     {"plant", 1, 0, 'l'},
+        {"no-irqchip", 0, 0, 'I'}, {"offline", 0, 0, 'o'},  {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;
@@ -174,8 +175,7 @@ int main(int count, char** words) {
     pthread_barrier_init(&all_created, NULL, total + 1);
     for (long i = 0; i < total; i++) {
         struct machine* machine = &machines[i / options.vcpus];
-        if (i % options.vcpus == 0)
-            machine_create(machine, options.place, !options.no_irqchip);
+        if (i % options.vcpus == 0) machine_create(machine, options.place, !options.no_irqchip);
         vcpu_create(&vcpus[i], machine, (int)(i % options.vcpus * options.id_step), options.guest);
         if (options.tsc) vcpu_set_tsc(&vcpus[i], options.tsc);
         CHECKED(-pthread_create(&threads[i], NULL, run_vcpu, &vcpus[i]));

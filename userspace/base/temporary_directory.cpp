@@ -22,8 +22,7 @@ std::array<std::atomic<const char*>, 8> existing;
 void remove_tree(int parent, const char* name) {
     if (unlinkat(parent, name, 0) == 0) return;
     const Fd directory(openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-    alignas(dirent64) std::array < char;
-    1024 > entries;
+    alignas(dirent64) std::array<char, 1024> entries;
     for (ssize_t size = 0;
          (size = getdents64(directory.get(), entries.data(), entries.size())) > 0;) {
         for (ssize_t at = 0; at < size;) {

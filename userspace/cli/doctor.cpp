@@ -1,37 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
+// kvmpt doctor
+#include "base/error.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/service.h"
+#include "host/service_file.h"
 #include "report/views/json.h"
 
 namespace kvmpt {
+namespace {
 
-int run_doctor(bool load, bool json) {
-    Host host = Host::inspect(load);
-    host.inspect_pt({});
-    std::vector<Check> checks = check_basics(host);
-    const auto worst = [&] { return std::ranges::max(checks, {}, &Check::grade).grade; };
-    const bool can_record = worst() != Check::Grade::failed;
-    std::ranges::move(check_pt(host, default_aux_size(host.cpus)), std::back_inserter(checks));
-    const bool ok = load ? can_record : worst() == Check::Grade::ok;
-    if (json) {
-        fmt::print("{}\n", json_of(checks, ok));
-        return ok ? 0 : status_finding;
-    }
+using Grade = Check::Grade;
+
+Check check_service() try {
+    return {"service", Grade::ok, service_settings(service_file).text};
+} catch (const Error& error) {
+    const std::string message = error.what();
+    const size_t line_end = std::min(message.find('\n'), message.size());
+    return {"service", Grade::limited,
+            "the service would not start: " + message.substr(0, line_end),
+            std::string(trim(message.substr(line_end)))};
+}
+
+Grade worst_of(const std::vector<Check>& checks) {
+    return std::ranges::max(checks, {}, &Check::grade).grade;
+}
+
+void print_checks(const std::vector<Check>& checks) {
     constexpr std::array grades{"ok", "limited", "no PT", "FAILED"};
-    constexpr std::array verdicts{"kvmpt can record and trace this host.",
-                                  "kvmpt can record and trace this host, with the limits above.",
-                                  "kvmpt can record exits here, but not trace them.",
-                                  "kvmpt record will fail until that is mended."};
     for (const Check& check : checks) {
         const char* grade = grades[size_t(check.grade)];
-        for (const std::string message = check.message();
-             const std::string_view line : split(message, "\n"))
+        const std::string message = check.message();
+        for (const std::string_view line : split(message, "\n"))
             fmt::print("{:<8}{}\n", std::exchange(grade, ""), printable(line));
     }
-    fmt::print("\n{}\n", load || host.module_loaded ? verdicts[size_t(worst())]
-                                                    : "Run by root, kvmpt record loads the module. "
-                                                      "To try that now: sudo kvmpt doctor --load");
-    return ok ? 0 : status_finding;
 }
+
+class Doctor : public Command {
+public:
+    Doctor() : Command("doctor", "Check this host, and say how to mend it") {}
+
+    void declare(Options& options) override {
+        options.flag("--load", load_, "Load the module; fail only if nothing can be recorded");
+        options.flag("--json", json_, "Print JSON");
+        options.footer("Example:\n  sudo kvmpt doctor --load");
+    }
+
+    int run() override {
+        Host host = Host::inspect(load_);
+        host.inspect_pt({});
+        std::vector<Check> checks = check_basics(host);
+        const bool can_record = worst_of(checks) != Grade::failed;
+        std::ranges::move(check_pt(host, default_aux_size(host.cpus)), std::back_inserter(checks));
+        if (fs::exists(service_file)) checks.push_back(check_service());
+        const bool ok = load_ ? can_record : worst_of(checks) == Grade::ok;
+
+        constexpr std::array verdicts{
+            "kvmpt can record and trace this host.",
+            "kvmpt can record and trace this host, with the limits above.",
+            "kvmpt can record exits here, but not trace them.",
+            "kvmpt record will fail until that is mended."};
+        constexpr const char* untried =
+            "Run by root, kvmpt record loads the module. To try that now: sudo kvmpt doctor --load";
+        if (json_) {
+            fmt::print("{}\n", json_of(checks, ok));
+        } else {
+            print_checks(checks);
+            fmt::print("\n{}\n",
+                       load_ || host.module_loaded ? verdicts[size_t(worst_of(checks))] : untried);
+        }
+        return ok ? 0 : status_finding;
+    }
+
+private:
+    bool load_ = false, json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> doctor_command() { return std::make_unique<Doctor>(); }
 
 }  // namespace kvmpt

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
+// kvmpt explain
+#include <charconv>
+
 #include "base/terminal.h"
+#include "base/text.h"
 #include "cli/reading.h"
 #include "report/views/json.h"
 #include "report/views/text.h"
@@ -7,81 +11,106 @@
 namespace kvmpt {
 namespace {
 
-std::vector<Finding> choose(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                            Selection& filter) {
-    Choice choice(arguments, 3);
-    for (Recording& recording : recordings)
-        recording.scan({.exit = [&](const Exit& exit) {
-            const Facts& facts = recording.facts();
-            if (facts.is_below_threshold(exit) && arguments.exits.empty()) return;
-            if (filter.passes(facts, exit)) choice.offer(recording, exit);
-        }});
-    filter.require_known_names();
-    return choice.findings();
+double parse_percent(const std::string& text) {
+    std::string_view number = trim(text);
+    if (number.ends_with('%')) number.remove_suffix(1);
+    double value = -1;
+    const bool is_number = std::from_chars(number.begin(), number.end(), value).ptr == number.end();
+    if (!is_number || !(value >= 0 && value <= 100))
+        throw Error("--fold takes a percentage from 0 to 100, not '{}'", text);
+    return value;
 }
 
-void tell_of_no_exits(const Recording& recording) {
-    const Facts& facts = recording.facts();
-    if (facts.is_flight())
-        notice("no exit that fits was slower than {}\nkvmpt report shows how long they took.",
-               format_time(facts.info->slower_than));
+void tell_of_no_exits(const Query& query) {
+    if (query.threshold() && query.has_exits())
+        notice(
+            "no exit that fits was caught as slower than {}\nkvmpt report shows how long they "
+            "took.",
+            format_time(query.threshold()));
     else
-        notice("{} has no exit that fits", recording.name());
+        notice("{} has no exit that fits", query.name());
 }
 
-void explain_each(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                  Selection& filter) {
-    std::vector<Finding> findings = choose(arguments, recordings, filter);
-    add_call_trees(findings);
-    if (findings.empty())
-        tell_of_no_exits(recordings.back());
-    else if (!findings[0].tree)
-        notice("{} has no trace, so there are no call trees", findings[0].recording->name());
-    if (arguments.json) return fmt::print("{}\n", json_of(findings));
-    for (const Finding& finding : findings) {
-        if (arguments.folded && finding.tree)
-            print_folded(finding.exit.reason.name(), *finding.tree);
-        if (arguments.folded) continue;
-        if (&finding != findings.data()) fmt::print("\n");
-        print_finding(finding, arguments.fold_percent / 100, terminal_width(STDOUT_FILENO));
+class Explain : public Command {
+public:
+    Explain() : Command("explain", "Show the host's calls within slow exits") {}
+
+    void declare(Options& options) override {
+        arguments_.input.declare(options);
+        arguments_.declare_selection(options, "How many exits to explain; default 3");
+        arguments_.declare_exits(options);
+        const auto take_fold = [this](const std::string& text) {
+            fold_percent_ = parse_percent(text);
+        };
+        options.parsed("--fold", "PERCENT", take_fold,
+                       "Hide calls below this share of the exit; default 2");
+        options.flag("--folded", folded_, "Print all exits' stacks for flame-graph tools");
+        options.footer(R"(Examples:
+  kvmpt explain --slowest 5
+  kvmpt explain --reason EPT_VIOLATION   (slow exits beside typical ones)
+  kvmpt explain --folded | flamegraph.pl > exits.svg)");
     }
-}
 
-void explain_all(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                 Selection& filter) {
-    const auto profiles = profile(recordings, [&](const Recording& recording, const Exit& exit) {
-        return filter.passes(recording.facts(), exit) ? std::optional(exit.reason.name())
-                                                      : std::nullopt;
-    });
-    filter.require_known_names();
-    if (profiles.empty()) tell_of_no_exits(recordings.back());
-    if (arguments.json) return fmt::print("{}\n", json_of(profiles));
-    for (const auto& [reason, one] : profiles) print_folded(reason, one.tree);
-}
+    int run() override {
+        Query query = arguments_.open(true);
+        const bool names_exits = arguments_.slowest || !arguments_.exits.empty();
+        if (!names_exits && folded_)
+            show_all(query);
+        else if (!names_exits && !arguments_.selection.reasons.empty())
+            show_difference(query);
+        else
+            show_each(query);
+        // On a terminal, it comes last.
+        check(fflush(stdout), "write the output");
+        tell_of_losses(query);
+        return 0;
+    }
 
-void explain_difference(const ReadArguments& arguments, std::deque<Recording>& recordings,
-                        Selection& filter) {
-    const Comparison comparison = compare(recordings, filter);
-    if (arguments.json)
-        fmt::print("{}\n", json_of(comparison));
-    else if (comparison.slow.exits)
-        print_comparison(comparison, terminal_width(STDOUT_FILENO));
-    if (!comparison.slow.exits) tell_of_no_exits(recordings.back());
-}
+private:
+    void show_each(Query& query) const {
+        const std::vector<Finding> findings =
+            explain_chosen(query, {arguments_.exits, arguments_.slowest.value_or(3)});
+        if (findings.empty())
+            tell_of_no_exits(query);
+        else if (!findings[0].tree)
+            notice("{} has no trace, so there are no call trees", findings[0].recording->name());
+        if (arguments_.input.json) return fmt::print("{}\n", json_of(findings, query));
+
+        for (const Finding& finding : findings) {
+            if (folded_ && finding.tree) print_folded(finding.exit.reason.name(), *finding.tree);
+            if (folded_) continue;
+            if (&finding != findings.data()) fmt::print("\n");
+            print_finding(finding, fold_percent_ / 100, terminal_width(STDOUT_FILENO));
+        }
+    }
+
+    void show_all(Query& query) const {
+        const auto profiles =
+            profile(query, [](const Recording&, const Exit& exit) { return exit.reason.name(); });
+        if (profiles.empty())
+            tell_of_no_exits(query);
+        else if (query.threshold())
+            notice("a flight recording has stacks only for the exits around its catches");
+        if (arguments_.input.json) return fmt::print("{}\n", json_of(profiles, query));
+        for (const auto& [reason, one] : profiles) print_folded(reason, one.tree);
+    }
+
+    void show_difference(Query& query) const {
+        const Comparison comparison = compare(query);
+        if (arguments_.input.json)
+            fmt::print("{}\n", json_of(comparison, query));
+        else if (comparison.slow.exits)
+            print_comparison(comparison, terminal_width(STDOUT_FILENO));
+        if (!comparison.slow.exits) tell_of_no_exits(query);
+    }
+
+    QueryArguments arguments_;
+    double fold_percent_ = 2;
+    bool folded_ = false;
+};
 
 }  // namespace
 
-int run_explain(const ReadArguments& arguments) {
-    Selection filter(arguments.filter);
-    std::deque<Recording> recordings = open_input(arguments, true);
-    const bool names_exits = arguments.slowest || !arguments.exits.empty();
-    if (!names_exits && arguments.folded)
-        explain_all(arguments, recordings, filter);
-    else if (!names_exits && !arguments.filter.reasons.empty())
-        explain_difference(arguments, recordings, filter);
-    else
-        explain_each(arguments, recordings, filter);
-    return 0;
-}
+std::unique_ptr<Command> explain_command() { return std::make_unique<Explain>(); }
 
 }  // namespace kvmpt

@@ -1,58 +1,68 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "cli/reading.h"
 
+#include "base/terminal.h"
 #include "base/text.h"
 #include "store/directory.h"
 
 namespace kvmpt {
+namespace {
 
-std::deque<Recording> open_input(const ReadArguments& arguments, bool for_decoding) {
-    for (const fs::path& path : arguments.debug_paths)
-        check(access(path.c_str(), R_OK), "read --debug-file {}", path.string());
-    return open_recordings(arguments.input, {for_decoding, arguments.debug_paths});
+constexpr u32 most_slowest = 10'000;
+
+u32 parse_slowest(const std::string& text) {
+    const u64 count = to_number(trim(text)).value_or(forever);
+    if (count > most_slowest)
+        throw Error(
+            "--slowest takes a count up to {}, not '{}'\nexplain --folded covers every exit.",
+            most_slowest, text);
+    return count;
 }
 
-void redirect_output(const ReadArguments& arguments) {
-    const std::string& path = arguments.output;
+}  // namespace
+
+void InputArguments::declare(Options& options, const char* json_help) {
+    options.text("-i,--input", "PATH", path, "Default perf.data; - reads standard input");
+    options.flag("--json", json, json_help);
+}
+
+void QueryArguments::declare_selection(Options& options, const char* slowest_help) {
+    options.text("--vm", "VM", selection.vm, "Only this VM, by name or pid");
+    options.text("--vcpu", "VCPUS", selection.vcpus, "Only these vCPUs, like 0,2-3");
+    options.text("--reason", "NAME,...", selection.reasons, "Only these exit reasons");
+    options.text("--time", "FROM,TO", selection.time,
+                 "Only this span: 2s,3s from the start, or timestamps");
+    const auto take_slowest = [this](const std::string& text) { slowest = parse_slowest(text); };
+    options.parsed("--slowest", "N", take_slowest, slowest_help);
+    options.list("--debug-file", "PATH", debug_paths,
+                 "A stripped VMM's debug file, or a directory of them");
+}
+
+void QueryArguments::declare_exits(Options& options) {
+    options.list("--exit", "ID", exits, "This exit, by the id that report gives");
+    options.exclude("--exit", "--slowest");
+}
+
+Query QueryArguments::open(bool for_decoding) const {
+    for (const std::string& path : debug_paths)
+        check(access(path.c_str(), R_OK), "read --debug-file {}", path);
+    return {input.path, {for_decoding, {debug_paths.begin(), debug_paths.end()}}, selection};
+}
+
+void tell_of_damage(const Query& query) {
+    for (const std::string& line : query.damage()) notice("{}", line);
+}
+
+void tell_of_losses(const Query& query) {
+    tell_of_damage(query);
+    if (query.losses().any()) notice("the recording is not whole\n{}", query.losses().describe());
+}
+
+void redirect_output(const std::string& path) {
     if (path.empty() || path == "-") return;
     if (fs::is_regular_file(path) && !fs::is_empty(path) && directory::is_recording(path))
         throw Error("{} is a recording, and -o would overwrite it\nChoose another name.", path);
     dup2(overwrite_private(path).get(), STDOUT_FILENO);
-}
-
-Choice::Choice(const ReadArguments& arguments, u32 default_count)
-    : slowest_(arguments.exits.empty() ? arguments.slowest.value_or(default_count)
-                                       : arguments.exits.size()) {
-    for (const std::string& id : arguments.exits) {
-        const auto parts = split(trim(id), "@");
-        const auto tid = parts.size() == 2 ? to_number(parts[0]) : std::nullopt,
-                   time = tid ? parse_timestamp(parts[1]) : tid;
-        if (!tid || !time)
-            throw Error(
-                "'{}' is no exit id\nkvmpt report lists them, like 4312@81.250031774: a thread and "
-                "a time in the exit.",
-                id);
-        wanted_.push_back({id, *tid, *time});
-    }
-}
-
-bool Choice::wants(const Exit& exit) {
-    bool is_wanted = wanted_.empty();
-    for (Wanted& wanted : wanted_)
-        if (wanted.tid == exit.tid && wanted.time >= exit.begin && wanted.time <= exit.end &&
-            exit.has_latency())
-            is_wanted = wanted.was_found = true;
-    return is_wanted;
-}
-
-std::vector<Finding> Choice::findings() const {
-    for (const Wanted& wanted : wanted_)
-        if (!wanted.was_found)
-            throw Error(
-                "the recording has no whole exit {}\nkvmpt report lists ids; check -i and the "
-                "filters too.",
-                wanted.typed);
-    return slowest_.findings();
 }
 
 }  // namespace kvmpt

@@ -1,36 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
+// What the commands that read a recording share.
 #pragma once
-// What report, explain and export share.
 
-#include "report/finding.h"
-#include "cli/commands.h"
+#include "cli/command.h"
+#include "report/choice.h"
 
 namespace kvmpt {
 
-std::deque<Recording> open_input(const ReadArguments& arguments, bool for_decoding);
-// Sends standard output to the file of -o, which only its owner can read.
-void redirect_output(const ReadArguments& arguments);
+struct InputArguments {
+    std::string path = "perf.data";
+    bool json = false;
 
-// Picks the exits that --exit names, or else the slowest.
-class Choice {
-public:
-    Choice(const ReadArguments& arguments, u32 default_count);
-    [[nodiscard]] bool wants(const Exit& exit);
-    void offer(Recording& recording, const Exit& exit) {
-        if (wants(exit)) slowest_.add(recording, exit);
-    }
-    // Throws if an id was not found.
-    [[nodiscard]] std::vector<Finding> findings() const;
-
-private:
-    struct Wanted {
-        std::string typed;
-        u64 tid = 0, time = 0;
-        bool was_found = false;
-    };
-
-    std::vector<Wanted> wanted_;
-    Slowest slowest_;
+    void declare(Options& options, const char* json_help = "Print JSON");
 };
+
+struct QueryArguments {
+    InputArguments input;
+    Selection::Options selection;
+    std::vector<std::string> debug_paths, exits;
+    std::optional<u32> slowest;
+
+    void declare_selection(Options& options, const char* slowest_help);
+    void declare_exits(Options& options);
+    [[nodiscard]] Query open(bool for_decoding) const;
+};
+
+// Says on stderr what could not be read.
+void tell_of_damage(const Query& query);
+// The same, and what the recorder lost.
+void tell_of_losses(const Query& query);
+// Sends standard output to the file of -o, which only its owner can read.
+void redirect_output(const std::string& path);
 
 }  // namespace kvmpt

@@ -1,33 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
+// kvmpt record
+#include "cli/record.h"
+
 #include <sys/resource.h>
 
 #include <csignal>
 
 #include "base/terminal.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "base/units.h"
 #include "host/checks.h"
-#include "recorder/recorder.h"
+#include "recorder/session.h"
 
 namespace kvmpt {
 namespace {
 
 constexpr u64 smallest_aux = 16 * kib, largest_aux = 1 * gib;
-
-void validate(const RecordOptions& options) {
-    if (options.output.empty()) throw Error("-o needs a path");
-    if (options.output == "-" && isatty(STDOUT_FILENO))
-        throw Error(
-            "-o - writes binary data, and standard output is a terminal\nPipe it on, as in: kvmpt "
-            "record -o - | kvmpt report -i -");
-    if (options.is_stream() && options.keep)
-        throw Error("--keep rotates files, and -o {} is a stream\nGive -o the path of a recording.",
-                    options.output);
-    if (const u64 size = options.aux_size;
-        size && (!std::has_single_bit(size) || size < smallest_aux || size > largest_aux))
-        throw Error("--aux-size must be a power of two from 16K to 1G\nTry {}K.",
-                    std::clamp(std::bit_floor(size), smallest_aux, largest_aux) / kib);
-}
 
 // Leaves the host without PT if it is not to be used.
 void choose_tracing(const RecordArguments& arguments, Host& host) {
@@ -42,9 +30,7 @@ void choose_tracing(const RecordArguments& arguments, Host& host) {
         host.pt.reset();
         checks = check_pt(host, 0);
     }
-    require(checks);
-    for (const Check& check : checks)
-        if (check.grade == Check::Grade::limited) notice("{}", check.message());
+    require_and_tell(checks);
 }
 
 // Tracing a process takes a descriptor for each thread on each CPU.
@@ -55,13 +41,77 @@ void raise_descriptor_limit() {
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+class Record : public Command {
+public:
+    Record() : Command("record", "Record exits, and the host's trace") {}
+
+    void declare(Options& options) override {
+        arguments_.declare(options);
+        options.footer(R"(Examples:
+  sudo kvmpt record --duration 2s
+  sudo kvmpt record --vm web1 --slower-than 1ms --keep 1GiB
+  sudo kvmpt record -- qemu-system-x86_64 -accel kvm disk.img)");
+    }
+    int run() override { return run_record(arguments_); }
+
+private:
+    RecordArguments arguments_;
+};
+
 }  // namespace
+
+void RecordArguments::declare(Options& declared) {
+    declared.text("-o,--output", "PATH", options.output,
+                  "Default perf.data; - writes a stream to stdout");
+    declared.flag("-a,--all-cpus", options.system_wide,
+                  "The whole host; the default with no COMMAND");
+    target.declare(declared);
+    declared.time("--duration", options.duration, "Stop after this time, like 30s");
+    declared.size("--max-size", options.max_size, "Stop at this size, like 1GiB");
+    declared.size("--aux-size", options.aux_size, "The PT buffer of each CPU, a power of two");
+    declared.flag("-z,--compress", options.compress, "Compress all but the trace with zstd");
+    declared.flag("--no-pt", no_pt, "Record exits alone");
+    declared.flag("--require-pt", require_pt, "Fail where PT cannot be used");
+    declared.flag("--snapshot", options.snapshot, "Save trace only on SIGUSR2 and at the end");
+    declared.time("--slower-than", options.slower_than,
+                  "Save trace only for exits slower than this");
+    declared.size("--keep", options.keep, "Rotate files, and keep this much of them");
+    declared.text("--metrics", "FILE", options.metrics, "Keep a Prometheus text file up to date");
+    declared.flag("--guest-state", options.guest_state,
+                  "Record guest RIP, CR3 and fault addresses");
+    declared.flag("--trace-guest", options.trace_guest, "Trace the guests' code too");
+    declared.list("--guest-kernel", "PID=FILE", options.guest_kernels,
+                  "Name a VM's RIPs from its vmlinux or kallsyms");
+    declared.rest("COMMAND", options.command, "After --: run this, and record until it ends");
+
+    declared.exclude("--all-cpus", "--pid");
+    declared.exclude("--all-cpus", "--vm");
+    declared.exclude("--require-pt", "--no-pt");
+    declared.exclude("--slower-than", "--snapshot");
+    declared.exclude("--keep", "--max-size");
+    declared.exclude("--trace-guest", "--no-pt");
+}
+
+void RecordArguments::validate() const {
+    if (options.output.empty()) throw Error("-o needs a path");
+    if (options.output == "-" && isatty(STDOUT_FILENO))
+        throw Error(
+            "-o - writes binary data, and standard output is a terminal\nPipe it on, as in: kvmpt "
+            "record -o - | kvmpt report -i -");
+    if (options.is_stream() && options.keep)
+        throw Error("--keep rotates files, and -o {} is a stream\nGive -o the path of a recording.",
+                    options.output);
+    if (const u64 size = options.aux_size;
+        size && (!std::has_single_bit(size) || size < smallest_aux || size > largest_aux))
+        throw Error("--aux-size must be a power of two from 16K to 1G\nTry {}K.",
+                    std::clamp(std::bit_floor(size), smallest_aux, largest_aux) / kib);
+}
 
 int run_record(RecordArguments arguments) {
     RecordOptions& options = arguments.options;
     if (options.output == "/dev/stdout" || options.output == "/dev/fd/1")
         options.output = std::string("-");
-    validate(options);
+    arguments.validate();
     options.target = arguments.target.resolve();
     options.guest_state |= !options.guest_kernels.empty();
     std::optional<Workload> workload;
@@ -80,10 +130,12 @@ int run_record(RecordArguments arguments) {
     signal(SIGXFSZ, SIG_IGN);
 
     Host host = Host::inspect(true);
-    require(check_basics(host));
+    require_and_tell(check_basics(host));
     if (!options.aux_size) options.aux_size = default_aux_size(host.cpus);
     choose_tracing(arguments, host);
-    return Recorder(options, host, std::move(guests), workload ? &*workload : nullptr).run();
+    return record_host(options, host, std::move(guests), workload ? &*workload : nullptr);
 }
+
+std::unique_ptr<Command> record_command() { return std::make_unique<Record>(); }
 
 }  // namespace kvmpt

@@ -1,8 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
+#include "cli/target.h"
+
 #include "base/text.h"
-#include "cli/commands.h"
+#include "base/units.h"
+#include "sources/cpus.h"
+#include "sources/procfs.h"
 
 namespace kvmpt {
+
+void TargetArguments::declare(Options& options) {
+    options.text("-p,--pid", "PID,...", pids, "Only these processes and their children");
+    options.list("--vm", "NAME", vms, "Only the VM with this name");
+    options.text("-C,--cpu", "CPUS", cpus, "Only these CPUs, like 0,4-7");
+}
 
 Target TargetArguments::resolve() const {
     Target target;
@@ -16,9 +26,10 @@ Target TargetArguments::resolve() const {
     for (const std::string& name : vms) target.pids.insert(find_vm(name));
     if (cpus.empty()) return target;
     target.cpus = parse_cpus(cpus);
-    if (const std::string possible = read_line("/sys/devices/system/cpu/possible");
-        !std::ranges::includes(parse_cpus(possible), target.cpus))
-        throw Error("-C {} names a CPU that this host lacks\nIt has CPUs {}.", cpus, possible);
+    if (const std::set<u32> possible = possible_cpus();
+        !std::ranges::includes(possible, target.cpus))
+        throw Error("-C {} names a CPU that this host lacks\nIt has CPUs {}.", cpus,
+                    format_cpus(possible));
     return target;
 }
 

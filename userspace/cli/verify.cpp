@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
+// kvmpt verify
 #include "base/terminal.h"
 #include "base/text.h"
-#include "cli/commands.h"
+#include "cli/reading.h"
+#include "report/views/json.h"
 #include "store/directory.h"
 #include "store/location.h"
-#include "report/views/json.h"
 
 namespace kvmpt {
 namespace {
@@ -16,33 +17,49 @@ void print_findings(const char* title, const Audit::Findings& findings) {
                    printable(evidence.first));
 }
 
+void print_audit(const Audit& found) {
+    const std::map<std::string, const char*> headlines{
+        {"clean", "clean: no guest trace and no guest addresses"},
+        {"found", "found: the recording holds data of a guest"},
+        {"cannot tell", "cannot tell whether the recording holds data of a guest"}};
+    fmt::print("{}\n", emphasized(headlines.at(found.verdict())));
+    print_findings("Guest trace:", found.guest_trace);
+    print_findings("Guest addresses:", found.guest_state);
+    print_findings("Could hide a guest:", found.doubts);
+    if (found.marked_guest_state) fmt::print("It was recorded with --guest-state.\n");
+    if (found.marked_trace_guest) fmt::print("It was recorded with --trace-guest.\n");
+    fmt::print("Checked {} and {} of trace.\n", count_of(found.records, "record"),
+               format_size(found.trace_bytes));
+}
+
+class Verify : public Command {
+public:
+    Verify() : Command("verify", "Say whether a perf.data holds anything of a guest") {}
+
+    void declare(Options& options) override {
+        input_.declare(options);
+        options.footer("Examples:\n  kvmpt verify -i perf.data && scp -r perf.data support:");
+    }
+
+    int run() override {
+        Audit found;
+        Location(input_.path).read([&](perfdata::Reader& reader) { found = audit(reader); });
+        if (input_.json)
+            fmt::print("{}\n", json_of(found));
+        else
+            print_audit(found);
+        if (const size_t earlier = directory::continued_by(input_.path).size())
+            notice("this leaves out {} rotated away from it\nVerify each with -i.",
+                   count_of(earlier, "recording"));
+        return found.verdict() == "clean" ? 0 : status_finding;
+    }
+
+private:
+    InputArguments input_;
+};
+
 }  // namespace
 
-int run_verify(const ReadArguments& arguments) {
-    const Location location(arguments.input);
-    Audit found;
-    location.read([&](perfdata::Reader& reader) { found = audit(reader); });
-    const std::string verdict = found.verdict();
-    if (arguments.json) {
-        fmt::print("{}\n", json_of(found));
-    } else {
-        fmt::print("{}\n",
-                   emphasized(verdict == "clean" ? "clean: no guest trace and no guest addresses"
-                              : verdict == "found"
-                                  ? "found: the recording holds data of a guest"
-                                  : "cannot tell whether the recording holds data of a guest"));
-        print_findings("Guest trace:", found.guest_trace);
-        print_findings("Guest addresses:", found.guest_state);
-        print_findings("Could hide a guest:", found.doubts);
-        if (found.marked_guest_state) fmt::print("It was recorded with --guest-state.\n");
-        if (found.marked_trace_guest) fmt::print("It was recorded with --trace-guest.\n");
-        fmt::print("Checked {} and {} of trace.\n", count_of(found.records, "record"),
-                   format_size(found.trace_bytes));
-    }
-    if (const size_t earlier = directory::continued_by(arguments.input).size())
-        notice("this leaves out {} rotated away from it\nVerify each with -i.",
-               count_of(earlier, "recording"));
-    return verdict == "clean" ? 0 : status_finding;
-}
+std::unique_ptr<Command> verify_command() { return std::make_unique<Verify>(); }
 
 }  // namespace kvmpt

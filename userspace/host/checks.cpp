@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
+// Grades each fact about the host, and gives its remedy.
 #include "host/checks.h"
 
 #include <kvmpt_tracepoints.h>
 
 #include "base/error.h"
+#include "base/terminal.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "pt/pt_events.h"
@@ -111,7 +113,7 @@ Check check_module(const Host& host) {
 
 Check check_memlock(const Host& host, u64 aux_size) {
     // Each ring has a control page too.
-    const u64 for_trace = aux_size ? aux_size + PtBuffer::record_ring_size + page_size : 0;
+    const u64 for_trace = aux_size ? aux_size + PtEvents::record_ring_size + page_size : 0;
     const u64 needed = host.cpus * (Sideband::ring_size + page_size + for_trace);
     if (host.can_lock_memory || host.paranoid < 0 || host.lockable_memory >= needed)
         return {"memlock", ok, fmt::format("may lock {} of buffers", format_size(needed))};
@@ -154,8 +156,24 @@ Check check_tsc(const Host& host) {
             "See why: sudo dmesg | grep -i tsc\nIf the TSC is sound, boot with tsc=reliable."};
 }
 
+// Broadwell, Skylake, Cascade Lake, Cooper Lake, and the client parts up to Comet Lake.
+bool pt_excludes_lbr(const CpuModel& cpu) {
+    constexpr std::array models{0x3d, 0x47, 0x4f, 0x56, 0x4e, 0x5e, 0x55, 0x8e, 0x9e, 0xa5, 0xa6};
+    return cpu.family == 6 && std::ranges::count(models, cpu.model);
+}
+
 Check check_pt_is_free(const Host& host) {
+    if (!host.pt_is_busy && pt_excludes_lbr(host.cpu))
+        return {
+            "pt_free", ok, "no other program uses PT, or LBR, which this CPU cannot use beside it",
+            "While kvmpt traces, perf record -b and guests get no LBR; --no-pt leaves it free."};
     if (!host.pt_is_busy) return {"pt_free", ok, "no other program uses PT"};
+    if (host.lbr_is_in_use)
+        return {
+            "pt_free", failed, "LBR or BTS is in use, and this CPU cannot use Intel PT beside them",
+            fmt::format("Stop perf record -b, --call-graph lbr or a guest that uses LBR, or record "
+                        "exits alone with --no-pt. These have perf events open: {}",
+                        host.perf_users)};
     return {
         "pt_free", failed, "another program is using Intel PT, which has one user at a time",
         fmt::format("Stop it, or record exits alone with --no-pt. These have perf events open: {}",
@@ -198,6 +216,12 @@ std::string describe_unpaused(u64 entries) {
 void require(const std::vector<Check>& checks) {
     for (const Check& check : checks)
         if (check.grade == failed) throw Error("{}", check.message());
+}
+
+void require_and_tell(const std::vector<Check>& checks) {
+    require(checks);
+    for (const Check& check : checks)
+        if (check.grade == limited) notice("{}", check.message());
 }
 
 u64 default_aux_size(u64 cpus) { return std::clamp(std::bit_floor(gib / cpus), 4 * mib, 16 * mib); }

@@ -29,6 +29,8 @@ std::vector<Check> check_pt(const Host& host, u64 aux_size);
 // Throws the first failure.
 void require(const std::vector<Check>& checks);
 
+// The same, and tells of each limit.
+void require_and_tell(const std::vector<Check>& checks);
 u64 default_aux_size(u64 cpus);
 
 std::string describe_unpaused(u64 entries);

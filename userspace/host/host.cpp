@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
+// Gathers the facts about the host.
 #include "host/host.h"
 
+#include <asm/perf_regs.h>
+#include <cpuid.h>
 #include <fmt/format.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
@@ -9,9 +12,10 @@
 #include <fstream>
 
 #include "base/text.h"
-#include "sources/procfs.h"
-#include "sources/sideband.h"
 #include "host/prototypes.h"
+#include "sources/cpus.h"
+#include "sources/perf_ring.h"
+#include "sources/procfs.h"
 
 namespace kvmpt {
 namespace {
@@ -60,12 +64,29 @@ bool sees_addresses() {
     return false;
 }
 
+CpuModel cpu_model() {
+    u32 signature = 0, unused = 0;
+    __get_cpuid(1, &signature, &unused, &unused, &unused);
+    const u32 family = signature >> 8 & 15, extended_family = signature >> 20 & 255;
+    const u32 model = signature >> 4 & 15, extended_model = signature >> 16 & 15;
+    return {family == 15 ? family + extended_family : family, extended_model << 4 | model,
+            signature & 15};
+}
+
+// The driver refuses an event while LBR is in use, and perf's core does so while another PT event
+// is, both with EBUSY. Between the two, the core refuses one that wants registers which PT lacks.
+bool driver_refuses(perf_event_attr attr) {
+    attr.sample_regs_intr = 1ULL << PERF_REG_X86_XMM0;
+    return !open_event(attr, 0, -1) && errno == EBUSY;
+}
+
 }  // namespace
 
 Host Host::inspect(bool load_module) {
     Host host;
     const auto is_loaded = [] { return fs::exists("/sys/module/" KVMPT_GENL_NAME); };
     host.kernel = read_line("/proc/sys/kernel/osrelease");
+    host.cpu = cpu_model();
     host.has_kvm = fs::exists("/sys/class/misc/kvm");
     host.has_btf = fs::exists("/sys/kernel/btf/vmlinux");
     // A loaded module is past checking, and parsing BTF takes a while.
@@ -108,7 +129,9 @@ void Host::inspect_pt(const std::set<u32>& only_cpus) {
         stable_tsc = PerfRing(own, 0, false).clock().has_value();
     for (const u32 cpu : only_cpus.empty() ? online_cpus() : only_cpus)
         pt_is_busy |= !open_event(pt->attr(false), -1, int(cpu)) && errno == EBUSY;
-    if (pt_is_busy) perf_users = list_perf_users();
+    if (!pt_is_busy) return;
+    perf_users = list_perf_users();
+    lbr_is_in_use = driver_refuses(pt->attr(false));
 }
 
 }  // namespace kvmpt

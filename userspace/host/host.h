@@ -6,9 +6,14 @@
 
 namespace kvmpt {
 
+struct CpuModel {
+    u32 family = 0, model = 0, stepping = 0;
+};
+
 // What decides whether and how this host can be recorded.
 struct Host {
     std::string kernel;
+    CpuModel cpu;
     bool has_kvm = false;
     std::string probe_mismatch;  // how KVM's tracepoints differ from the module's probes
     bool has_btf = false;
@@ -25,6 +30,7 @@ struct Host {
 
     std::optional<PtUnit> pt;
     bool pt_for_guests = false, stable_tsc = true, pt_is_busy = false;
+    bool lbr_is_in_use = false;  // and that is why PT is busy
     std::string perf_users;
     bool can_read_kcore = false, sees_kernel_addresses = false;
 

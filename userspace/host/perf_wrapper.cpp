@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 // Stock perf clears exclude_guest on PT events. This sets it again in each perf_event_open call,
 // by tracing perf's main thread until its buffers are mapped. perf's workload is never traced.
+#include "host/perf_wrapper.h"
+
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -9,10 +11,10 @@
 
 #include <csignal>
 
+#include "base/binary.h"
 #include "base/terminal.h"
-#include "cli/commands.h"
-#include "host/checks.h"
 #include "base/workload.h"
+#include "host/checks.h"
 
 namespace kvmpt {
 namespace {
@@ -132,11 +134,7 @@ int follow_perf(EventWatcher& watcher) {
 
 }  // namespace
 
-int run_perf(const std::vector<std::string>& arguments) {
-    if (arguments.empty())
-        throw Error(
-            "kvmpt perf takes perf's arguments\nFor example: kvmpt perf record -e intel_pt// -a -- "
-            "sleep 1");
+int run_wrapped_perf(const std::vector<std::string>& arguments) {
     std::vector<std::string> command{"perf"};
     command.insert(command.end(), arguments.begin(), arguments.end());
     // perf must not outlive the pin.
@@ -146,7 +144,7 @@ int run_perf(const std::vector<std::string>& arguments) {
     Channel module;
     module.pin();
 
-    struct sigaction forwarding {};
+    struct sigaction forwarding{};
     forwarding.sa_sigaction = forward_signal;
     forwarding.sa_flags = SA_SIGINFO | SA_RESTART;
     for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})

@@ -67,8 +67,7 @@ private:
     std::unordered_map<u64, u32> attribute_by_id_;
     Features features_;
 
-    Owned < ZSTD_DCtx;
-    ZSTD_freeDCtx > zstd_;
+    Owned<ZSTD_DCtx, ZSTD_freeDCtx> zstd_;
     ZSTD_inBuffer packed_{};
     bool zstd_has_more_ = false;
     std::vector<u8> unpacked_;

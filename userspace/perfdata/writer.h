@@ -65,8 +65,7 @@ private:
 
     std::vector<u8> buffer_, packed_;
     size_t used_ = 0;
-    Owned < ZSTD_CCtx;
-    ZSTD_freeCCtx > zstd_;
+    Owned<ZSTD_CCtx, ZSTD_freeCCtx> zstd_;
     u64 position_ = 0, safe_position_ = 0;
     int error_ = 0;
 };

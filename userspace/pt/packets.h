@@ -31,8 +31,7 @@ public:
     [[nodiscard]] bool failed() const { return status_ < 0 && status_ != -pte_eos; }
 
 private:
-    Owned < pt_packet_decoder;
-    pt_pkt_free_decoder > decoder_;
+    Owned<pt_packet_decoder, pt_pkt_free_decoder> decoder_;
     pt_packet packet_{};
     u64 position_ = 0;
     int status_ = 0;

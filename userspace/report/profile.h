@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "pt/decode/exit_decoder.h"
-#include "report/selection.h"
+#include "report/query.h"
 
 namespace kvmpt {
 
@@ -18,7 +17,7 @@ struct Profile {
 
 // Decodes each exit for which `group_of` gives a name, into the profile of that name.
 using GroupOf = std::function<std::optional<std::string>(const Recording&, const Exit&)>;
-std::map<std::string, Profile> profile(std::deque<Recording>& recordings, const GroupOf& group_of);
+std::map<std::string, Profile> profile(Query& query, const GroupOf& group_of);
 
 // The slow exits of a kind beside its typical ones.
 struct Comparison {
@@ -26,7 +25,7 @@ struct Comparison {
     Profile typical, slow;
     u64 resolution = 1;
 };
-Comparison compare(std::deque<Recording>& recordings, Selection& filter);
+Comparison compare(Query& query);
 
 // Each function's mean time in a typical and in a slow exit, the largest increase first.
 struct Difference {

@@ -1,53 +1,92 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "report/recording.h"
 
-#include "store/directory.h"
+#include "report/names.h"
+#include "sources/file_source.h"
 
 namespace kvmpt {
+namespace {
+
+// Turns a file's events and notes into what the handlers want.
+class Scan : public EventListener {
+public:
+    Scan(const Recording::Handlers& handlers, const Facts& facts)
+        : handlers_(handlers),
+          facts_(facts),
+          tracker_(if_whole(handlers.exit), if_whole(handlers.stall)) {}
+
+    void on_events(std::span<const Event> events) override {
+        for (const Event& event : events) tracker_.add(event);
+    }
+    void on_guest_state(const GuestState& state) override {
+        if (handlers_.guest_state) handlers_.guest_state(state);
+    }
+    void on_note(const Note& note) {
+        if (const auto* stall = std::get_if<Stall>(&note))
+            caught_[{stall->begin, stall->tid}] = *stall;
+        if (const auto* period = std::get_if<Period>(&note); period && handlers_.period)
+            handlers_.period(*period);
+    }
+    void finish() {
+        tracker_.finish(facts_.last_time);
+        for (const auto& [id, stall] : caught_) {
+            if (handlers_.exit) handlers_.exit(stall);
+            if (handlers_.stall) handlers_.stall(stall);
+        }
+    }
+
+private:
+    // The flight recorder saw every record, and its file has only some. Its notes have the stalls.
+    ExitTracker::Take if_whole(const ExitTracker::Take& take) {
+        if (!take) return {};
+        return [this, &take](const Exit& exit) {
+            const auto is_whole = [&] {
+                return exit.is_paired() && facts_.is_below_threshold(exit) &&
+                       !caught_.contains({exit.begin, exit.tid});
+            };
+            if (!facts_.is_flight() || is_whole()) take(exit);
+        };
+    }
+
+    const Recording::Handlers& handlers_;
+    const Facts& facts_;
+    std::map<std::pair<u64, u32>, Stall> caught_;
+    ExitTracker tracker_;
+};
+
+}  // namespace
 
 Recording::Recording(const std::string& path, Options options)
     : location_(path, options.for_decoding), options_(std::move(options)) {}
 
 void Recording::scan(const Handlers& handlers) {
+    Scan scan(handlers, facts_);
+    FileSource::Options wanted{.wants_events = handlers.exit || handlers.stall,
+                               .on_note = std::bind_front(&Scan::on_note, &scan)};
     const bool loads = std::exchange(wants_load_, false) && !trace_;
-    if (loads) {
-        trace_ = std::make_unique<Trace>(location_.open());
-        code_ = std::make_unique<HostCode>(location_.directory(), options_.debug_paths);
-    }
-    std::map<std::pair<u64, u32>, Exit> caught;
-    ExitTracker tracker([&](const Exit& exit) {
-        // The recorder saw every record, and the file has only some. Its notes have the slow exits.
-        if (!facts_.is_flight() || (exit.is_paired() && facts_.is_below_threshold(exit) &&
-                                    !caught.contains({exit.begin, exit.tid})))
-            handlers.exit(exit);
-    });
-    FileSource::Handlers from_file{.guest_state = handlers.guest_state, .note = [&](const Note& note) {
-                                   if (const auto* exit = std::get_if<Exit>(&note))
-                                       caught[{exit->begin, exit->tid}] = *exit;
-                                   if (const auto* period = std::get_if<Period>(&note);
-                                       period && handlers.period)
-                                       handlers.period(*period);
-                               }};
-    if (handlers.exit) from_file.event = [&](const Event& event) { tracker.add(event); };
+    if (loads && location_.unpacks()) wanted.unpack_into = location_.directory();
     if (loads)
-        from_file.record = [&](const perfdata::Record& record, const perfdata::Reader& reader) {
+        wanted.on_record = [&](const perfdata::Record& record, const perfdata::Reader& reader) {
             trace_->index(record, reader);
             code_->learn(record, reader);
         };
+
     // Later scans leave the facts whole, for those who use them meanwhile.
     Facts again;
     location_.read([&](perfdata::Reader& reader) {
-        FileSource(facts_.has_kvm_events ? again : facts_, from_file,
-               loads && location_.unpacks() ? location_.directory() : "")
-            .read(reader);
+        if (loads) {
+            trace_ = std::make_unique<Trace>(location_.open());
+            code_ = std::make_unique<HostCode>(location_.directory(), options_.debug_paths);
+        }
+        FileSource(reader, facts_.has_kvm_events ? again : facts_, wanted).read_all(scan);
+        const bool has_anything = facts_.has_kvm_events && facts_.last_time;
+        if (!has_anything && !facts_.damage.empty()) throw Corruption("{}", facts_.damage.back());
     });
     if (!facts_.has_kvm_events)
         throw Error(
             "{} has no kvm:kvm_exit event\nRecord with kvmpt record, or with perf kvm stat record.",
             name());
-    if (!handlers.exit) return;
-    tracker.finish(facts_.last_time);
-    for (const auto& [key, exit] : caught) handlers.exit(exit);
+    scan.finish();
 }
 
 void Recording::load() {
@@ -56,13 +95,13 @@ void Recording::load() {
     scan({});
 }
 
-std::deque<Recording> open_recordings(const std::string& path, const Recording::Options& options) {
-    std::deque<Recording> recordings;
-    for (const fs::path& earlier : directory::continued_by(path))
-        recordings.emplace_back(earlier, options);
-    recordings.emplace_back(path, options);
-    if (recordings.size() == 1 && options.for_decoding) recordings[0].load_with_next_scan();
-    return recordings;
+void Recording::unload() {
+    code_.reset();
+    trace_.reset();
+}
+
+ExitDecoder Recording::decoder(ExitDecoder::Observer observer) const {
+    return {*trace_, *code_, absence_namer(facts_), std::move(observer)};
 }
 
 }  // namespace kvmpt

@@ -3,11 +3,10 @@
 
 #include <deque>
 
-#include "symbols/host_code.h"
-#include "pt/decode/trace.h"
 #include "model/exit_tracker.h"
+#include "pt/decode/exit_decoder.h"
+#include "store/facts.h"
 #include "store/location.h"
-#include "sources/file_source.h"
 
 namespace kvmpt {
 
@@ -18,27 +17,30 @@ public:
         bool for_decoding = false;
         std::vector<fs::path> debug_paths;
     };
-    // Any may be empty. A flight recording has exits only around those it caught, and counts all
-    // of them in periods.
+    // Any may be empty. A flight recording has exits and stalls only around those it caught, and
+    // counts all exits in periods.
     struct Handlers {
-        ExitTracker::Sink exit;
+        ExitTracker::Take exit, stall;
         std::function<void(const Period&)> period;
         std::function<void(const GuestState&)> guest_state;
     };
 
     Recording(const std::string& path, Options options);
+
     // Goes through the file. Only a recording that is for decoding can be scanned twice.
     void scan(const Handlers& handlers);
     // Gets trace() and code() ready, by a scan of its own unless they are.
     void load();
     // Spares load() that scan.
     void load_with_next_scan() { wants_load_ = true; }
-    void unload() { code_.reset(), trace_.reset(); }
+    void unload();
 
     [[nodiscard]] const std::string& name() const { return location_.name(); }
     [[nodiscard]] const Facts& facts() const { return facts_; }
+    // These need load().
     [[nodiscard]] const Trace& trace() const { return *trace_; }
     [[nodiscard]] HostCode& code() const { return *code_; }
+    [[nodiscard]] ExitDecoder decoder(ExitDecoder::Observer observer = {}) const;
 
 private:
     Location location_;
@@ -48,8 +50,5 @@ private:
     std::unique_ptr<Trace> trace_;
     std::unique_ptr<HostCode> code_;
 };
-
-// The recording at `path`, after those that --keep rotated away from it.
-std::deque<Recording> open_recordings(const std::string& path, const Recording::Options& options);
 
 }  // namespace kvmpt

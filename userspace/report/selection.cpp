@@ -1,11 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
+// Parses and applies --vm, --vcpu, --reason and --time.
 #include "report/selection.h"
 
 #include <fmt/format.h>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace kvmpt {
+namespace {
+
+std::string listed(std::vector<std::string> items, std::string_view separator) {
+    constexpr size_t most_listed = 20;
+    if (items.size() > most_listed) {
+        items.resize(most_listed);
+        items.emplace_back("...");
+    }
+    return fmt::format("{}", fmt::join(items, separator));
+}
+
+Error absence_of(std::string_view what, std::string_view typed,
+                 const std::vector<std::string>& present) {
+    return Error("the recording has no {} '{}'\n{}", what, typed,
+                 present.empty() ? "It has no exits at all." : "It has: " + listed(present, ", "));
+}
+
+}  // namespace
 
 Selection::Bound Selection::parse_bound(std::string_view text, u64 absent) {
     text = trim(text);
@@ -42,7 +62,12 @@ bool Selection::has_vm(const Vm& vm) {
     if (is_new)
         known->second = {vm.label(), wanted == vm.name || wanted == vm.label() ||
                                          wanted == std::to_string(vm.pid)};
-    return known->second.second;
+    return known->second.is_wanted;
+}
+
+bool Selection::has_vcpu(u16 vcpu) {
+    vcpus_seen_.insert(vcpu);
+    return vcpus_.contains(vcpu);
 }
 
 bool Selection::has_reason(const Reason& reason) {
@@ -56,37 +81,82 @@ bool Selection::has_reason(const Reason& reason) {
 bool Selection::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end) {
     start_ = std::min(start_, facts.first_time);
     const bool is_vm = options_.vm.empty() || has_vm(facts.vm(key.vm));
+    const bool is_vcpu = is_vm && (vcpus_.empty() || has_vcpu(key.vcpu));
     const bool is_reason = options_.reasons.empty() || has_reason(key.reason);
-    return is_vm && is_reason && (vcpus_.empty() || vcpus_.contains(key.vcpu)) &&
-           end >= time_of(from_) && begin <= time_of(to_);
+    return is_vcpu && is_reason && end >= time_of(from_) && begin <= time_of(to_);
 }
 
-void Selection::require_known_names() const {
-    const auto refuse = [](std::string_view what, std::string_view typed,
-                           std::vector<std::string> names) {
-        constexpr size_t most_listed = 20;
-        if (names.empty()) return;
-        if (names.size() > most_listed) names.resize(most_listed), names.emplace_back("...");
-        throw Error("the recording has no {} '{}'\nIt has: {}", what, typed,
-                    fmt::join(names, ", "));
-    };
-    std::vector<std::string> vms, reasons;
-    std::vector<Reason> known;
-    bool has_vm = false, has_reason = false;
-    for (const auto& [key, seen] : vms_) vms.push_back(seen.first), has_vm |= seen.second;
-    for (const auto& [reason, passed] : reasons_) {
-        reasons.push_back(reason.name()), known.push_back(reason);
-        has_reason |= passed;
+void Selection::cover(const Facts& facts) {
+    if (facts.first_time > facts.last_time) return;
+    start_ = std::min(start_, facts.first_time);
+    // A rotated file begins where the one before it ends.
+    if (!spans_.empty() && facts.first_time >= spans_.back().begin &&
+        facts.first_time <= spans_.back().end)
+        spans_.back().end = std::max(spans_.back().end, facts.last_time);
+    else
+        spans_.push_back({facts.first_time, facts.last_time});
+}
+
+void Selection::require_time() const {
+    if (options_.time.empty()) return;
+    std::vector<std::string> covered;
+    for (const Span& span : spans_) {
+        if (const Span shared = clamp(span); shared.begin <= shared.end) return;
+        covered.push_back(fmt::format("{} to {} from its start, which is timestamps {} to {}",
+                                      format_time(span.begin - start_),
+                                      format_time(span.end - start_), format_timestamp(span.begin),
+                                      format_timestamp(span.end)));
     }
-    if (!has_vm) refuse("VM", options_.vm, vms);
-    if (!has_reason) refuse("exit with reason", options_.reasons, reasons);
+    throw Error(
+        "--time {} is outside the recording\nIt covers {}.\n"
+        "A time from the start needs a unit; one without is a timestamp.",
+        options_.time, covered.empty() ? "no time" : listed(covered, "; "));
+}
+
+void Selection::require_vm() const {
+    if (options_.vm.empty()) return;
+    std::vector<std::string> labels;
+    for (const auto& [key, seen] : vms_) {
+        if (seen.is_wanted) return;
+        labels.push_back(seen.label);
+    }
+    throw absence_of("VM", options_.vm, labels);
+}
+
+void Selection::require_vcpu() const {
+    const auto was_seen = [&](u32 vcpu) { return vcpus_seen_.contains(vcpu); };
+    if (vcpus_.empty() || std::ranges::any_of(vcpus_, was_seen)) return;
+    std::vector<std::string> seen;
+    if (!vcpus_seen_.empty()) seen.push_back(format_cpus(vcpus_seen_));
+    throw absence_of(options_.vm.empty() ? "vCPU" : "vCPU of that VM numbered", options_.vcpus,
+                     seen);
+}
+
+void Selection::require_reasons() const {
+    if (options_.reasons.empty()) return;
+    std::vector<std::string> names;
+    std::vector<Reason> known;
+    bool has_any = false;
+    for (const auto& [reason, is_wanted] : reasons_) {
+        names.push_back(reason.name());
+        known.push_back(reason);
+        has_any |= is_wanted;
+    }
+    if (!has_any) throw absence_of("exit with reason", options_.reasons, names);
 
     // A list may name a reason that did not occur, but not one that does not exist.
-    for (const u8 isa : {KVMPT_ISA_VMX, KVMPT_ISA_SVM})
+    for (const u8 isa : {isa_vmx, isa_svm})
         std::ranges::copy(Reason::all(isa), std::back_inserter(known));
     for (const std::string_view name : split(options_.reasons, ", "))
         if (std::ranges::none_of(known, [&](const Reason& one) { return one.is_called(name); }))
-            refuse("exit with reason", name, reasons);
+            throw absence_of("exit with reason", name, names);
+}
+
+void Selection::require_match() const {
+    require_time();
+    require_vm();
+    require_vcpu();
+    require_reasons();
 }
 
 }  // namespace kvmpt

@@ -1,118 +1,165 @@
 // SPDX-License-Identifier: GPL-2.0
+// Adds the selected exits up for kvmpt report and kvmpt top.
 #include "report/summary.h"
+
+#include "report/names.h"
 
 namespace kvmpt {
 namespace {
 
 constexpr size_t max_intervals = 400, max_addresses = 200'000;
 
+void merge(Summary::Interval& into, const Summary::Interval& from) {
+    into.count += from.count;
+    into.sum += from.sum;
+    into.max = std::max(into.max, from.max);
+}
+
 class Summarizer {
 public:
-    Summarizer(Selection& filter, size_t slowest) : filter_(filter), slowest_(slowest) {}
+    Summarizer(Query& query, size_t slowest) : query_(query), slowest_(slowest) {}
 
-    void read(Recording& recording) {
-        recording_ = &recording;
-        recording.scan({std::bind_front(&Summarizer::on_exit, this),
-                        std::bind_front(&Summarizer::on_period, this),
-                        std::bind_front(&Summarizer::on_guest_state, this)});
-        const Facts& facts = recording.facts();
-        for (const auto& [key, row] : std::exchange(rows_, {}))
-            out_.rows[{index_of(key.vm), key.vcpu, key.reason}].add(row);
-        for (const auto& [tid, time] : std::exchange(behind_, {}))
-            out_.waited_behind[facts.task(tid)] += time;
-        out_.losses.add(facts.losses);
-        const auto [from, to] = filter_.clamp(facts.first_time, facts.last_time);
-        out_.duration += to - std::min(from, to);
-        out_.is_ours = facts.info.has_value();
-        if (facts.info) out_.slower_than = facts.info->slower_than;
-        elapsed_ += facts.last_time - std::min(facts.first_time, facts.last_time);
-    }
-
-    Summary finish() {
+    Summary run() {
+        query_.scan({.exit = std::bind_front(&Summarizer::on_exit, this),
+                     .stall = std::bind_front(&Summarizer::on_stall, this),
+                     .period = std::bind_front(&Summarizer::on_period, this),
+                     .guest_state = std::bind_front(&Summarizer::on_guest_state, this),
+                     .after_file = std::bind_front(&Summarizer::after_file, this)});
         for (const auto& [key, row] : out_.rows) out_.total.add(row);
         out_.slowest = slowest_.findings();
+        out_.losses = query_.losses();
+        out_.damage = query_.damage();
+        out_.slower_than = query_.threshold();
         return std::move(out_);
     }
 
 private:
-    [[nodiscard]] const Facts& facts() const { return recording_->facts(); }
+    // A flight recording's counts are of whole periods, and lack the period that is not over.
+    [[nodiscard]] Selection::Span counted_span(const Facts& facts) const {
+        const u64 last = facts.counted_until ? facts.counted_until : facts.last_time;
+        const Selection::Span selected = query_.selection().clamp({facts.first_time, last});
+        return {std::min(selected.begin, periods_.begin), std::max(selected.end, periods_.end)};
+    }
 
-    u32 index_of(u32 serial) {
-        const auto [known, is_new] =
-            indices_.try_emplace({facts().info ? facts().info->run : 0, serial}, out_.vms.size());
-        if (is_new) out_.vms.push_back(facts().vm(serial));
+    void after_file(Recording& recording) {
+        const Facts& facts = recording.facts();
+        for (const auto& [key, row] : std::exchange(rows_, {}))
+            out_.rows[{index_of(facts, key.vm), key.vcpu, key.reason}].add(row);
+        for (const auto& [party, time] : std::exchange(behind_, {}))
+            out_.waited_behind[name_of(party, facts)] += time;
+
+        const auto [begin, end] = counted_span(facts);
+        const auto [asked_begin, asked_end] =
+            query_.selection().clamp({facts.first_time, facts.last_time});
+        if (begin <= end) {
+            out_.duration += end - begin;
+            out_.counted.begin = std::min(out_.counted.begin, begin);
+            out_.counted.end = std::max(out_.counted.end, end);
+        }
+        if (asked_begin <= asked_end)
+            out_.counts_another_span |= begin != asked_begin || end != asked_end;
+        out_.start = query_.selection().start();
+        out_.is_ours = facts.info.has_value();
+        elapsed_ += facts.last_time - std::min(facts.first_time, facts.last_time);
+        periods_ = no_periods;
+    }
+
+    u32 index_of(const Facts& facts, u32 serial) {
+        const auto [known, is_new] = indices_.try_emplace({facts.run(), serial}, out_.vms.size());
+        if (is_new) out_.vms.push_back(facts.vm(serial));
         return known->second;
     }
 
-    void add_to_interval(u64 time, Summary::Interval part) {
-        const auto merge = [](Summary::Interval& into, Summary::Interval from) {
-            into = {into.count + from.count, into.sum + from.sum, std::max(into.max, from.max)};
-        };
+    void add_to_interval(const Facts& facts, u64 time, const Summary::Interval& part) {
         std::vector<Summary::Interval>& all = out_.intervals;
-        time = elapsed_ + time - std::min(time, facts().first_time);
+        time = elapsed_ + time - std::min(time, facts.first_time);
+        // Each halving makes the intervals twice as long.
         for (; time >> interval_shift_ >= max_intervals; ++interval_shift_) {
             for (size_t i = 1; i < all.size(); ++i) merge(all[i / 2], std::exchange(all[i], {}));
             all.resize((all.size() + 1) / 2);
         }
         out_.interval_length = 1ULL << interval_shift_;
-        if (time >> interval_shift_ >= all.size()) all.resize((time >> interval_shift_) + 1);
-        merge(all[time >> interval_shift_], part);
+        const size_t index = time >> interval_shift_;
+        if (index >= all.size()) all.resize(index + 1);
+        merge(all[index], part);
     }
 
-    void on_exit(const Exit& exit) {
-        if (!filter_.passes(facts(), exit) || facts().is_below_threshold(exit)) return;
-        slowest_.add(*recording_, exit);
+    void on_exit(Recording& recording, const Exit& exit) {
+        const Facts& facts = recording.facts();
+        if (facts.is_below_threshold(exit)) return;
         if (exit.is_paired() && exit.split[Phase::waiting])
-            for (const Stretch& stretch : exit.stretches)
-                if (stretch.phase == Phase::waiting)
-                    behind_[stretch.other_tid] += stretch.end - stretch.begin;
-        if (facts().is_flight()) return;
+            for (const auto& [wait, time] : exit.waits())
+                if (wait.kind == Wait::Kind::cpu) behind_[wait.other] += time;
+        if (facts.is_flight()) return;
         rows_[RowKey::of(exit)].add(exit);
-        if (exit.is_paired()) add_to_interval(exit.begin, {1, exit.latency(), exit.latency()});
+        if (exit.is_paired())
+            add_to_interval(facts, exit.begin, {1, exit.latency(), exit.latency()});
     }
 
-    void on_period(const Period& period) {
-        if (!filter_.passes(facts(), period.key, period.begin, period.end)) return;
+    void on_stall(Recording& recording, const Stall& stall) {
+        if (!recording.facts().is_below_threshold(stall)) slowest_.add(recording, stall);
+    }
+
+    void on_period(Recording& recording, const Period& period) {
+        const Histogram& latency = period.row.latency;
         rows_[period.key].add(period.row);
-        add_to_interval(period.begin, {period.row.latency.count(), period.row.latency.sum(),
-                                       period.row.latency.max()});
+        add_to_interval(recording.facts(), period.begin,
+                        {latency.count(), latency.sum(), latency.max()});
+        periods_ = {std::min(periods_.begin, period.begin), std::max(periods_.end, period.end)};
     }
 
-    void on_guest_state(const GuestState& state) {
-        const Event& exit = state.exit;
-        if (!state.has_fault ||
-            !filter_.passes(facts(), {exit.vm, exit.vcpu, Reason::of(exit)}, exit.time, exit.time))
-            return;
+    void on_guest_state(Recording& recording, const GuestState& state) {
+        if (!state.has_fault) return;
+        // A flight recording has them only around its catches.
+        out_.addresses_are_estimates |= recording.facts().is_flight();
         Summary::Addresses& all = state.is_mmio ? out_.mmio : out_.pages;
         // Forgetting the rarest keeps the memory bounded, and the hottest stay.
         for (u64 rare = 1; all.size() >= max_addresses; rare *= 2) {
             std::erase_if(all, [&](const auto& entry) { return entry.second.total <= rare; });
             out_.addresses_are_estimates = true;
         }
-        Summary::Accesses& seen =
-            all[{index_of(exit.vm), state.is_mmio ? state.gpa : state.gpa & ~(page_size - 1)}];
+        const u64 address = state.is_mmio ? state.gpa : state.gpa / page_size * page_size;
+        Summary::Accesses& seen = all[{index_of(recording.facts(), state.exit.vm), address}];
         ++seen.total;
-        seen.reads += state.access == Access::read, seen.writes += state.access == Access::write;
+        seen.reads += state.access == Access::read;
+        seen.writes += state.access == Access::write;
         seen.fetches += state.access == Access::execute;
     }
 
-    Selection& filter_;
+    static constexpr Selection::Span no_periods{forever, 0};
+
+    Query& query_;
     Slowest slowest_;
-    Recording* recording_ = nullptr;
     Summary out_;
-    Rows rows_;  // of the present file, by the VM's serial
-    std::unordered_map<u32, u64> behind_;
-    std::map<std::pair<u64, u32>, u32> indices_;
+    // These three are of the present file.
+    Rows rows_;  // by the VM's serial
+    std::map<Party, u64> behind_;
+    Selection::Span periods_ = no_periods;
+
+    std::map<std::pair<u64, u32>, u32> indices_;  // by run and serial
     u64 elapsed_ = 0, interval_shift_ = 10;
 };
 
 }  // namespace
 
-Summary summarize(std::deque<Recording>& recordings, Selection& filter, size_t slowest) {
-    Summarizer summarizer(filter, slowest);
-    for (Recording& recording : recordings) summarizer.read(recording);
-    filter.require_known_names();
-    return summarizer.finish();
+u64 Summary::waiting_with_names() const {
+    u64 sum = 0;
+    for (const auto& [task, time] : waited_behind) sum += time;
+    return sum;
+}
+
+Summary summarize(Query& query, size_t slowest) { return Summarizer(query, slowest).run(); }
+
+Summary summarize(const Rows& rows, const Vms& vms) {
+    Summary out{.is_ours = true};
+    u32 last_serial = 0;
+    for (const auto& [key, row] : rows) {
+        if (std::exchange(last_serial, key.vm) != key.vm)
+            out.vms.push_back(vms.contains(key.vm) ? vms.at(key.vm) : Vm());
+        out.rows[{u32(out.vms.size() - 1), key.vcpu, key.reason}] = row;
+        out.total.add(row);
+    }
+    return out;
 }
 
 }  // namespace kvmpt

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "report/finding.h"
+#include "report/query.h"
 
 namespace kvmpt {
 
@@ -24,12 +25,21 @@ struct Summary {
     Addresses pages, mmio;
     bool addresses_are_estimates = false;
     Losses losses;
+    std::vector<std::string> damage;
     u64 duration = 0, slower_than = 0;
+    u64 longest_stall = 0;  // only live, where none are listed
+    // What the counts cover, and whether that differs from what was asked for.
+    Selection::Span counted{forever, 0};
+    bool counts_another_span = false;
+    u64 start = 0;  // of the recording
     bool is_ours = false;
 
     // Latency over time, in at most 400 intervals from the start.
     u64 interval_length = microsecond;
     std::vector<Interval> intervals;
+
+    // A flight recording knows whom only its catches waited behind.
+    [[nodiscard]] u64 waiting_with_names() const;
 };
 
 // The `count` entries of a map whose values weigh the most.
@@ -43,6 +53,8 @@ auto heaviest(const Map& map, size_t count, auto weight) {
     return list;
 }
 
-Summary summarize(std::deque<Recording>& recordings, Selection& filter, size_t slowest);
+Summary summarize(Query& query, size_t slowest);
+// Of live counts, by the VMs' serials.
+Summary summarize(const Rows& rows, const Vms& vms);
 
 }  // namespace kvmpt

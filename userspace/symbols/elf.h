@@ -39,8 +39,7 @@ private:
     void for_each_section(const SectionVisitor& visit) const;
 
     Fd file_;
-    Owned < Elf;
-    elf_end > elf_;
+    Owned<Elf, elf_end> elf_;
     std::vector<Segment> segments_;
 };
 

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
+// Searches packets and samples for anything of a guest.
 #include "verify/audit.h"
 
 #include <set>
 
 #include "base/terminal.h"
 #include "base/text.h"
+#include "perfdata/tracepoints.h"
 #include "pt/packets.h"
 #include "store/layout.h"
-#include "sources/file_source.h"
+#include "store/notes.h"
 
 namespace kvmpt {
 namespace {
@@ -91,7 +93,8 @@ private:
                     psb ? at + *psb : std::max(at, bytes.size() - std::min(bytes.size(), psb_size));
                 skip(bytes.subspan(at, end - at), at);
                 if (!psb) return end;
-                at = end, synced_ = true;
+                at = end;
+                synced_ = true;
             }
             Packets packets(bytes.subspan(at));
             while (const pt_packet* packet = packets.next())
@@ -116,6 +119,17 @@ public:
     explicit FileAudit(Reader& reader) : reader_(reader) {}
 
     Audit run() {
+        while (!read_until_damage()) continue;
+        for (auto& [index, packets] : traces_) packets.finish();
+        for (const Damage& damage : reader_.damage())
+            note(audit_.doubts, "parts that are cut off or corrupt",
+                 [&] { return "the file: " + damage.text; });
+        return audit_;
+    }
+
+private:
+    // Returns whether it reached the end.
+    bool read_until_damage() try {
         for (Record record; reader_.next(record); ++audit_.records) {
             if (record.type == PERF_RECORD_SAMPLE) on_sample(record);
             if (record.type == record_auxtrace) on_trace(Parser(record.body).get<AuxtraceRecord>());
@@ -123,11 +137,12 @@ public:
             if (const auto ours = private_content(record); ours && ours->first == PrivateHead::note)
                 on_note(decode_note(Parser(ours->second).text()));
         }
-        for (auto& [index, packets] : traces_) packets.finish();
-        return audit_;
+        return true;
+    } catch (const Corruption& corruption) {
+        reader_.skip_damage(corruption);
+        return false;
     }
 
-private:
     void on_note(const Note& note) {
         if (const auto* info = std::get_if<Info>(&note))
             audit_.marked_guest_state = info->guest_state,

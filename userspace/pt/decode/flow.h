@@ -75,8 +75,7 @@ private:
     Blocks& blocks_;
     u32 cpu_, pid_ = 0;
     Trace::Piece piece_;
-    Owned < pt_query_decoder;
-    pt_qry_free_decoder > decoder_;
+    Owned<pt_query_decoder, pt_qry_free_decoder> decoder_;
     int status_ = 0;
     std::optional<pt_event> event_;  // waits for the flow to reach its address
 

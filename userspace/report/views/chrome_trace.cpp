@@ -7,6 +7,30 @@
 #include "report/views/text.h"
 
 namespace kvmpt {
+namespace {
+
+class ChromeTrace {
+public:
+    explicit ChromeTrace(FILE* out);
+    // The exit, and the guest's run before it.
+    void add(const Facts& facts, const Exit& exit);
+    // The calls within an exit that has been added.
+    void add(const Finding& finding);
+    void finish();
+
+private:
+    struct Track {
+        u32 process, thread;
+    };
+    Track track_of(const Facts& facts, const Exit& exit);
+    void add_slice(Track track, const char* category, std::string_view name, u64 begin, u64 end,
+                   std::string_view arguments = "");
+
+    FILE* out_;
+    const char* separator_ = "\n";
+    std::map<std::pair<u64, u32>, u32> processes_;  // by run and serial
+    std::map<std::pair<u32, u16>, u32> threads_;
+};
 
 ChromeTrace::ChromeTrace(FILE* out) : out_(out) {
     fmt::print(out_, R"({{"displayTimeUnit":"ns","traceEvents":[)");
@@ -15,8 +39,7 @@ ChromeTrace::ChromeTrace(FILE* out) : out_(out) {
 ChromeTrace::Track ChromeTrace::track_of(const Facts& facts, const Exit& exit) {
     // Perfetto takes a thread whose id is a process's for that process's main thread.
     const auto next_id = [&] { return processes_.size() + threads_.size() + 1; };
-    const auto [process, is_new_vm] =
-        processes_.try_emplace({facts.info ? facts.info->run : 0, exit.vm}, next_id());
+    const auto [process, is_new_vm] = processes_.try_emplace({facts.run(), exit.vm}, next_id());
     const auto [thread, is_new_vcpu] =
         threads_.try_emplace({process->second, exit.vcpu}, next_id());
     const Track track{process->second, thread->second};
@@ -50,6 +73,8 @@ void ChromeTrace::add(const Facts& facts, const Exit& exit) {
 }
 
 void ChromeTrace::add(const Finding& finding) {
+    // Calls must lie within one exit's slice.
+    if (finding.exit.exits > 1) return;
     const Track track = track_of(finding.recording->facts(), finding.exit);
     // A viewer nests equal spans in the order they come, and callers end last.
     std::vector<Slice> slices(finding.slices.rbegin(), finding.slices.rend());
@@ -58,5 +83,20 @@ void ChromeTrace::add(const Finding& finding) {
 }
 
 void ChromeTrace::finish() { fmt::print(out_, "\n]}}\n"); }
+
+}  // namespace
+
+u64 write_chrome_trace(FILE* out, Query& query, const std::vector<Finding>& findings) {
+    ChromeTrace trace(out);
+    u64 exits = 0;
+    query.scan({.exit = [&](Recording& recording, const Exit& exit) {
+        if (!exit.has_latency()) return;
+        trace.add(recording.facts(), exit);
+        ++exits;
+    }});
+    for (const Finding& finding : findings) trace.add(finding);
+    trace.finish();
+    return exits;
+}
 
 }  // namespace kvmpt

@@ -3,6 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "report/names.h"
+#include "report/views/text.h"
+
 namespace kvmpt {
 namespace {
 
@@ -22,7 +25,7 @@ Json describe(const Vm& vm) {
 
 Json describe(const TimeSplit& split) {
     Json out;
-    for (size_t i = 0; i < phase_keys.size(); ++i) out[phase_keys[i]] = split.parts[i];
+    for (const PhaseInfo& info : phases) out[info.key] = split[info.phase];
     return out;
 }
 
@@ -34,6 +37,20 @@ Json describe(const Call& call) {
         {"children", Json::array()}};
     for (const Call& child : call.children) out["children"].push_back(describe(child));
     return out;
+}
+
+Json describe(const Losses& losses) {
+    Json out;
+    for (size_t i = 0; i < loss_causes.size(); ++i) out[loss_causes[i].key] = losses.counts[i];
+    return out;
+}
+
+// Adds what the answer may be missing.
+std::string dump(Json answer, const Query& query) {
+    answer["losses"] = describe(query.losses());
+    answer["damage"] = query.damage();
+    answer["slower_than_ns"] = query.threshold();
+    return dump(answer);
 }
 
 int vcpu_number(u16 vcpu) { return vcpu == unknown_vcpu ? -1 : vcpu; }
@@ -56,10 +73,12 @@ Json describe(const std::vector<Finding>& findings) {
                  {"latency_ns", exit.latency()},
                  {"split_ns", describe(exit.split)},
                  {"cause",
-                  {{"kind", cause.key},
+                  {{"kind", key_of(cause.kind)},
                    {"function", cause.function},
-                   {"text", cause.text},
-                   {"time_ns", cause.time}}}};
+                   {"text", finding.cause_text()},
+                   {"time_ns", cause.time},
+                   {"phase", info_of(cause.phase).key}}},
+                 {"exits", exit.exits}};
         if (finding.tree)
             out["resolution_ns"] = finding.resolution,
             out["calls"] = describe(*finding.tree)["children"];
@@ -111,16 +130,21 @@ Json describe(const Audit::Findings& findings) {
 
 std::string json_string(std::string_view text) { return dump(text); }
 
+std::string json_of_phases() {
+    Json out;
+    for (const PhaseInfo& info : phases) out[info.key] = info.name;
+    return dump(out);
+}
+
 std::string json_of(const Summary& summary) {
-    Json rows = Json::array(), intervals = Json::array(), behind = Json::array(), losses;
+    Json rows = Json::array(), intervals = Json::array(), behind = Json::array();
     for (const auto& [key, row] : summary.rows) rows.push_back(describe(summary, key, row));
     for (const auto& [count, sum, max] : summary.intervals)
         intervals.push_back(
             {{"count", count}, {"mean_ns", count ? sum / count : 0}, {"max_ns", max}});
     for (const auto& [task, time] : summary.waited_behind)
         behind.push_back({{"task", task}, {"time_ns", time}});
-    for (size_t i = 0; i < loss_causes.size(); ++i)
-        losses[loss_causes[i].key] = summary.losses.counts[i];
+    const bool has_counts = summary.counted.begin <= summary.counted.end;
     return dump({{"exits", summary.total.exits},
                  {"paired", summary.total.latency.count()},
                  {"duration_ns", summary.duration},
@@ -129,21 +153,28 @@ std::string json_of(const Summary& summary) {
                  {"split_ns", describe(summary.total.split)},
                  {"is_split", summary.is_ours},
                  {"waited_behind", behind},
-                 {"losses", losses},
+                 {"losses", describe(summary.losses)},
                  {"rows", rows},
                  {"slowest", describe(summary.slowest)},
                  {"pages", describe(summary, summary.pages)},
                  {"mmio", describe(summary, summary.mmio)},
                  {"addresses_are_lower_bounds", summary.addresses_are_estimates},
                  {"interval_ns", summary.interval_length},
-                 {"intervals", intervals}});
+                 {"intervals", intervals},
+                 {"counted_from_ns", has_counts ? summary.counted.begin : 0},
+                 {"counted_until_ns", summary.counted.end},
+                 {"waited_behind_total_ns", summary.waiting_with_names()},
+                 {"longest_stall_ns", summary.slowest.empty() ? summary.longest_stall
+                                                              : summary.slowest[0].exit.latency()},
+                 {"damage", summary.damage},
+                 {"caveats", caveats_of(summary)}});
 }
 
-std::string json_of(const std::vector<Finding>& findings) {
-    return dump({{"exits", describe(findings)}});
+std::string json_of(const std::vector<Finding>& findings, const Query& query) {
+    return dump({{"exits", describe(findings)}}, query);
 }
 
-std::string json_of(const Comparison& comparison) {
+std::string json_of(const Comparison& comparison, const Query& query) {
     Json functions = Json::array();
     for (const Difference& one : differences(comparison))
         functions.push_back(
@@ -153,16 +184,17 @@ std::string json_of(const Comparison& comparison) {
           {{"exits", comparison.slow.exits}, {"least_latency_ns", comparison.slow_latency}}},
          {"typical",
           {{"exits", comparison.typical.exits}, {"median_latency_ns", comparison.typical_latency}}},
-         {"functions", functions}});
+         {"functions", functions}},
+        query);
 }
 
-std::string json_of(const std::map<std::string, Profile>& profiles) {
+std::string json_of(const std::map<std::string, Profile>& profiles, const Query& query) {
     Json list = Json::array();
     for (const auto& [reason, profile] : profiles)
         list.push_back({{"reason", reason},
                         {"exits", profile.exits},
                         {"calls", describe(profile.tree)["children"]}});
-    return dump({{"reasons", list}});
+    return dump({{"reasons", list}}, query);
 }
 
 std::string json_of(const std::vector<Check>& checks, bool ok) {

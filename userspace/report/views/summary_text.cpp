@@ -27,6 +27,14 @@ void print_rows(const Summary& summary) {
     }
 }
 
+void print_waited_behind(const Summary& summary) {
+    for (const auto& [task, time] : heaviest(summary.waited_behind, 3, std::identity()))
+        fmt::print("  {:>28}  behind {}\n", format_time(time), printable(task));
+    if (summary.slower_than && !summary.waited_behind.empty())
+        fmt::print("  {:>28}  (these cover only the {} in caught exits)\n", "",
+                   format_time(summary.waiting_with_names()));
+}
+
 void print_split(const Summary& summary) {
     const TimeSplit& split = summary.total.split;
     print_heading("Time outside the guests");
@@ -36,12 +44,11 @@ void print_split(const Summary& summary) {
             format_time(split.total()));
         return;
     }
-    for (size_t i = 0; i < phase_names.size(); ++i) {
-        fmt::print("  {:<20}{:>8}{:>8}\n", phase_names[i], format_time(split.parts[i]),
-                   percent(split.parts[i], split.total()));
-        if (Phase(i) != Phase::waiting) continue;
-        for (const auto& [task, time] : heaviest(summary.waited_behind, 3, std::identity()))
-            fmt::print("  {:>28}  behind {}\n", format_time(time), printable(task));
+    for (const PhaseInfo& info : phases) {
+        const u64 time = split[info.phase];
+        fmt::print("  {:<20}{:>8}{:>8}\n", info.name, format_time(time),
+                   percent(time, split.total()));
+        if (info.phase == Phase::waiting) print_waited_behind(summary);
     }
 }
 
@@ -56,7 +63,7 @@ void print_slowest(const Summary& summary, size_t width) {
         if (summary.is_ours)
             fmt::print("{}\n", clipped(fmt::format("{:11}{} {}", "",
                                                    percent(finding.cause.time, exit.latency()),
-                                                   finding.cause.text),
+                                                   finding.cause_text()),
                                        width));
     }
 }
@@ -115,13 +122,30 @@ std::vector<std::string> histogram_lines(const Histogram& histogram, size_t line
     return out;
 }
 
+std::vector<std::string> caveats_of(const Summary& summary) {
+    std::vector<std::string> caveats;
+    if (summary.slower_than)
+        caveats.push_back(fmt::format("A flight recording: it lists only exits slower than {}.",
+                                      format_time(summary.slower_than)));
+    if (!summary.counts_another_span) return caveats;
+    const auto [begin, end] = summary.counted;
+    if (begin >= end)
+        caveats.emplace_back("It counts exits by periods, and none that is selected had ended.");
+    else
+        caveats.push_back(
+            fmt::format("It counts exits by whole periods, so the counts cover {} to {}.",
+                        format_time(begin - summary.start), format_time(end - summary.start)));
+    return caveats;
+}
+
 void print_summary(const Summary& summary, size_t width) {
     fmt::print("{} of {} in {}\n", count_of(summary.total.exits, "exit"),
                count_of(summary.vms.size(), "VM"), format_time(summary.duration));
-    if (summary.slower_than)
-        fmt::print("A flight recording: it lists only exits slower than {}.\n",
-                   format_time(summary.slower_than));
-    if (summary.total.exits) print_rows(summary), print_split(summary);
+    for (const std::string& caveat : caveats_of(summary)) fmt::print("{}\n", caveat);
+    if (summary.total.exits) {
+        print_rows(summary);
+        print_split(summary);
+    }
     print_slowest(summary, width);
     print_addresses(summary, "Hottest guest pages", summary.pages);
     print_addresses(summary, "Hottest MMIO addresses", summary.mmio);

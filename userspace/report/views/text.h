@@ -7,6 +7,8 @@
 
 namespace kvmpt {
 
+// Sentences on what a summary's figures do not cover.
+std::vector<std::string> caveats_of(const Summary& summary);
 void print_summary(const Summary& summary, size_t width);
 // Calls with less than `fold_below` of the exit's time are folded.
 void print_finding(const Finding& finding, double fold_below, size_t width);

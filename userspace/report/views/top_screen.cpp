@@ -36,9 +36,10 @@ std::vector<RowKey> sorted_rows(const Summary& summary, size_t order) {
 }
 
 std::string top_totals(const Summary& summary) {
-    return fmt::format("{} of {} in the last {}{}", count_of(summary.total.exits, "exit"),
-                       count_of(summary.vms.size(), "VM"), format_time(summary.duration),
-                       summary.losses.describe().empty() ? "" : ", with losses");
+    return fmt::format("{} of {} in the last {}, longest stall {}{}",
+                       count_of(summary.total.exits, "exit"), count_of(summary.vms.size(), "VM"),
+                       format_time(summary.duration), format_time(summary.longest_stall),
+                       summary.losses.any() ? ", with losses" : "");
 }
 
 TopScreen::TopScreen(size_t order) : order_(order) {

@@ -20,8 +20,10 @@ public:
         for (const Call& call : parent.children) {
             if (is_shown(call))
                 print(call, parent, depth, shown == 1);
-            else
-                folded_time += call.total, folded_calls += call.count;
+            else {
+                folded_time += call.total;
+                folded_calls += call.count;
+            }
         }
         if (shown && folded_time >= std::max<u64>(shortest_, 1))
             print_line(folded_time, "", depth + 1,
@@ -75,10 +77,9 @@ std::string wrapped(std::string_view text, size_t width) {
 
 std::string split_text(const TimeSplit& split) {
     std::vector<std::string> parts;
-    constexpr std::array names{"KVM", "VMM", "waiting for a CPU", "blocked"};
-    for (size_t i = 0; i < names.size(); ++i)
-        if (split.parts[i])
-            parts.push_back(fmt::format("{} {}", names[i], format_time(split.parts[i])));
+    for (const PhaseInfo& info : phases)
+        if (split[info.phase] && !info.is_idle)
+            parts.push_back(fmt::format("{} {}", info.short_name, format_time(split[info.phase])));
     if (split.halted())
         parts.push_back(fmt::format("halted {} (not counted)", format_time(split.halted())));
     return fmt::format("{}", fmt::join(parts, ", "));
@@ -93,10 +94,12 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
     const std::string verdict =
         fmt::format("{}{} exit: {:.0f}% {}", format_time(exit.latency()),
                     (exit.ending == Exit::Ending::open ? " unfinished " : " ") + exit.reason.name(),
-                    100.0 * double(finding.cause.time) / double(latency), finding.cause.text);
+                    100.0 * double(finding.cause.time) / double(latency), finding.cause_text());
+    const std::string others =
+        exit.exits > 1 ? fmt::format(" and the next {}", grouped(exit.exits - 1)) : "";
     const std::string place =
-        fmt::format("  VM {}, vCPU {}{}, exit {}", finding.vm().label(), vcpu_text(exit.vcpu),
-                    exit.nested ? " (nested guest)" : "", exit.id());
+        fmt::format("  VM {}, vCPU {}{}, exit {}{}", finding.vm().label(), vcpu_text(exit.vcpu),
+                    exit.nested ? " (nested guest)" : "", exit.id(), others);
     const std::string when =
         wall_clock
             ? fmt::format("{:%F %T} UTC; ", fmt::gmtime(time_t((wall_clock + exit.begin) / second)))

@@ -37,8 +37,7 @@ private:
     void request(kvmpt_command command, Attributes attributes,
                  const std::function<void(nlmsghdr*)>& on_reply = {});
 
-    Owned < nl_sock;
-    nl_socket_free > socket_;
+    Owned<nl_sock, nl_socket_free> socket_;
     int family_ = 0;
 };
 

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0
+// The words for tasks, waits and causes.
+#pragma once
+
+#include "model/call.h"
+#include "model/cause.h"
+#include "store/facts.h"
+
+namespace kvmpt {
+
+// Like "hog (tid 12)", or "the idle task".
+std::string name_of(const Party& party, const Facts& facts);
+// Like "[waiting for a CPU behind hog (tid 12)]".
+std::string name_of(const Absence& absence, const Facts& facts);
+AbsenceNamer absence_namer(const Facts& facts);
+
+// For JSON.
+const char* key_of(Cause::Kind kind);
+// To follow a share, like "on a lock in the VMM, in serial_write".
+std::string text_of(const Cause& cause, const Facts& facts);
+
+}  // namespace kvmpt

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "report/query.h"
+
+#include "store/directory.h"
+
+namespace kvmpt {
+
+Query::Query(const std::string& path, const Recording::Options& options,
+             Selection::Options selection)
+    : name_(path), selection_(std::move(selection)) {
+    for (const fs::path& earlier : directory::continued_by(path))
+        recordings_.emplace_back(earlier, options);
+    if (recordings_.empty() || fs::exists(path)) {
+        name_ = recordings_.emplace_back(path, options).name();
+    } else {
+        damage_.push_back(path + " is missing, so these are the recordings rotated away from it");
+        ++losses_[Loss::damaged];
+    }
+    if (recordings_.size() == 1 && options.for_decoding) recordings_.front().load_with_next_scan();
+}
+
+void Query::scan_file(Recording& recording, const Handlers& handlers) {
+    const Facts& facts = recording.facts();
+    // The selection sees all that is counted, also where nobody wants it.
+    const auto selected = [&](const auto& take) {
+        return [&](const auto& item) {
+            if (!selection_.passes(facts, item)) return;
+            has_exits_ = true;
+            if (take) take(recording, item);
+        };
+    };
+    Recording::Handlers wanted{.period = selected(handlers.period)};
+    if (handlers.stall) wanted.stall = selected(handlers.stall);
+    if (handlers.exit || !handlers.stall) wanted.exit = selected(handlers.exit);
+    if (handlers.guest_state)
+        wanted.guest_state = [&](const GuestState& state) {
+            const Event& exit = state.exit;
+            if (selection_.passes(facts, {exit.vm, exit.vcpu, Reason::of(exit)}, exit.time,
+                                  exit.time))
+                handlers.guest_state(recording, state);
+        };
+
+    if (handlers.before_file) handlers.before_file(recording);
+    recording.scan(wanted);
+    if (!was_scanned_) take_stock(recording);
+    if (handlers.after_file) handlers.after_file(recording);
+}
+
+void Query::take_stock(const Recording& recording) {
+    const Facts& facts = recording.facts();
+    selection_.cover(facts);
+    losses_.add(facts.losses);
+    for (const std::string& text : facts.damage)
+        damage_.push_back(fmt::format("{}: {}", recording.name(), text));
+    const auto [begin, end] = selection_.clamp({facts.first_time, facts.last_time});
+    if (facts.is_flight() && begin <= end)
+        threshold_ = std::max(threshold_, facts.info->slower_than);
+}
+
+void Query::scan(const Handlers& handlers) {
+    for (auto recording = recordings_.begin(); recording != recordings_.end();) {
+        try {
+            scan_file(*recording, handlers);
+            ++recording;
+        } catch (const Corruption& corruption) {
+            if (recordings_.size() == 1) throw;
+            damage_.emplace_back(corruption.what());
+            ++losses_[Loss::damaged];
+            recording = recordings_.erase(recording);
+        }
+    }
+    if (!std::exchange(was_scanned_, true)) selection_.require_match();
+}
+
+}  // namespace kvmpt

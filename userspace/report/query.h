@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <list>
+
+#include "report/recording.h"
+#include "report/selection.h"
+
+namespace kvmpt {
+
+// The selected part of a recording and of those that --keep rotated away from it. Every reading
+// command goes through one, so none can answer for what was not recorded, or keep quiet of a loss.
+class Query {
+public:
+    // As in Recording::Handlers, but only with what is selected.
+    struct Handlers {
+        std::function<void(Recording&, const Exit&)> exit, stall;
+        std::function<void(Recording&, const Period&)> period;
+        std::function<void(Recording&, const GuestState&)> guest_state;
+        std::function<void(Recording&)> before_file, after_file;
+    };
+
+    Query(const std::string& path, const Recording::Options& options, Selection::Options selection);
+
+    // Goes through each file that can be read, the oldest first. Throws if none can, or if the
+    // recording has nothing that the selection names.
+    void scan(const Handlers& handlers);
+
+    // These are known after a scan.
+    [[nodiscard]] const Selection& selection() const { return selection_; }
+    [[nodiscard]] const Losses& losses() const { return losses_; }
+    // A line for each part that could not be read.
+    [[nodiscard]] const std::vector<std::string>& damage() const { return damage_; }
+    // The highest of the selected flight recordings; 0 if there is none.
+    [[nodiscard]] u64 threshold() const { return threshold_; }
+    [[nodiscard]] bool has_exits() const { return has_exits_; }
+    [[nodiscard]] const std::string& name() const { return name_; }
+
+private:
+    void scan_file(Recording& recording, const Handlers& handlers);
+    void take_stock(const Recording& recording);
+
+    std::string name_;
+    Selection selection_;
+    std::list<Recording> recordings_;
+    Losses losses_;
+    std::vector<std::string> damage_;
+    u64 threshold_ = 0;
+    bool has_exits_ = false, was_scanned_ = false;
+};
+
+}  // namespace kvmpt
