@@ -18,9 +18,9 @@ SCENE(real_time_neighbour_stalls_linux) {
     for (int tries = 0; run("grep 'the guest is up' console") && tries < 600; tries++) sleep(1);
     must("cp /bin/dash neighbour");
     start_recorder(here, "--vm linux --slower-than 400ms");
-    must(
-        "taskset -c 0 timeout 0.8 taskset -c 1 chrt -f 1 ./neighbour -c 'while :; do :; done'; "
-        "true");
+    // The kernel kills it after a second on the CPU.
+    EXPECT_EQ(128 + SIGKILL,
+              run("taskset -c 1 chrt -f 1 ./neighbour -c 'ulimit -t 1; while :; do :; done'"));
     WAIT_FOR(access("perf.data/caught", F_OK) == 0);
     stop_recorder(here, SIGINT);
     finish(qemu, SIGKILL);

@@ -79,6 +79,9 @@ SCENE(malformed_requests_get_a_reason) {
         EXPECT_TRUE(refusal[0] || has_no_words(requests[i].command)) TH_LOG("request %zu", i);
     }
     EXPECT_EQ(EOPNOTSUPP, ask(socket, (struct request){200}));
+    // The protocol promises these numbers, and the kernel's own policy checks have others.
+    EXPECT_EQ(EINVAL, ask(socket, requests[3]));
+    EXPECT_EQ(EOPNOTSUPP, ask(socket, requests[5]));
 }
 
 SCENE(noise_leaves_a_recording_whole) {

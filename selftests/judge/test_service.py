@@ -23,6 +23,7 @@ def check(tmp_path, text, status=0, encoding="utf-8", **variables):
         'export KVMPT_OPTIONS="--slower-than 5ms --keep 2GiB"',
         BOM + 'KVMPT_OPTIONS="--slower-than 5ms --keep 2GiB"\r\n',
         'KVMPT_OPTIONS="--slower-than 5 ms --keep 2 GiB"\n',
+        'export\u00a0KVMPT_OPTIONS="--slower-than\u00a05ms --keep 2\u00a0GiB"\n',
         "KVMPT_OPTIONS='--slower-than=5 ms --keep=2G'  # it's ours\n",
         "  KVMPT_OPTIONS = --slower-than 5ms \\\r\n  --keep 2GiB\r\n",
         'KVMPT_OPTIONS="--slower-than 5ms \\\n --keep 2GiB\n --vm \'web 1\'"\n',

@@ -76,6 +76,7 @@ CpuModel cpu_model() {
 // The driver refuses an event while LBR is in use, and perf's core does so while another PT event
 // is, both with EBUSY. Between the two, the core refuses one that wants registers which PT lacks.
 bool driver_refuses(perf_event_attr attr) {
+    attr.sample_type = PERF_SAMPLE_REGS_INTR;
     attr.sample_regs_intr = 1ULL << PERF_REG_X86_XMM0;
     return !open_event(attr, 0, -1) && errno == EBUSY;
 }

@@ -25,6 +25,15 @@ std::string_view without_comment(std::string_view line) {
     return line;
 }
 
+// Text that was copied from a web page has no-break spaces.
+std::string with_plain_spaces(std::string_view text) {
+    constexpr std::string_view no_break_space = "\u00a0";
+    std::string plain(text);
+    for (size_t at = 0; (at = plain.find(no_break_space, at)) != npos;)
+        plain.replace(at, no_break_space.size(), " ");
+    return plain;
+}
+
 // Takes a file apart into assignments.
 class Assignments {
 public:
@@ -102,7 +111,8 @@ private:
 std::optional<std::string> options_in(std::string_view text) {
     if (text.find('\0') != npos) throw Error("it is not plain text\nSave it as UTF-8.");
     std::optional<std::string> options;
-    Assignments assignments(without_byte_order_mark(text));
+    const std::string plain = with_plain_spaces(without_byte_order_mark(text));
+    Assignments assignments(plain);
     while (const auto assignment = assignments.next()) {
         const auto& [name, value] = *assignment;
         if (name == service_variable)

@@ -11,7 +11,7 @@ namespace kvmpt {
 
 Fd open_event(perf_event_attr attr, int tid, int cpu) {
     attr.size = perfdata::attr_size;
-    attr.sample_type = perfdata::origin_fields;
+    attr.sample_type |= perfdata::origin_fields;
     attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
     attr.disabled = 1;
     return Fd(int(syscall(SYS_perf_event_open, &attr, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC)));

@@ -19,7 +19,7 @@ bool SlowStallTrigger::admit(const Stall& stall) {
 void SlowStallTrigger::on_stall(const Stall& stall) {
     const auto known = unfinished_.find(stall.tid);
     // The quick exits within a wait for a page end before that wait does.
-    if (known != unfinished_.end() && stall.begin <= known->second) {
+    if (known != unfinished_.end() && stall.begin <= known->second && stall.end > known->second) {
         unfinished_.erase(known);
         // Its first note stands if its end was lost. If its VM was killed, it never finished.
         if (stall.ending == Exit::Ending::lost) return;
