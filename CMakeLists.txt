@@ -14,6 +14,8 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(KVMPT_DEVELOP)
   add_compile_options(-Werror)
+  # Clang objects to the inside of Debian 12's std::stable_sort. GCC still checks our own code.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 endif()
 if(KVMPT_SANITIZE)
   add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link

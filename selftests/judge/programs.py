@@ -78,7 +78,7 @@ class Perf:
 
     def read(self, tool, recording, *arguments, may_warn=False):
         done = run(*self.command(recording), tool, "-i", recording, *arguments, env=self.env)
-        assert may_warn or done.stderr == ""
+        assert may_warn or done.stderr == "", done.stderr[-2000:]
         return done.stdout
 
     def script(self, recording, *arguments, **options):

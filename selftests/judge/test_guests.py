@@ -160,7 +160,8 @@ def guest_symbols(perf, recording):
 
 def test_each_guest_has_only_its_own_symbols(last_lane, perf):
     found = guest_symbols(perf, last_lane / "guest_kernels/perf.data")
-    assert {vm: {symbol for _, symbol in seen} for vm, seen in found.items()} == {
+    # Whether a timer fires in so short a run is chance.
+    assert {vm: {name for _, name in seen} - {f"{vm}_on_timer"} for vm, seen in found.items()} == {
         "alpha": {"alpha_guest_mixed"},
         "beta": {"beta_guest_mixed"},
         "windows": {"[unknown]"},

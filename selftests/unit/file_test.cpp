@@ -76,6 +76,24 @@ RC_GTEST_PROP(File, SurvivesItsWriterAtAnyByte, (bool compress)) {
     RC_ASSERT(same(file.read(), events));
 }
 
+TEST(File, CheckpointWhoseSizeNeverReachedTheDiskLosesNothing) {
+    File file({});
+    const std::vector<Event> events = some_exits(0, 40);
+    file.output.add(std::span(events).first(events.size() / 2));
+    file.output.checkpoint();
+    const std::string earlier = *read_file(file.path);
+    file.output.add(std::span(events).subspan(events.size() / 2));
+    file.output.checkpoint();
+    const std::string later = *read_file(file.path);
+    constexpr size_t header = sizeof(perfdata::FileHeader);
+    const Bytes stale = as_bytes(earlier).subspan(header);
+    ASSERT_NE(later.substr(header, stale.size()), earlier.substr(header));
+
+    const Fd out(open(file.path.c_str(), O_WRONLY));
+    ASSERT_EQ(pwrite(out.get(), stale.data(), stale.size(), header), ssize_t(stale.size()));
+    EXPECT_TRUE(same(file.read(), events));
+}
+
 TEST(File, HaltOfAnHourIsNoStall) {
     constexpr u64 hour = 3600 * second;
     std::vector<Event> events;

@@ -28,10 +28,12 @@ std::string_view without_comment(std::string_view line) {
 // Text that was copied from a web page has no-break spaces.
 std::string with_plain_spaces(std::string_view text) {
     constexpr std::string_view no_break_space = "\u00a0";
-    std::string plain(text);
-    for (size_t at = 0; (at = plain.find(no_break_space, at)) != npos;)
-        plain.replace(at, no_break_space.size(), " ");
-    return plain;
+    std::string plain;
+    for (size_t at = 0; (at = text.find(no_break_space)) != npos;) {
+        plain.append(text.substr(0, at)).push_back(' ');
+        text.remove_prefix(at + no_break_space.size());
+    }
+    return plain.append(text);
 }
 
 // Takes a file apart into assignments.

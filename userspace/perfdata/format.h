@@ -16,6 +16,7 @@ namespace kvmpt::perfdata {
 constexpr u64 magic = 0x32454c4946524550;       // "PERFILE2"
 constexpr u32 attr_size = PERF_ATTR_SIZE_VER7;  // perf 6.1 rejects a larger one
 constexpr u64 max_record_size = 0xfff8;
+constexpr u64 min_ignored_size = 80;  // perf 7.3 warns of a shorter record_ignored
 
 enum UserRecord : u32 {
     record_attr = 64,

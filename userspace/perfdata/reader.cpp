@@ -94,30 +94,33 @@ void Reader::read_features_of_first_checkpoint(const FileHeader& header) {
     for (u32 feature = feature_reserved + 1; feature < 64 * header.features.size(); ++feature)
         if (has_feature(header, feature) && feature != feature_build_id)
             features.push_back(feature);
-    const u16 size = (1 + features.size()) * sizeof(Section);
-    const std::vector<u8> beginning =
-        Builder()
-            .put(perf_event_header{record_ignored, 0, sizeof(perf_event_header)})
-            .put(perf_event_header{record_ignored, 0, size}, u64(0))
-            .bytes();
     input_.seek(header.data.offset);
-    if (!std::ranges::equal(input_.peek(beginning.size()), beginning)) return;
+    Parser start(input_.peek(3 * sizeof(u64)));
+    if (start.rest().size() < 3 * sizeof(u64)) return;
+    const auto first = start.get<perf_event_header>();
+    const auto second = start.get<perf_event_header>();
+    const u64 size = (1 + features.size()) * sizeof(Section);
+    const bool is_checkpoint =
+        second.type == record_ignored && (second.size == size || second.size == 0);
+    if (first.size != sizeof(first) || !is_checkpoint || start.get<u64>() != 0) return;
 
-    checkpoint_ = read_section({header.data.offset + sizeof(perf_event_header), size});
-    Parser table(Bytes(checkpoint_).subspan(sizeof(Section)));
+    const u64 body_start = header.data.offset + sizeof(first) + sizeof(second);
+    checkpoint_ = read_section({body_start, size - sizeof(second)});
+    Parser table(Bytes(checkpoint_).subspan(sizeof(u64)));
     for (const u32 feature : features)
         if (const auto section = table.get<Section>(); feature <= feature_cpuid)
             features_[feature] = read_section(section);
 }
 
-// Moves to the start of the next checkpoint's record, which is the same each time.
+// Moves to the start of the next checkpoint's record, whose body is the same each time.
 bool Reader::seek_checkpoint_after(u64 position) {
+    position += sizeof(perf_event_header);
     while (!checkpoint_.empty() && position + checkpoint_.size() <= file_size_) {
         input_.seek(position);
         const Bytes part = input_.peek(std::min(Input::max_take, file_size_ - position));
         if (const size_t at = as_text(part).find(as_text(checkpoint_));
             at != std::string_view::npos) {
-            input_.seek(position + at);
+            input_.seek(position + at - sizeof(perf_event_header));
             return true;
         }
         if (part.size() < checkpoint_.size()) break;
@@ -221,7 +224,10 @@ bool Reader::next_stored(Record& record) {
         if (unpacked_start_ != unpacked_end_) throw Corruption("its compressed data is cut off");
         return false;
     }
-    const auto header = Parser(input_.take(sizeof(perf_event_header))).get<perf_event_header>();
+    auto header = Parser(input_.take(sizeof(perf_event_header))).get<perf_event_header>();
+    // A checkpoint gets its size later, which may not have reached the disk.
+    if (header.type == record_ignored && header.size == 0 && !checkpoint_.empty())
+        header.size = sizeof(header) + checkpoint_.size();
     const size_t size = body_size(header);
     // Blocks that never reached the disk read as zeros, and may begin within this record.
     if (!is_stream_ && header.type != record_auxtrace && input_.position() + size < data_end_) {

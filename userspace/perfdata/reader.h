@@ -60,7 +60,7 @@ private:
     bool is_stream_ = false;
     u64 data_end_ = forever, trace_left_ = 0, header_changes_ = 0;
     u64 file_size_ = forever, record_start_ = 0;
-    std::vector<u8> checkpoint_;  // the record that ends each one; empty in others' files
+    std::vector<u8> checkpoint_;  // the body of each one's record; empty in others' files
     bool was_finished_ = true, has_ended_ = false;
     std::vector<Damage> damage_;
     std::vector<Attribute> attributes_;

@@ -47,7 +47,7 @@ void Writer::start_file(const std::vector<Attribute>& attributes) {
     }
     header_.data.offset = out.bytes().size();
     write(out.bytes());
-    write_record(record_ignored, {});  // perf refuses a file with no data
+    write_record(record_finished_round, {});  // perf refuses a file with no data
 }
 
 void Writer::start_pipe(const std::vector<Attribute>& attributes) {
@@ -97,7 +97,8 @@ void Writer::flush() {
 }
 
 void Writer::add(u32 type, u16 misc, Bytes body, Bytes tail) {
-    const size_t size = sizeof(perf_event_header) + round_up(body.size() + tail.size(), 8);
+    size_t size = sizeof(perf_event_header) + round_up(body.size() + tail.size(), 8);
+    if (type == record_ignored) size = std::max(size, min_ignored_size);
     if (size > max_record_size)
         throw Error("a record of type {} is too large: {} bytes", type, size);
     u8* const start = reserve(size);
@@ -120,8 +121,17 @@ void Writer::add_trace(AuxtraceRecord record, Bytes first, Bytes rest) {
     write(bytes_of(padding).first(record.size - size));
 }
 
+// Gives the last checkpoint's record its size, so that perf skips the table in it.
+void Writer::close_checkpoint() {
+    if (error_) return;
+    const u16 size = (1 + early_features_.size()) * sizeof(Section);
+    const off_t at = checkpoint_at_ + offsetof(perf_event_header, size);
+    if (pwrite(out_.get(), &size, sizeof(size), at) != sizeof(size)) error_ = errno;
+}
+
 // One write makes the data up to `data_end`, and the table that follows it, the file's content.
 void Writer::commit(u64 data_end, const std::map<u32, Section>& table) {
+    if (checkpoint_at_) close_checkpoint();
     if (error_) return;
     header_.data.size = data_end - header_.data.offset;
     header_.features = {};
@@ -133,19 +143,21 @@ void Writer::commit(u64 data_end, const std::map<u32, Section>& table) {
         error_ = errno;
 }
 
-// The reserved feature's slot in the table holds a record header that spans the table, so once
-// more data follows, the table is a record that perf skips.
+// The reserved feature's slot in the table holds a record header, so that the table can become a
+// record when more data follows. Till then its size is 0: perf 7.3 reads the slot as an offset, and
+// refuses one beyond the file.
 void Writer::checkpoint() {
     flush();
     if (pipe_) return;
     const u64 data_end = position_;
-    Builder body;
-    body.put(u64(0));
-    for (const auto& [feature, section] : early_features_) body.put(section);
-    write_record(record_ignored, body.bytes());
+    Builder out;
+    out.put(perf_event_header{record_ignored, 0, 0}, u64(0));
+    for (const auto& [feature, section] : early_features_) out.put(section);
+    write(out.bytes());
     std::map<u32, Section> table = early_features_;
     table[feature_reserved] = {};
     commit(data_end, table);
+    if (!error_) checkpoint_at_ = data_end;
 }
 
 void Writer::roll_back() {

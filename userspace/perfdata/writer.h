@@ -54,6 +54,7 @@ private:
     void write_record(u32 type, Bytes body);
     void start_file(const std::vector<Attribute>& attributes);
     void start_pipe(const std::vector<Attribute>& attributes);
+    void close_checkpoint();
     void commit(u64 data_end, const std::map<u32, Section>& table);
 
     Fd out_;
@@ -66,7 +67,7 @@ private:
     std::vector<u8> buffer_, packed_;
     size_t used_ = 0;
     Owned<ZSTD_CCtx, ZSTD_freeCCtx> zstd_;
-    u64 position_ = 0, safe_position_ = 0;
+    u64 position_ = 0, safe_position_ = 0, checkpoint_at_ = 0;
     int error_ = 0;
 };
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <functional>
+
 #include "sources/event_source.h"
 #include "store/recording_writer.h"
 

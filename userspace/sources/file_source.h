@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <functional>
+
 #include "model/timeline.h"
 #include "perfdata/reader.h"
 #include "perfdata/tracepoints.h"

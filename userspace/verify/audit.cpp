@@ -144,9 +144,10 @@ private:
     }
 
     void on_note(const Note& note) {
-        if (const auto* info = std::get_if<Info>(&note))
-            audit_.marked_guest_state = info->guest_state,
+        if (const auto* info = std::get_if<Info>(&note)) {
+            audit_.marked_guest_state = info->guest_state;
             audit_.marked_trace_guest = info->trace_guest;
+        }
     }
 
     void on_trace_info(Bytes body) {

@@ -79,9 +79,10 @@ Json describe(const std::vector<Finding>& findings) {
                    {"time_ns", cause.time},
                    {"phase", info_of(cause.phase).key}}},
                  {"exits", exit.exits}};
-        if (finding.tree)
-            out["resolution_ns"] = finding.resolution,
+        if (finding.tree) {
+            out["resolution_ns"] = finding.resolution;
             out["calls"] = describe(*finding.tree)["children"];
+        }
         list.push_back(std::move(out));
     }
     return list;
