@@ -76,7 +76,7 @@ RC_GTEST_PROP(File, SurvivesItsWriterAtAnyByte, (bool compress)) {
     RC_ASSERT(same(file.read(), events));
 }
 
-TEST(File, CheckpointWhoseSizeNeverReachedTheDiskLosesNothing) {
+RC_GTEST_PROP(File, CheckpointWhoseSizeNeverReachedTheDiskLosesNothing, ()) {
     File file({});
     const std::vector<Event> events = some_exits(0, 40);
     file.output.add(std::span(events).first(events.size() / 2));
@@ -87,11 +87,11 @@ TEST(File, CheckpointWhoseSizeNeverReachedTheDiskLosesNothing) {
     const std::string later = *read_file(file.path);
     constexpr size_t header = sizeof(perfdata::FileHeader);
     const Bytes stale = as_bytes(earlier).subspan(header);
-    ASSERT_NE(later.substr(header, stale.size()), earlier.substr(header));
+    RC_ASSERT(later.substr(header, stale.size()) != earlier.substr(header));
 
     const Fd out(open(file.path.c_str(), O_WRONLY));
-    ASSERT_EQ(pwrite(out.get(), stale.data(), stale.size(), header), ssize_t(stale.size()));
-    EXPECT_TRUE(same(file.read(), events));
+    RC_ASSERT(pwrite(out.get(), stale.data(), stale.size(), header) == ssize_t(stale.size()));
+    RC_ASSERT(same(file.read(), events));
 }
 
 TEST(File, HaltOfAnHourIsNoStall) {

@@ -249,6 +249,10 @@ void RecordingWriter::attach(const std::string& name, int file) {
 
 void RecordingWriter::flush_marks() {
     if (!mark_count_) return;
+    // Zeros would read as damage, so a short record is filled with marks of no kind.
+    constexpr size_t heads = sizeof(perf_event_header) + sizeof(PrivateHead);
+    while (heads + mark_count_ * sizeof(Mark) < min_ignored_size)
+        marks_[mark_count_++] = {.packed = 1};
     add_private(PrivateHead::marks, {reinterpret_cast<const u8*>(marks_.data()),
                                      std::exchange(mark_count_, 0) * sizeof(Mark)});
 }
