@@ -61,7 +61,8 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("victim", ["perf.data.20261229T000000.000000Z", "perf.data"])
 def test_one_bad_file_leaves_the_others_of_a_set(golden, tmp_path, victim, damage):
-    for name in ["perf.data.20261229T000000.000000Z", "perf.data.20261229T010000.000000Z", "perf.data"]:
+    rotated = ["perf.data.20261229T000000.000000Z", "perf.data.20261229T010000.000000Z"]
+    for name in [*rotated, "perf.data"]:
         copy_of(golden, "flight-no-pt", tmp_path / name)
     DAMAGE[damage](tmp_path / victim / "data")
     report = ask("report", tmp_path / "perf.data")
@@ -135,7 +136,8 @@ def test_flight_rate_is_of_the_time_that_was_counted(golden):
     whole = ask("report", golden / "flight-no-pt")
     part = ask("report", golden / "flight-no-pt", "--time", "100ms,200ms")
     assert [row["rate"] for row in part["rows"]] == [row["rate"] for row in whole["rows"]]
-    assert "whole periods" in kvmpt("report", "-i", golden / "flight-no-pt", "--time=100ms,200ms").stdout
+    text = kvmpt("report", "-i", golden / "flight-no-pt", "--time=100ms,200ms").stdout
+    assert "whole periods" in text
 
 
 def test_flight_says_how_much_of_the_waiting_has_names(golden):

@@ -55,7 +55,8 @@ def compare_calls(recording, perf, *options):
 def test_calls_equal_perfs_for_a_linux_boot(last_lane, last_perf):
     if is_debug(last_lane):
         pytest.skip("perf takes too long to print the calls of the debug kernel's checks")
-    assert compare_calls(last_lane / "linux_guest/perf.data", last_perf, "-F", "sw:")["exits"] > 5000
+    compared = compare_calls(last_lane / "linux_guest/perf.data", last_perf, "-F", "sw:")
+    assert compared["exits"] > 5000
 
 
 def test_calls_before_a_late_record_are_kept(last_lane, last_perf):

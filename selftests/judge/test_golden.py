@@ -49,7 +49,8 @@ def test_calls_are_as_they_were(golden, name):
 
 
 def test_bare_file_opens_whole(tmp_path):
-    (tmp_path / "perf.data").write_bytes(lzma.decompress((GOLDEN / "format-1.data.xz").read_bytes()))
+    packed = (GOLDEN / "format-1.data.xz").read_bytes()
+    (tmp_path / "perf.data").write_bytes(lzma.decompress(packed))
     report = ask("report", tmp_path / "perf.data")
     assert (report["exits"], report["paired"], len(report["rows"])) == (146, 134, 24)
     assert report["slowest"][0]["id"] == "176@8.321598934"

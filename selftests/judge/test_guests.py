@@ -170,10 +170,8 @@ def test_each_guest_has_only_its_own_symbols(last_lane, perf):
 
 
 def test_linux_guests_exits_have_its_kernels_names(last_lane, perf):
-    commonest = [
-        key
-        for key, _ in guest_symbols(perf, last_lane / "linux_guest/perf.data")["linux"].most_common(20)
-    ]
+    seen = guest_symbols(perf, last_lane / "linux_guest/perf.data")["linux"]
+    commonest = [key for key, _ in seen.most_common(20)]
     assert {("io", "pci_conf1_read"), ("msr", "native_write_msr")} <= set(commonest)
 
 
@@ -243,12 +241,6 @@ def test_our_commands_read_a_stream(last_lane):
         piped("explain", "--json")
         == kvmpt("explain", "--json", "-i", last_lane / "stream/stream").stdout
     )
-    names = {
-        call["name"]
-        for call in walk(
-            ask("explain", last_lane / "stream/stream", "--reason", "io", "--slowest", "9")["exits"][0][
-                "calls"
-            ]
-        )
-    }
+    explained = ask("explain", last_lane / "stream/stream", "--reason", "io", "--slowest", "9")
+    names = {call["name"] for call in walk(explained["exits"][0]["calls"])}
     assert {"io_interception", "run_rounds"} <= names

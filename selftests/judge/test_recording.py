@@ -34,8 +34,7 @@ def test_handlers_lie_between_exit_and_entry(lane, perf):
         "npf": "npf_interception",
         "cpuid": "kvm_emulate_cpuid",
         "hlt": "kvm_emulate_halt",
-        # KVM sets the guest's timer on a fast path.
-        "msr": ("msr_interception", "kvm_set_lapic_tscdeadline_msr"),
+        "msr": ("svm_get_msr", "svm_set_msr"),
     }
     owed, seen = {}, 0
     for tid, rest in re.findall(r"^ *(\d+) +(.*)$", text, re.M):

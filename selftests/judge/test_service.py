@@ -10,9 +10,8 @@ BOM = "\ufeff"
 
 def check(tmp_path, text, status=0, encoding="utf-8", **variables):
     (tmp_path / "kvmpt").write_bytes(text.encode(encoding))
-    done = kvmpt(
-        "service", "--check", "--file", tmp_path / "kvmpt", status=status, env={**os.environ, **variables}
-    )
+    env = {**os.environ, **variables}
+    done = kvmpt("service", "--check", "--file", tmp_path / "kvmpt", status=status, env=env)
     return done.stdout + done.stderr
 
 
@@ -27,7 +26,8 @@ def check(tmp_path, text, status=0, encoding="utf-8", **variables):
         "KVMPT_OPTIONS='--slower-than=5 ms --keep=2G'  # it's ours\n",
         "  KVMPT_OPTIONS = --slower-than 5ms \\\r\n  --keep 2GiB\r\n",
         'KVMPT_OPTIONS="--slower-than 5ms \\\n --keep 2GiB\n --vm \'web 1\'"\n',
-        '# KVMPT_OPTIONS="--keep 1G"\nTMPDIR=/srv\nKVMPT_OPTIONS=\nKVMPT_OPTIONS="--slower-than 5ms --keep 2G"',
+        '# KVMPT_OPTIONS="--keep 1G"\nTMPDIR=/srv\nKVMPT_OPTIONS=\n'
+        + 'KVMPT_OPTIONS="--slower-than 5ms --keep 2G"',
     ],
 )
 def test_options_as_saved(tmp_path, text):
