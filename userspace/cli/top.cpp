@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // kvmpt top
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 
 #include "base/signals.h"

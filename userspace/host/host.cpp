@@ -5,6 +5,7 @@
 #include <asm/perf_regs.h>
 #include <cpuid.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>

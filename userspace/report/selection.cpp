@@ -3,6 +3,7 @@
 #include "report/selection.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "base/text.h"

@@ -2,6 +2,7 @@
 #include "sources/procfs.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

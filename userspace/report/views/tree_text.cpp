@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
 
 #include "base/terminal.h"
 #include "base/text.h"
