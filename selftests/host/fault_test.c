@@ -27,7 +27,7 @@ SCENE(pmi_with_skid) {
     begin(here, "--aux-size 64K", "");
     for (int skid = 1; skid < 20000; skid = skid * 3 / 2 + 1) {
         rig(RIG_SET_SKID, skid);
-        advance_guests(here, 100);
+        advance_guests(here, repeats(100));
     }
     scene_conclude(here);
 }
@@ -122,7 +122,7 @@ SCENE(tiny_watermark_does_not_starve_the_guest) {
 SCENE(other_programs_use_pt) {
     NEEDS_RIG();
     begin(here, "--no-pt", "-vcpus 2");
-    for (int i = 0; i < 4 * FOREIGN_USES; i++) {
+    for (int i = 0; i < repeats(4) * FOREIGN_USES; i++) {
         use_pt_like_another_program(here, i % FOREIGN_USES, i % 2);
         ASSERT_EQ(0, leaks(here)) TH_LOG("use %d", i % FOREIGN_USES);
     }
@@ -131,7 +131,7 @@ SCENE(other_programs_use_pt) {
 
 SCENE(vcpus_migrate) {
     begin(here, OWN_TASKS, "-vcpus 2 -guest mixed");
-    for (int i = 0; i < 40; i++) move_guests(here, i % 2), advance_guests(here, 2);
+    for (int i = 0; i < repeats(40); i++) move_guests(here, i % 2), advance_guests(here, 2);
     scene_conclude(here);
 }
 
@@ -167,7 +167,7 @@ SCENE(module_is_reloaded_between_recordings) {
     begin(here, "--snapshot", "");
     stop_recorder(here, SIGINT);
     // The guests wait now and then, or the emulator would spend most of its time on them.
-    for (int i = 0; i < 100; i++) {
+    for (int i = 0; i < repeats(100); i++) {
         if (i % 10 == 1) freeze(here->guests);
         if (i % 10 == 0) kill(here->guests, SIGCONT), advance_guests(here, 1);
         reload_module();

@@ -11,10 +11,12 @@
 
 SCENE(no_entry_is_traced_under_pmis) {
     NEEDS_RIG();
-    start_recorder(here, "--aux-size 64K -o /dev/null");
+    start_recorder(here, is_debug_kernel() ? OWN_TASKS "--aux-size 64K -o /dev/null"
+                                           : "--aux-size 64K -o /dev/null");
     const uint64_t pmis = rig_total(RIG_PMIS);
     start_guests(here, "-vcpus 2");
-    while (count_of(here->kernel_exits) < 40000 || rig_total(RIG_PMIS) - pmis < 2000)
+    const uint64_t exits = repeats(40000), more_pmis = repeats(2000);
+    while (count_of(here->kernel_exits) < exits || rig_total(RIG_PMIS) < pmis + more_pmis)
         advance_guests(here, 500);
     stop_guests(here);
     stop_recorder(here, SIGINT);

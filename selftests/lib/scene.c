@@ -20,6 +20,8 @@ static bool is_real_time(void) { return access("/sys/kernel/realtime", F_OK) == 
 
 bool is_debug_kernel(void) { return access("/sys/kernel/debug/kmemleak", F_OK) == 0; }
 
+int repeats(int count) { return is_debug_kernel() ? (count + 9) / 10 : count; }
+
 static uint64_t kernel_exits(const struct scene* scene) {
     if (!is_real_time()) return count_of(scene->kernel_exits);
     must("awk '/^(entries|overrun):/ { n += $2 } END { print n }' " EXITS_INSTANCE

@@ -24,6 +24,8 @@ void scene_open(struct scene* scene, const char* name);
 #define OWN_TASKS "-p $PPID "
 // There the recorder makes more trace by saving a page of it than a page holds.
 bool is_debug_kernel(void);
+// A count of repeats. The debug kernel is ten times slower, so there it is a tenth.
+int repeats(int count);
 // Returns once it is recording.
 void start_recorder(struct scene* scene, const char* options);
 void stop_recorder(struct scene* scene, int signal);
