@@ -106,7 +106,7 @@ SCENE(records_come_in_batches) {
     must("test-vmm -rounds 100");
     replies = fopen("batch", "w+e");
     ASSERT_EQ(0, ask(socket, (struct request){KVMPT_CMD_READ}));
-    rewind(replies);
+    if (fseek(replies, 0, SEEK_SET)) err(1, "fseek");
     ASSERT_GT(fread(&batch, 1, sizeof(batch), replies), 0);
 
     const struct nlattr* records = nlmsg_find_attr(&batch.header, GENL_HDRLEN, KVMPT_A_RECORDS);

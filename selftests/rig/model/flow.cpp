@@ -148,8 +148,8 @@ void Cpu::sweep(const Block& block) {
     if (sweep_left_ && block.start == sweep_return_) {
         sweep_left_ = sweep_distance_ = 0;
         ++counters_[RIG_SWEEPS];
-    } else if (sweep_left_ && --sweep_left_ == 0) {
-        raise_pmi();
+    } else if (sweep_left_) {
+        if (--sweep_left_ == 0) raise_pmi();
     }
     if (block.start == sweep_caller_)
         singlestep = 1;
