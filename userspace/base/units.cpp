@@ -23,9 +23,9 @@ u64 parse_quantity(std::string_view text, const Units& units, std::string_view k
                      examples);
     };
     long double number = 0;
-    const auto [end, error] = std::from_chars(typed.data(), typed.data() + digits, number);
+    const auto [end, error] = std::from_chars(typed.begin(), typed.begin() + digits, number);
     if (contains(typed, ",")) throw refuse("a comma could mark decimals or thousands");
-    if (error != std::errc() || end != typed.data() + digits)
+    if (error != std::errc() || end != typed.begin() + digits)
         throw refuse("it does not start with a positive number");
     const auto unit = units.find(name);
     if (unit == units.end()) throw refuse(name.empty() ? "it has no unit" : "its unit is unknown");
