@@ -79,22 +79,32 @@ Party ExitTracker::longest_on(u16 cpu, u64 begin, u64 end) const {
     return longest == times.end() ? Party{} : Party::on_cpu(longest->first);
 }
 
+ExitTracker::Thread* ExitTracker::find_thread(u32 tid) {
+    auto& [recent_tid, recent] = recent_threads_[tid % recent_threads_.size()];
+    if (recent && recent_tid == tid) return recent;
+    const auto found = threads_.find(tid);
+    if (found == threads_.end()) return nullptr;
+    recent_tid = tid;
+    return recent = &found->second;
+}
+
 void ExitTracker::add(const Event& event) {
+    Thread* const known = find_thread(event.tid);
     switch (event.kind) {
-        case Kind::entry: return on_entry(threads_[event.tid], event);
-        case Kind::exit: return on_exit(threads_[event.tid], event);
+        case Kind::entry: return on_entry(known ? *known : threads_[event.tid], event);
+        case Kind::exit: return on_exit(known ? *known : threads_[event.tid], event);
         case Kind::gap: return on_gap(event);
         case Kind::records_end: return finish(event.time);
         case Kind::switch_in: note_turn(event); break;
         default: break;
     }
-    const auto found = threads_.find(event.tid);
-    if (found == threads_.end()) return;
-    Thread& thread = found->second;
+    if (!known) return;
+    Thread& thread = *known;
     if (event.kind == Kind::thread_end || event.kind == Kind::left) {
         end_exit(thread, event.time, Exit::Ending::abandoned);
         vcpu_threads_.erase(thread.vcpu_key);
-        threads_.erase(found);
+        threads_.erase(event.tid);
+        recent_threads_ = {};
     } else if (thread.in_exit && event.kind == Kind::switch_in) {
         thread.exit.switch_in(event, std::bind_front(&ExitTracker::longest_on, this));
     } else if (thread.in_exit) {

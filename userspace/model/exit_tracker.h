@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <array>
 #include <deque>
 
 #include "model/open_exit.h"
@@ -36,6 +37,7 @@ private:
         u32 tid;
     };
 
+    Thread* find_thread(u32 tid);
     void on_entry(Thread& thread, const Event& event);
     void on_exit(Thread& thread, const Event& event);
     void on_gap(const Event& event);
@@ -48,6 +50,8 @@ private:
     bool wants_stalls_;
     PageWaits page_waits_;
     std::unordered_map<u32, Thread> threads_;
+    // Into threads_, whose look-up would be the costliest part of an event.
+    std::array<std::pair<u32, Thread*>, 256> recent_threads_{};
     std::unordered_map<u64, u32> vcpu_threads_;
     std::unordered_map<u16, std::deque<Turn>> turns_;  // who ran on each CPU lately
     Exit settled_;

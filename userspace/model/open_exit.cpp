@@ -26,7 +26,7 @@ void OpenExit::begin(const Event& exit, u64 guest_since, u16 vcpu) {
     exit_.nested = exit.flags & flag_nested;
     exit_.waited_for_page = exit_.got_page = false;
     exit_.split = {};
-    exit_.stretches.assign(1, {.begin = exit.time, .end = forever, .cpu = exit.cpu});
+    stretches_.assign(1, {.begin = exit.time, .end = forever, .cpu = exit.cpu});
     if (!exit_.unlisted_waits.empty()) exit_.unlisted_waits.clear();
 
     halts_.clear();
@@ -36,19 +36,19 @@ void OpenExit::begin(const Event& exit, u64 guest_since, u16 vcpu) {
 }
 
 void OpenExit::start_stretch(const Event& event, Phase phase) {
-    Stretch& last = exit_.stretches.back();
+    Stretch& last = stretches_.back();
     last.end = std::max(event.time, last.begin);
-    exit_.stretches.push_back({.begin = last.end,
-                               .end = forever,
-                               .phase = phase,
-                               .on_cpu = phase == Phase::kvm || phase == Phase::vmm,
-                               .cpu = event.kind == Kind::switch_in ? event.cpu : last.cpu});
-    if (exit_.stretches.size() + 2 * halts_.size() >= Exit::max_stretches) forget_middle();
+    stretches_.push_back({.begin = last.end,
+                          .end = forever,
+                          .phase = phase,
+                          .on_cpu = phase == Phase::kvm || phase == Phase::vmm,
+                          .cpu = event.kind == Kind::switch_in ? event.cpu : last.cpu});
+    if (stretches_.size() + 2 * halts_.size() >= Exit::max_stretches) forget_middle();
 }
 
 // Keeps the start and the latest part, and only the sums of what lies between.
 void OpenExit::forget_middle() {
-    std::vector<Stretch>& stretches = exit_.stretches;
+    std::vector<Stretch>& stretches = stretches_;
     const auto from = stretches.begin() + i64(stretches.size() / 4);
     const auto to = stretches.begin() + i64(stretches.size() * 3 / 4);
     Exit middle;
@@ -89,8 +89,7 @@ void OpenExit::settle(u64 time, Exit& into) const {
     into = exit_;
     into.end = std::max(time, current().begin);
     into.ending = Exit::Ending::open;
-    into.stretches.clear();
-    cut_at_halts(exit_.stretches, into.end, into);
+    cut_at_halts(stretches_, into.end, into);
 }
 
 // The halt that KVM or the VMM has not yet told the end of. A wake-up may have ended it for now.
@@ -104,8 +103,7 @@ void OpenExit::end_present_halt(u64 time) {
 
 u64 OpenExit::first_wait_for_cpu(u64 since) const {
     u64 first = forever;
-    for (auto one = exit_.stretches.rbegin(); one != exit_.stretches.rend() && one->begin >= since;
-         ++one)
+    for (auto one = stretches_.rbegin(); one != stretches_.rend() && one->begin >= since; ++one)
         if (one->phase == Phase::waiting) first = one->begin;
     return first;
 }
@@ -135,13 +133,13 @@ void OpenExit::on_wake(const Event& event) {
         return;
     }
     early_waker_.reset();
-    exit_.stretches.back().other = waker;
+    stretches_.back().other = waker;
     start_stretch(event, Phase::waiting);
 }
 
 void OpenExit::take_early_wake() {
     if (!std::exchange(early_waker_, {})) return;
-    Stretch& sleep = exit_.stretches.back();
+    Stretch& sleep = stretches_.back();
     sleep.phase = Phase::waiting;
     sleep.is_for_page = false;
     end_present_halt(sleep.begin);
@@ -155,7 +153,7 @@ void OpenExit::on_switch_out(const Event& event) {
     }
     if (Halt* halt = present_halt(); halt && halted_in_vmm_) halt->end = forever;
     start_stretch(event, Phase::blocked);
-    exit_.stretches.back().is_for_page = is_for_page;
+    stretches_.back().is_for_page = is_for_page;
     last_sleep_ = current().begin;
 }
 

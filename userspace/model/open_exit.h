@@ -12,7 +12,7 @@ public:
     // `on_cpu` says who had a CPU the longest between two times.
     void switch_in(const Event& event, const auto& on_cpu) {
         if (is_asleep()) take_early_wake();
-        if (Stretch& last = exit_.stretches.back(); last.phase == Phase::waiting)
+        if (Stretch& last = stretches_.back(); last.phase == Phase::waiting)
             last.other = on_cpu(event.cpu, last.begin, event.time);
         start_stretch(event, in_vmm_ ? Phase::vmm : Phase::kvm);
     }
@@ -29,7 +29,7 @@ public:
     void settle(u64 time, Exit& into) const;
 
     [[nodiscard]] u64 began() const { return exit_.begin; }
-    [[nodiscard]] const Stretch& current() const { return exit_.stretches.back(); }
+    [[nodiscard]] const Stretch& current() const { return stretches_.back(); }
     // KVM tells of a halt only when its polling ends.
     [[nodiscard]] bool may_be_polling() const {
         return exit_.reason.is_halt() && halts_.empty() && !in_vmm_ && !exit_.waited_for_page;
@@ -51,9 +51,10 @@ private:
     void forget_middle();
     void cut_at_halts(std::span<const Stretch> stretches, u64 end, Exit& into) const;
 
-    // Its stretches ignore halts, whose bounds are known only later, and the last one is open.
-    // Its split has only the stretches that no longer fit.
+    // It lists no stretches, and its split has only those that no longer fit.
     Exit exit_;
+    // They ignore halts, whose bounds are known only later, and the last one is open.
+    std::vector<Stretch> stretches_;
     std::vector<Halt> halts_;
     u64 halt_could_begin_ = 0, last_sleep_ = 0;
     std::optional<Party> early_waker_;

@@ -68,7 +68,10 @@ void FileSource::learn_events() {
 }
 
 u32 FileSource::serial_of(u32 pid, u16 number) {
-    u32& serial = serials_[u64(pid) << 16 | number];
+    const u64 key = u64(pid) << 16 | number;
+    if (!last_serial_ || last_serial_->first != key)
+        last_serial_ = &*serials_.try_emplace(key).first;
+    u32& serial = last_serial_->second;
     if (serial) return serial;
     serial = first_serial_without_note + u32(serials_.size());
     const auto name = facts_.task_names.find(pid);

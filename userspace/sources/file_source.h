@@ -63,7 +63,8 @@ private:
     std::vector<Meaning> meanings_;
     u64 header_changes_ = 0, records_ = 0, exits_ = 0;
     u8 file_isa_ = 0;
-    std::unordered_map<u64, u32> serials_;  // by pid and number
+    std::unordered_map<u64, u32> serials_;              // by pid and number
+    std::pair<const u64, u32>* last_serial_ = nullptr;  // samples come in long runs of one VM
     Timeline timeline_;
     u64 latest_ = 0, latest_at_last_round_ = 0, released_ = 0;
     u64 progress_time_ = 0, checkpoint_time_ = 0;
