@@ -17,9 +17,9 @@ constexpr size_t reply_size = 32 * kib;
 
 struct Exchange {
     const std::function<void(nlmsghdr*)>& on_reply;
-    std::exception_ptr failure{};
+    std::exception_ptr failure;
     int error = 0;
-    std::string reason{};
+    std::string reason;
 };
 
 int on_valid(nl_msg* message, void* data) {
