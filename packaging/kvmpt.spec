@@ -6,7 +6,7 @@ License:        GPL-2.0-only
 Source0:        kvmpt.tar.gz
 ExclusiveArch:  x86_64
 
-BuildRequires:  cmake gcc-c++ make pkgconf
+BuildRequires:  elfutils cmake gcc-c++ make pkgconf
 BuildRequires:  cmake(CLI11) cmake(fmt) cmake(nlohmann_json)
 BuildRequires:  pkgconfig(libbpf) pkgconfig(libdw) pkgconfig(libelf) pkgconfig(libnl-genl-3.0)
 BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libzstd) pkgconfig(ncursesw)
