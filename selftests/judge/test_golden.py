@@ -4,7 +4,7 @@ import json
 import lzma
 
 import pytest
-from programs import GOLDEN, ask, kvmpt
+from programs import GOLDEN, ask, kvmpt, run, walk
 
 NAMES = ["trace", "flight", "flight-no-pt", "guest-state", "compressed", "stream"]
 ARGUMENTS = {"report": ["--slowest", "5"], "explain": ["--slowest", "2"], "verify": []}
@@ -17,6 +17,16 @@ def only_keys_of(old, new):
     if isinstance(old, list) and len(old) == len(new):
         return [only_keys_of(*pair) for pair in zip(old, new)]
     return new
+
+
+def forgive_later_libipt(old_calls, new_calls):
+    """libipt 2.0 made the expected times. 2.1 moves a few by up to 1.4 us to a call beside them."""
+    if run("dpkg-query", "-Wf", "${Version}", "libipt2").stdout.startswith("2.0."):
+        return
+    for before, now in zip(walk(old_calls), walk(new_calls)):
+        for key in "self_ns", "total_ns":
+            assert abs(now[key] - before[key]) <= 2000
+            now[key] = before[key]
 
 
 def compare_causes(golden, name, old, new):
@@ -38,6 +48,8 @@ def test_json_is_as_it_was(golden, name, command):
     new = ask(command, golden / name, *ARGUMENTS[command], status=status)
     if command == "explain":
         compare_causes(golden, name, old, new)
+        for before, now in zip(old["exits"], new["exits"]):
+            forgive_later_libipt(before.get("calls", []), now.get("calls", []))
     assert only_keys_of(old, new) == old
 
 
