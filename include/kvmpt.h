@@ -70,7 +70,7 @@ enum kvmpt_attribute {
 #define KVMPT_FEATURE_AUX_PAUSE		(1U << 0)
 /* The CPU can trace while VMX is on. Always set on SVM. */
 #define KVMPT_FEATURE_PT_WITH_KVM	(1U << 1)
-/* There are PAGE_WAIT and PAGE_READY records. Without them, a wait for a page reads as a halt. */
+/* There are KVMPT_PAGE_* records. Without them, a wait for a page reads as a halt. */
 #define KVMPT_FEATURE_PAGE_WAITS	(1U << 2)
 
 /* The values of KVM's own kvm_exit tracepoint. */
@@ -89,6 +89,7 @@ enum kvmpt_record_type {
 	KVMPT_MMIO,		/* KVM handles an MMIO access; value: 1 for a write, 0 for a read */
 	KVMPT_PAGE_WAIT,	/* as HALT_SLEEP, but while KVM is fetching a page for the vCPU */
 	KVMPT_PAGE_READY,	/* such a page has come */
+	KVMPT_PAGE_MISSING,	/* the guest touched a page that KVM fetches in the background */
 	/* These are struct kvmpt_detail. They come just before their entry or exit, or not at all. */
 	KVMPT_GUEST_REGISTERS = 0x80,
 	KVMPT_GUEST_FAULT,

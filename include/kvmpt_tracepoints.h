@@ -22,6 +22,7 @@
 #define KVMPT_RECORD_TRACEPOINTS(X)					\
 	X(kvm_fpu, "(32)")						\
 	X(kvm_vcpu_wakeup, "(64, 8, 8)")				\
+	X(kvm_try_async_get_page, "(64, 64)")				\
 	X(kvm_async_pf_ready, "(64, 64)")				\
 	X(sched_waking, "(task_struct*)")				\
 	X(kvm_mmio, "(32, 32, 64, *)")					\

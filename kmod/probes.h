@@ -18,6 +18,7 @@ void kvmpt_on_kvm_entry(void *data, struct kvm_vcpu *vcpu, bool not_on_every_ker
 /* record_probes.c */
 void kvmpt_on_kvm_fpu(void *data, int load);
 void kvmpt_on_kvm_vcpu_wakeup(void *data, u64 ns, bool waited, bool valid);
+void kvmpt_on_kvm_try_async_get_page(void *data, u64 address, u64 frame);
 void kvmpt_on_kvm_async_pf_ready(void *data, u64 token, u64 address);
 void kvmpt_on_sched_waking(void *data, struct task_struct *task);
 void kvmpt_on_kvm_mmio(void *data, int type, int len, u64 gpa, void *value);

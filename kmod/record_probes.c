@@ -101,6 +101,12 @@ void kvmpt_on_kvm_vcpu_wakeup(void *data, u64 ns, bool waited, bool valid)
 		kvmpt_report(KVMPT_HALT_END, 0, current, loaded_vcpu(), ns);
 }
 
+void kvmpt_on_kvm_try_async_get_page(void *data, u64 address, u64 frame)
+{
+	if (recording())
+		kvmpt_report(KVMPT_PAGE_MISSING, 0, current, loaded_vcpu(), 0);
+}
+
 void kvmpt_on_kvm_async_pf_ready(void *data, u64 token, u64 address)
 {
 	if (recording())

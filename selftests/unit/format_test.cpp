@@ -18,8 +18,8 @@ std::vector<int> numbers(Enum... values) {
 TEST(Format, NumbersStay) {
     using enum Kind;
     EXPECT_THAT(
-        numbers(to_vmm, from_vmm, halt_sleep, wake, halt_end, page_wait, page_ready, left, gap),
-        ElementsAre(3, 4, 5, 6, 7, 9, 10, 14, 15));
+        numbers(to_vmm, from_vmm, halt_sleep, wake, halt_end, page_wait, page_ready, page_missing, left, gap),
+        ElementsAre(3, 4, 5, 6, 7, 9, 10, 11, 14, 15));
     EXPECT_THAT(numbers(Phase::kvm, Phase::vmm, Phase::waiting, Phase::blocked, Phase::halt_poll,
                         Phase::halt_sleep),
                 ElementsAre(0, 1, 2, 3, 4, 5));

@@ -164,6 +164,23 @@ TEST(PageWaits, TicksDoNotCutTheStall) {
     }
 }
 
+TEST(PageWaits, VcpuThatNeverGetsToSleepIsStalledToo) {
+    for (const bool guest_halts : {false, true}) {
+        std::vector<Event> events{at(1, entry)};
+        for (u64 time = 1000; time <= 600'000; time += 1000) {
+            const bool is_fault = time == 1000 || !guest_halts;
+            events.push_back(at(time, exit, is_fault ? 48 : hlt_exit, flag_vmx));
+            events.push_back(is_fault ? at(time + 5, page_missing) : at(time + 900, halt_end, 890));
+            if (time == 600'000) events.push_back(at(time + 950, page_ready));
+            events.push_back(at(time + 980, entry));
+        }
+        const std::vector<Stall> stalls = stalls_of(events);
+        ASSERT_EQ(stalls.size(), 1U);
+        EXPECT_NEAR(stalls[0].latency(), 600'000, 1000);
+        EXPECT_EQ(stalls[0].exits, 600U);
+    }
+}
+
 TEST(PageWaits, GuestThatHasOtherWorkIsNotStalled) {
     for (const Stall& stall : stalls_of(wait_for_page(600, 900, true)))
         EXPECT_LT(stall.latency(), 2000U);

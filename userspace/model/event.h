@@ -17,6 +17,7 @@ enum class Kind : u8 {
     halt_end = 7,    // value: how long the halt was
     page_wait = 9,   // a vCPU is about to leave its CPU while KVM fetches a page for it
     page_ready = 10,
+    page_missing = 11,  // the guest touched a page that KVM fetches in the background
     left = 14,   // the thread moved to a CPU that is not recorded
     gap = 15,    // records of this CPU are missing just before or after now
     switch_out,  // value: the next task, as tid << 32 | pid

@@ -183,6 +183,7 @@ void OpenExit::advance(const Event& event) {
             end_present_halt(event.time);
             sleeps_for_page_ = halt_was_for_page_ = exit_.waited_for_page = true;
             return;
+        case Kind::page_missing: exit_.waited_for_page = true; return;
         case Kind::page_ready:
             exit_.got_page = true;
             halt_was_for_page_ = false;

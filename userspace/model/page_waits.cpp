@@ -15,6 +15,12 @@ u64 guest_run_before(const Exit& exit) {
     return exit.guest_since ? exit.begin - exit.guest_since : 0;
 }
 
+// A vCPU whose interrupts come fast enough never gets to sleep, not even when its guest halts.
+bool continues_wait(const Exit& exit) {
+    const bool is_halt_without_sleep = exit.reason.is_halt() && !exit.split[Phase::halt_sleep];
+    return exit.waited_for_page || exit.got_page || is_halt_without_sleep;
+}
+
 }  // namespace
 
 // A guest that KVM has told of the missing page may run other tasks. One that runs for more than
@@ -24,7 +30,7 @@ bool PageWaits::goes_on(const PageWait& wait, const Exit& exit) {
     return exit.has_latency() && 2 * guest_time <= exit.end - wait.stall.begin;
 }
 
-// All from the first sleep for the page to the last becomes one stretch.
+// All from the first sleep for the page to the last, or to this exit, becomes one stretch.
 Stall PageWaits::joined(const PageWait& wait, const Exit& exit) {
     Stall stall = wait.stall;
     std::vector<Stretch>& stretches = stall.stretches;
@@ -78,7 +84,7 @@ void PageWaits::add_slowly(const Exit& exit) {
     }
     if (wait != waits_.end()) wait->second.guest_time += guest_run_before(next);
 
-    if (!next.waited_for_page) {
+    if (wait == waits_.end() ? !next.waited_for_page : !continues_wait(next)) {
         if (wait != waits_.end()) ++wait->second.exits_since;
         take_(next);
     } else if (wait == waits_.end()) {
@@ -98,7 +104,7 @@ void PageWaits::finish() {
 Stall PageWaits::stall_of(const Exit& open) const {
     const auto wait = waits_.find(open.tid);
     const bool is_joined =
-        open.waited_for_page && wait != waits_.end() && goes_on(wait->second, open);
+        wait != waits_.end() && continues_wait(open) && goes_on(wait->second, open);
     return is_joined ? joined(wait->second, open) : open;
 }
 

@@ -33,7 +33,7 @@ public:
 
 private:
     struct PageWait {
-        Stall stall;  // up to the last exit that slept for the page
+        Stall stall;  // up to the last exit that was for the page
         u32 exits_since = 0;
         u64 guest_time = 0;
     };

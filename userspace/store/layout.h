@@ -110,6 +110,7 @@ constexpr Storage storage_of(Kind kind) {
         case Kind::wake:
         case Kind::halt_end:
         case Kind::page_wait:
+        case Kind::page_missing:
         case Kind::page_ready:
         case Kind::left: return Storage::mark;
         case Kind::gap: return Storage::cpu_mark;

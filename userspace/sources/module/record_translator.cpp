@@ -14,6 +14,7 @@ static_assert(u8(Kind::entry) == KVMPT_ENTRY && u8(Kind::exit) == KVMPT_EXIT);
 static_assert(u8(Kind::to_vmm) == KVMPT_TO_VMM && u8(Kind::from_vmm) == KVMPT_FROM_VMM);
 static_assert(u8(Kind::halt_sleep) == KVMPT_HALT_SLEEP && u8(Kind::halt_end) == KVMPT_HALT_END);
 static_assert(u8(Kind::page_wait) == KVMPT_PAGE_WAIT && u8(Kind::page_ready) == KVMPT_PAGE_READY);
+static_assert(u8(Kind::page_missing) == KVMPT_PAGE_MISSING);
 static_assert(u8(Kind::wake) == KVMPT_WAKE && flag_nested == KVMPT_F_NESTED);
 static_assert(flag_vmx == KVMPT_F_VMX && flag_svm == KVMPT_F_SVM);
 static_assert(isa_vmx == KVMPT_ISA_VMX && isa_svm == KVMPT_ISA_SVM);
@@ -29,6 +30,7 @@ bool is_event(u8 type) {
         case KVMPT_WAKE:
         case KVMPT_HALT_END:
         case KVMPT_PAGE_WAIT:
+        case KVMPT_PAGE_MISSING:
         case KVMPT_PAGE_READY: return true;
         default: return false;
     }
