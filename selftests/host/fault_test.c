@@ -138,7 +138,7 @@ SCENE(vcpus_migrate) {
 SCENE(cpus_go_and_come) {
     NEEDS_RIG();
     set_cpu_online(1, false);
-    begin(here, "--aux-size 1M", "-vcpus 2");
+    begin(here, is_debug_kernel() ? OWN_TASKS "--aux-size 1M" : "--aux-size 1M", "-vcpus 2");
     for (int i = 0; i < 5; i++) {
         set_cpu_online(1, i % 2 == 0);
         move_guests(here, i % 2 == 0);
