@@ -45,7 +45,25 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS userspace/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS userspace/cli/*.cpp)
 list(REMOVE_ITEM core_sources ${cli_sources})
 
+# The BPF programs become a header in the program.
+find_program(clang NAMES clang-19 clang REQUIRED)
+find_program(bpftool bpftool PATHS /usr/sbin REQUIRED)
+file(GLOB bpf_sources CONFIGURE_DEPENDS userspace/stacks/bpf/*)
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/generated)
+set(bpf_options -target bpf -mcpu=v3 -O2 -g -Wall $<$<BOOL:${KVMPT_DEVELOP}>:-Werror>
+                -D__TARGET_ARCH_x86 -I/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
+                -fdebug-prefix-map=${CMAKE_SOURCE_DIR}=. -fdebug-compilation-dir=.)
+add_custom_command(
+  OUTPUT generated/probes.skel.h
+  COMMAND ${clang} ${bpf_options} -c ${CMAKE_SOURCE_DIR}/userspace/stacks/bpf/probes.bpf.c -o probes.o
+  COMMAND ${bpftool} gen object probes.bpf.o probes.o
+  COMMAND ${bpftool} gen skeleton probes.bpf.o name probes_bpf >generated/probes.skel.h
+  DEPENDS ${bpf_sources}
+  COMMAND_EXPAND_LISTS)
+add_custom_target(skeleton DEPENDS generated/probes.skel.h)
+
 add_library(kvmpt_core STATIC ${core_sources})
+add_dependencies(kvmpt_core skeleton)
 target_include_directories(kvmpt_core PUBLIC include userspace)
 target_link_libraries(kvmpt_core PUBLIC PkgConfig::libraries ${ipt} ${zydis} fmt::fmt
                                         nlohmann_json::nlohmann_json Threads::Threads)
@@ -60,7 +78,7 @@ precompile(kvmpt)
 file(READ userspace/report/views/report_page.html report_page)
 file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@report_page@)page\"" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS userspace/report/views/report_page.html)
-target_include_directories(kvmpt_core PRIVATE ${CMAKE_BINARY_DIR}/generated)
+target_include_directories(kvmpt_core SYSTEM PRIVATE ${CMAKE_BINARY_DIR}/generated)
 
 include(GNUInstallDirs)
 configure_file(packaging/kvmpt.service.in kvmpt.service @ONLY)

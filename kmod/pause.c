@@ -69,30 +69,12 @@ static __always_inline void note_pause(struct perf_event *event, bool aux_pause,
 		__this_cpu_write(kvmpt_paused_id, event->id);
 }
 
-static noinline void pause(struct perf_event *event)
+/*
+ * Both ways act even on an event that looks stopped: a PMI that finds the buffer full in the
+ * middle of a start leaves it so, with TraceEn set.
+ */
+static __always_inline void pause(struct perf_event *event, bool aux_pause)
 {
-	bool sampled = false, steered = false, aux_pause;
-	struct perf_event *sibling;
-
-	if (event->group_leader == event) {
-		for_each_sibling_event(sibling, event) {
-			sampled |= sibling->attr.aux_sample_size != 0;
-			steered |= kvmpt_steers_aux(sibling);
-		}
-	}
-
-	/* Siblings that steer the event share aux_paused, and could clear it from an NMI. */
-	aux_pause = kvmpt_has_aux_pause(event->pmu) && !steered;
-	if (sampled && !aux_pause) {
-		/* Most drivers warn of a sample of a stopped event, or of starting it again. */
-		this_cpu_inc(unpaused);
-		return;
-	}
-
-	/*
-	 * Both ways act even on an event that looks stopped: a PMI that finds the buffer full in
-	 * the middle of a start leaves it so, with TraceEn set.
-	 */
 	if (likely(aux_pause)) {
 		note_pause(event, true, !kvmpt_aux_paused(event));
 		kvmpt_set_aux_paused(event, 1);
@@ -103,6 +85,25 @@ static noinline void pause(struct perf_event *event)
 	}
 }
 
+static noinline void pause_group(struct perf_event *leader)
+{
+	bool sampled = false, steered = false, aux_pause;
+	struct perf_event *sibling;
+
+	for_each_sibling_event(sibling, leader) {
+		sampled |= sibling->attr.aux_sample_size != 0;
+		steered |= kvmpt_steers_aux(sibling);
+	}
+
+	/* Siblings that steer the event share aux_paused, and could clear it from an NMI. */
+	aux_pause = kvmpt_has_aux_pause(leader->pmu) && !steered;
+	/* Most drivers warn of a sample of a stopped event, or of starting it again. */
+	if (sampled && !aux_pause)
+		this_cpu_inc(unpaused);
+	else
+		pause(leader, aux_pause);
+}
+
 void kvmpt_pause(void)
 {
 	struct perf_event *event;
@@ -110,8 +111,12 @@ void kvmpt_pause(void)
 	/* If the last entry had no exit, the event may have changed since. */
 	kvmpt_resume();
 	event = kvmpt_active_pt();
-	if (event && event->attr.exclude_guest)
-		pause(event);
+	if (!event || !event->attr.exclude_guest)
+		return;
+	if (unlikely(event->nr_siblings))
+		pause_group(event);
+	else
+		pause(event, kvmpt_has_aux_pause(event->pmu));
 }
 
 static void resume(u64 id)

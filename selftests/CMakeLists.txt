@@ -18,6 +18,17 @@ set_source_files_properties(vmm/guests.c PROPERTIES
                             COMPILE_OPTIONS "-mno-red-zone;-mgeneral-regs-only;-fno-jump-tables")
 target_link_options(test-vmm PRIVATE -no-pie)
 
+add_library(firmware_code OBJECT firmware/guest.c)
+target_compile_options(firmware_code PRIVATE -m32 -ffreestanding -fno-pic -fno-stack-protector
+                       -fno-asynchronous-unwind-tables -mgeneral-regs-only -Wno-array-bounds)
+add_custom_command(
+  OUTPUT guest.bin
+  COMMAND ${CMAKE_LINKER} -m elf_i386 -z noexecstack -T ${CMAKE_CURRENT_SOURCE_DIR}/firmware/image.ld
+          $<TARGET_OBJECTS:firmware_code> -o guest.bin
+  DEPENDS firmware_code $<TARGET_OBJECTS:firmware_code> firmware/image.ld)
+add_custom_target(firmware DEPENDS guest.bin)
+configure_file(firmware-guest firmware-guest COPYONLY)
+
 file(GLOB lib_sources CONFIGURE_DEPENDS lib/*.c)
 add_library(test_lib STATIC ${lib_sources})
 target_include_directories(test_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)
@@ -26,7 +37,7 @@ target_link_libraries(test_lib PUBLIC PkgConfig::libraries)
 add_executable(rig-ask rig/ask.c)
 add_executable(with-events bench/with_events.c)
 target_link_libraries(with-events PRIVATE test_lib)
-add_custom_target(rig DEPENDS pt_model test-vmm rig-ask kvmpt)
+add_custom_target(rig DEPENDS pt_model test-vmm firmware rig-ask kvmpt)
 configure_file(linux-guest linux-guest COPYONLY)
 
 add_custom_target(host_tests)

@@ -20,7 +20,7 @@ def own_perf(kernel):
 def is_wanted(test):
     """Each perf reads the last kernel's recordings, and only its own perf another kernel's."""
     if not KERNELS:
-        return not {"lane", "last_lane", "perf"} & set(test.fixturenames)
+        return not {"lane", "last_lane", "outer_lane", "perf"} & set(test.fixturenames)
     chosen = test.callspec.params if hasattr(test, "callspec") else {}
     kernel = chosen.get("lane", KERNELS[-1])
     if kernel == KERNELS[-1]:
@@ -35,6 +35,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(params=KERNELS)
 def lane(request):
     return RESULTS / request.param
+
+
+@pytest.fixture(params=sorted({*KERNELS[:1], *KERNELS[-1:]}) or [None])
+def outer_lane(request):
+    """The name of the oldest kernel, and of the newest."""
+    return request.param
 
 
 @pytest.fixture

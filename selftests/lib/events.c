@@ -53,6 +53,25 @@ struct perf_event_attr steering(const char* name, uint32_t action) {
     return attr;
 }
 
+uint64_t perf_now(void) {
+    static const struct perf_event_mmap_page* clock;
+    if (!clock) {
+        const struct perf_event_attr dummy = {.type = PERF_TYPE_SOFTWARE,
+                                              .config = PERF_COUNT_SW_DUMMY};
+        static struct perf_event_mmap_page copy;
+        const int event = open_event(dummy, 0, -1, -1);
+        const struct perf_event_mmap_page* page = mmap(NULL, 4096, PROT_READ, MAP_SHARED, event, 0);
+        if (page == MAP_FAILED) err(1, "map a perf event");
+        ioctl(event, PERF_EVENT_IOC_ENABLE, 0);
+        if (!page->cap_user_time_zero) errx(1, "perf's clock is not the TSC");
+        // A child does not inherit the mapping.
+        copy = *page;
+        clock = &copy;
+    }
+    const __uint128_t ticks = __builtin_ia32_rdtsc();
+    return clock->time_zero + (uint64_t)(ticks * clock->time_mult >> clock->time_shift);
+}
+
 uint64_t count_of(int event) {
     uint64_t count = 0;
 

@@ -30,6 +30,8 @@ int open_event(struct perf_event_attr attr, pid_t pid, int cpu, int leader);
 struct perf_event_attr tracepoint(const char* name);
 // A tracepoint that pauses or resumes its group's PT event.
 struct perf_event_attr steering(const char* name, uint32_t action);
+// The present, on the clock of recordings.
+uint64_t perf_now(void);
 uint64_t count_of(int event);
 
 // The event is running when this returns.

@@ -20,6 +20,8 @@ static bool is_real_time(void) { return access("/sys/kernel/realtime", F_OK) == 
 
 bool is_debug_kernel(void) { return access("/sys/kernel/debug/kmemleak", F_OK) == 0; }
 
+bool is_emulated(void) { return access("/rig", F_OK) == 0; }
+
 int repeats(int count) { return is_debug_kernel() ? (count + 9) / 10 : count; }
 
 static uint64_t kernel_exits(const struct scene* scene) {
@@ -155,7 +157,8 @@ uint64_t accounted_exits(void) {
 void scene_keep(struct scene* scene) {
     if (chdir(home)) err(1, "chdir");
     close(scene->kernel_exits);
-    must("rm -rf %1$s && cp -r /tmp/kvmpt-test/%1$s . && rm -r /tmp/kvmpt-test/%1$s", scene->name);
+    if (!getenv("NO_JUDGES")) must("rm -rf %1$s && cp -r /tmp/kvmpt-test/%1$s .", scene->name);
+    must("rm -r /tmp/kvmpt-test/%s", scene->name);
 }
 
 void scene_conclude(struct scene* scene) {

@@ -24,6 +24,8 @@ void scene_open(struct scene* scene, const char* name);
 #define OWN_TASKS "-p $PPID "
 // There the recorder makes more trace by saving a page of it than a page holds.
 bool is_debug_kernel(void);
+// With the PT model or without.
+bool is_emulated(void);
 // A count of repeats. The debug kernel is ten times slower, so there it is a tenth.
 int repeats(int count);
 // Returns once it is recording.

@@ -17,9 +17,10 @@
     FIXTURE_TEARDOWN(fixture) { leave_rig_as_found(&self->scene); }
 
 static void leave_rig_as_found(struct scene* scene) {
-    if (!rig_present()) return;
-    for (int setting = RIG_SET_SKID; setting <= RIG_SET_INTEL_VENDOR; setting++) rig(setting, 0);
-    scene_keep(scene);
+    if (rig_present())
+        for (int setting = RIG_SET_SKID; setting <= RIG_SET_INTEL_VENDOR; setting++)
+            rig(setting, 0);
+    if (is_emulated()) scene_keep(scene);
 }
 
 // A program has one of the two, or both.

@@ -17,9 +17,9 @@ std::vector<int> numbers(Enum... values) {
 
 TEST(Format, NumbersStay) {
     using enum Kind;
-    EXPECT_THAT(
-        numbers(to_vmm, from_vmm, halt_sleep, wake, halt_end, page_wait, page_ready, page_missing, left, gap),
-        ElementsAre(3, 4, 5, 6, 7, 9, 10, 11, 14, 15));
+    EXPECT_THAT(numbers(to_vmm, from_vmm, halt_sleep, wake, halt_end, page_wait, page_ready,
+                        page_missing, left, gap),
+                ElementsAre(3, 4, 5, 6, 7, 9, 10, 11, 14, 15));
     EXPECT_THAT(numbers(Phase::kvm, Phase::vmm, Phase::waiting, Phase::blocked, Phase::halt_poll,
                         Phase::halt_sleep),
                 ElementsAre(0, 1, 2, 3, 4, 5));
@@ -27,8 +27,24 @@ TEST(Format, NumbersStay) {
     EXPECT_THAT(numbers(Ending::entry, Ending::open, Ending::abandoned, Ending::lost),
                 ElementsAre(0, 1, 2, 3));
     using Other = Party::Kind;
-    EXPECT_THAT(numbers(Other::unknown, Other::task, Other::idle, Other::interrupt),
+    EXPECT_THAT(numbers(Other::unknown, Other::task, Other::idle, Other::interrupt, Other::quota),
+                ElementsAre(0, 1, 2, 3, 4));
+    using Way = Hop::Kind;
+    EXPECT_THAT(numbers(Way::unknown, Way::running, Way::interrupted, Way::ready, Way::throttled,
+                        Way::asleep, Way::page, Way::stopped, Way::traced, Way::frozen, Way::kick,
+                        Way::waking),
+                ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11));
+    using End = Hop::End;
+    EXPECT_THAT(numbers(End::not_yet, End::task, End::interrupt, End::timer, End::disk, End::irq,
+                        End::network, End::deadlock),
+                ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+    EXPECT_THAT(numbers(Hop::Sleep::plain, Hop::Sleep::io, Hop::Sleep::futex, Hop::Sleep::lock),
                 ElementsAre(0, 1, 2, 3));
+    using File = Limit::Kind;
+    EXPECT_THAT(numbers(File::none, File::cpu, File::memory_high, File::memory_max, File::freeze),
+                ElementsAre(0, 1, 2, 3, 4));
+    EXPECT_THAT(numbers(Storm::Target::unknown, Storm::Target::port, Storm::Target::address),
+                ElementsAre(0, 1, 2));
     EXPECT_THAT(numbers(Wait::Kind::cpu, Wait::Kind::wake_up, Wait::Kind::page),
                 ElementsAre(0, 1, 2));
     EXPECT_THAT(numbers(Access::unknown, Access::read, Access::write, Access::execute),
@@ -37,8 +53,9 @@ TEST(Format, NumbersStay) {
     EXPECT_THAT(numbers(Stream::pt, Stream::sideband, Stream::entry, Stream::exit,
                         Stream::guest_state, Stream::fault, Stream::guest_rip),
                 ElementsAre(1, 2, 3, 4, 5, 6, 7));
-    EXPECT_THAT(numbers(PrivateHead::marks, PrivateHead::note, PrivateHead::attachment),
-                ElementsAre(1, 2, 3));
+    EXPECT_THAT(numbers(PrivateHead::marks, PrivateHead::note, PrivateHead::attachment,
+                        PrivateHead::first_part, PrivateHead::next_part, PrivateHead::last_part),
+                ElementsAre(1, 2, 3, 4, 5, 6));
     EXPECT_EQ(Histogram::bucket_of(1'000'000), 509U);
     for (const PhaseInfo& info : phases) EXPECT_EQ(&info_of(info.phase), &info);
 }
@@ -70,6 +87,24 @@ TEST(Format, NotesStay) {
                         .cpu = 19,
                         .other = {Party::Kind::task, 20}}};
     stall.unlisted_waits[{Wait::Kind::page, {Party::Kind::task, 21}}] = 22;
+    stall.storm = {23, Storm::Target::port, 24};
+    Chain chain{.tid = 1,
+                .begin = 2,
+                .tasks = {{3, {4, 5}}},
+                .stacks = {{{"a"}, {{0, 6}}, {Limit::Kind::memory_high, "b", 7, 8}}},
+                .files = {{"c", "d"}}};
+    chain.hops = {{Hop::Kind::asleep,
+                   9,
+                   10,
+                   11,
+                   Hop::Sleep::lock,
+                   Hop::End::disk,
+                   12,
+                   "e",
+                   {Limit::Kind::cpu},
+                   {{0, 13}},
+                   {{14, 15, 16}},
+                   {Hop()}}};
     Period period{.begin = 1, .end = 2, .key = {3, 4, {5, 6}}, .row = {.exits = 7}};
     period.row.latency.add(8);
     Progress progress{.time = 1, .wall_clock = 2, .counted_until = 3};
@@ -89,8 +124,15 @@ TEST(Format, NotesStay) {
          R"("latency":{"buckets":[[8,1]],"max":8,"sum":8},"split":[0,0,0,0,0,0]}}})"},
         {stall,
          R"({"caught":{"begin":1,"end":2,"ending":1,"exits":10,"guest_since":3,"nested":true,"pid":4,)"
-         R"("reason":{"code":8,"isa":9},"split":[11,12,13,14,15,16],"stretches":[[17,18,3,false,19,20,1,true]],)"
-         R"("tid":5,"unlisted_waits":[[{"kind":2,"other":{"kind":1,"tid":21}},22]],"vcpu":7,"vm":6}})"}};
+         R"("reason":{"code":8,"isa":9},"split":[11,12,13,14,15,16],"storm":{"address":24,"guest_time":23,"target":1},)"
+         R"("stretches":[[17,18,3,false,19,20,1,true]],)"
+         R"("tid":5,"unlisted_waits":[[{"kind":2,"other":{"kind":1,"tid":21}},22]],"vcpu":7,"vm":6}})"},
+        {chain,
+         R"({"chain":{"begin":2,"files":[{"build_id":"d","path":"c"}],"hops":[{"behind":[{"count":0,"kind":0,)"
+         R"("tid":0,"time":0}],"count":11,"end":4,"kind":5,"limit":{"amount":0,"cgroup":"","kind":1,"period":0},)"
+         R"("name":"e","other":12,"runs":[[14,15,16]],"samples":[[0,13]],"sleep":3,"tid":9,"time":10}],)"
+         R"("kicks":[],"stacks":[{"kernel":["a"],"memory":{"amount":7,"cgroup":"b","kind":2,"period":8},)"
+         R"("user":[[0,6]]}],"tasks":[[3,{"pid":4,"priority":5}]],"threads":[],"tid":1}})"}};
     for (const auto& [note, text] : notes) {
         EXPECT_EQ(encode_note(note), text);
         EXPECT_EQ(encode_note(decode_note(text)), text);

@@ -113,7 +113,7 @@ protected:
     RecordOptions options;
     FakeSource source;
     FakeTrace trace;
-    ProcessTable processes{{}, false};
+    ProcessTable processes{{}, ProcessTable::Code::of_none};
     Losses losses;
     std::optional<Archive> archive;
     std::optional<Query> query;
@@ -190,6 +190,46 @@ TEST_F(Recordings, FlightCountsWhatItDoesNotSave) {
     const u64 caught = record_flight(millisecond);
     EXPECT_EQ(caught, SlowStallTrigger::burst);
     EXPECT_EQ(report().losses[Loss::triggers], 100 - caught);
+}
+
+TEST_F(Recordings, FlightCatchesAStormOnce) {
+    source.add_exits(500, 5 * microsecond, millisecond);
+    source.add_exits(20'000, 18 * microsecond, 2 * microsecond);
+    source.add_exits(500, 5 * microsecond, millisecond);
+    EXPECT_EQ(record_flight(100 * millisecond), 1U);
+    const Summary summary = report();
+    ASSERT_EQ(summary.slowest.size(), 1U);
+    const Stall& storm = summary.slowest[0].exit;
+    EXPECT_NEAR(storm.exits, 20'000, 1);
+    EXPECT_NEAR(storm.latency(), 400 * millisecond, 20 * microsecond);
+    EXPECT_EQ(storm.split.total() + storm.storm.value().guest_time, storm.latency());
+    EXPECT_EQ(summary.total.exits, 21'000U);
+}
+
+TEST_F(Recordings, FlightTakesNoBusyGuestForAStorm) {
+    source.add_exits(20'000, 20 * microsecond, 25 * microsecond);
+    for (int tick = 0; tick < 1000; ++tick) {
+        source.add_exits(3, 200 * microsecond, 2 * microsecond);
+        source.add_exits(1, 200 * microsecond, 400 * microsecond);
+    }
+    for (int burst = 0; burst < 10; ++burst) {
+        source.add_exits(1, 5 * microsecond, 60 * millisecond);
+        source.add_exits(3000, 18 * microsecond, 2 * microsecond);
+    }
+    EXPECT_EQ(record_flight(100 * millisecond), 0U);
+}
+
+TEST_F(Recordings, HoldAChainThatFitsNoRecord) {
+    source.add_exits(1, 300 * millisecond, millisecond);
+    source.add_exits(1, 5 * microsecond, millisecond);
+    options.slower_than = 100 * millisecond;
+    FlightSink sink(open_archive(source.vms()), trace, 0,
+                    SlowStallTrigger(100 * millisecond, losses));
+    Chain chain{.tid = vcpu_thread, .begin = origin + 1 + millisecond};
+    chain.hops.assign(5000, {.kind = Hop::Kind::interrupted, .time = 1, .name = "handler"});
+    archive->add_chain(chain, {});
+    run(source, sink);
+    EXPECT_EQ(report().slowest.at(0).roots.at(0).time, 5000U);
 }
 
 TEST_F(Recordings, FlightRateIsRightForAnySpan) {

@@ -51,6 +51,7 @@ public:
         std::vector<Check> checks = check_basics(host);
         const bool can_record = worst_of(checks) != Grade::failed;
         std::ranges::move(check_pt(host, default_aux_size(host.cpus)), std::back_inserter(checks));
+        checks.push_back(check_stacks(host));
         if (fs::exists(service_file)) checks.push_back(check_service());
         const bool ok = load_ ? can_record : worst_of(checks) == Grade::ok;
 

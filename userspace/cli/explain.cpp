@@ -33,7 +33,7 @@ void tell_of_no_exits(const Query& query) {
 
 class Explain : public Command {
 public:
-    Explain() : Command("explain", "Show the host's calls within slow exits") {}
+    Explain() : Command("explain", "Take slow exits to their root cause, with the host's calls") {}
 
     void declare(Options& options) override {
         arguments_.input.declare(options);
@@ -73,7 +73,10 @@ private:
         if (findings.empty())
             tell_of_no_exits(query);
         else if (!findings[0].tree)
-            notice("{} has no trace, so there are no call trees", findings[0].recording->name());
+            notice(
+                "{} has no trace and no stacks, so there are no call trees\nRecord with "
+                "--slower-than to get stacks.",
+                findings[0].recording->name());
         if (arguments_.input.json) return fmt::print("{}\n", json_of(findings, query));
 
         for (const Finding& finding : findings) {

@@ -2,6 +2,7 @@
 #include "diagnose/known_functions.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/text.h"
 
@@ -10,42 +11,67 @@ namespace {
 
 struct Knowledge {
     Trait trait;
-    std::string_view part_of_name;
+    // Parts of names, with spaces between them. A function needs only one.
+    std::string_view names;
 };
 
+// Distributions strip their VMMs, which leaves only the functions that these export. Prefer those.
 using enum Trait;
 constexpr auto knowledge = std::to_array<Knowledge>({
+    // Linux
     {runs_vcpu, "kvm_arch_vcpu_ioctl_run"},
-    {resolves_guest_fault, "kvm_mmu_page_fault"},
-    {resolves_guest_fault, "kvm_tdp_page_fault"},
+    {resolves_guest_fault, "kvm_mmu_page_fault kvm_tdp_page_fault"},
     {emulates, "x86_emulate_instruction"},
     {sleeps_on_lock, "futex"},
-    {only_passes_time, "delay"},
-    {only_passes_time, "schedule"},
-    {only_passes_time, "sleep"},
-    {only_passes_time, "ktime_get"},
-    {only_passes_time, "sched_clock"},
-    {only_passes_time, "read_tsc"},
-    {only_passes_time, "clock_gettime"},
-    {only_passes_time, "_spin_"},
-    {only_passes_time, "mutex_lock"},
-    {only_passes_time, "lock_slowpath"},
-    {only_passes_time, "cond_wait"},
-    {only_passes_time, "futex_wait"},
-    {only_passes_time, "wait_for_completion"},
-    {only_passes_time, "context_switch"},
-    {only_passes_time, "finish_task_switch"},
+    {reads_swap, "do_swap_page swapin_readahead shmem_swapin"},
+    {obeys_memory_limit, "mem_cgroup_handle_over_high try_to_free_mem_cgroup_pages"},
+    {writes_to_pipe, "pipe_write pipe_wait_writable"},
+    {waits_for_socket_space, "sock_alloc_send_pskb sk_stream_wait_memory"},
+    {only_passes_time, "delay schedule sleep ktime_get sched_clock read_tsc _spin_ lock_slowpath"},
+    {only_passes_time, "futex_wait wait_for_completion context_switch finish_task_switch"},
+    {only_passes_time, "entry_SYSCALL do_syscall_64 x64_sys_call ret_from_fork kthread"},
+
+    // The C library, GLib, and code without a name
+    {only_passes_time, "clock_gettime mutex_lock cond_wait cond_timedwait"},
+    {only_passes_time, "start_thread __libc_start __clone +0x"},
+    {sleeps_for_a_time, "usleep nanosleep cond_timedwait"},
+
+    // QEMU
+    {only_passes_time, "aio_poll qemu_poll_ns qemu_event_wait qemu_sem_ bql_lock"},
+    {writes_to_backend, "qemu_chr_write qemu_chr_fe_write"},
+    {takes_big_lock, "qemu_mutex_lock_iothread bql_lock"},
+    {serves_exit, "kvm_cpu_exec"},
+    {parks_vcpu, "qemu_wait_io_event qemu_process_cpu_events"},
+    {runs_queued_work, "process_queued_cpu_work"},
+    {pauses_vcpus, "pause_all_vcpus"},
+    {makes_snapshot, "save_snapshot load_snapshot"},
+    {migrates, "migration_completion migration_stop_vm qemu_savevm_state_complete"},
+    {dumps_memory, "qmp_dump_guest_memory"},
 });
 
+const auto& names_by_trait() {
+    static const auto all = [] {
+        std::map<Trait, std::vector<std::string_view>> names;
+        for (const Knowledge& known : knowledge)
+            std::ranges::copy(split(known.names, " "), std::back_inserter(names[known.trait]));
+        return names;
+    }();
+    return all;
+}
+
 }  // namespace
+
+bool has_trait(std::string_view function, Trait trait) {
+    // The program's own entry is as telling as no name.
+    if (function == "_start") return trait == only_passes_time;
+    return std::ranges::any_of(names_by_trait().at(trait), std::bind_front(contains, function));
+}
 
 bool has_trait(const Call& call, Trait trait) {
     if (!call.is_code()) return trait == only_passes_time;
     if (trait == runs_vcpu && call.home == Function::Home::kernel && call.object.starts_with("kvm"))
         return true;
-    return std::ranges::any_of(knowledge, [&](const Knowledge& known) {
-        return known.trait == trait && contains(call.name, known.part_of_name);
-    });
+    return has_trait(call.name, trait);
 }
 
 }  // namespace kvmpt

@@ -6,14 +6,33 @@
 
 namespace kvmpt {
 
+// To teach kvmpt another VMM or kernel, add lines to the table in known_functions.cpp.
 enum class Trait : u8 {
     runs_vcpu,  // all below it is KVM's work
     resolves_guest_fault,
     emulates,  // below a guest fault, this makes it an access to a device
     sleeps_on_lock,
     only_passes_time,  // its caller is the better name for a cause
-};
 
+    // What a thread that has one of these on its stack is doing.
+    reads_swap,
+    obeys_memory_limit,
+    writes_to_pipe,
+    waits_for_socket_space,
+    writes_to_backend,  // of a character device; it retries while that is full
+    takes_big_lock,
+    serves_exit,       // so the vCPU is not paused
+    parks_vcpu,        // until its VM goes on
+    runs_queued_work,  // for another thread, on a vCPU's
+    sleeps_for_a_time,
+    pauses_vcpus,
+    makes_snapshot,
+    migrates,
+    dumps_memory,
+};
+constexpr size_t trait_count = size_t(Trait::dumps_memory) + 1;
+
+bool has_trait(std::string_view function, Trait trait);
 bool has_trait(const Call& call, Trait trait);
 
 }  // namespace kvmpt

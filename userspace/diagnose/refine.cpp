@@ -126,7 +126,7 @@ const Call* vmm_function(const Path& path) {
         return call.home == Function::Home::program && does_work(call);
     });
     return own ? own : innermost(path, [](const Call& call) {
-        return call.home != Function::Home::kernel;
+        return call.home != Function::Home::kernel && does_work(call);
     });
 }
 

@@ -192,6 +192,11 @@ Check check_kernel_code(const Host& host) {
                                   : "Run kvmpt with sudo."};
 }
 
+Check without_stacks(const std::string& reason, const std::string& remedy) {
+    return {"stacks", limited, reason + ", so catches will have no stacks and no root cause",
+            remedy};
+}
+
 }  // namespace
 
 std::vector<Check> check_basics(const Host& host) {
@@ -206,6 +211,20 @@ std::vector<Check> check_pt(const Host& host, u64 aux_size) {
                 check_memlock(host, 0)};
     return {check_features(*host.pt), check_with_kvm(host),          check_tsc(host),
             check_pt_is_free(host),   check_memlock(host, aux_size), check_kernel_code(host)};
+}
+
+Check check_stacks(const Host& host) {
+    if (!host.has_btf)
+        return without_stacks("the kernel has no BTF", "Boot one with CONFIG_DEBUG_INFO_BTF.");
+    if (host.lockdown == "confidentiality")
+        return without_stacks("lockdown keeps BPF from reading the kernel",
+                              "Boot with lockdown=integrity.");
+    if (!host.is_admin) return without_stacks("BPF needs CAP_SYS_ADMIN", "Run kvmpt with sudo.");
+    return {"stacks", ok, "BPF can take stacks, and follow a stall from thread to thread"};
+}
+
+Check refusal_of_stacks(const std::string& error) {
+    return without_stacks(error, "Set KVMPT_BPF_LOG=1 to see why, and please report it.");
 }
 
 std::string describe_unpaused(u64 entries) {

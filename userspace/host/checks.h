@@ -26,6 +26,10 @@ struct Check {
 std::vector<Check> check_basics(const Host& host);
 // What tracing needs as well, with buffers of `aux_size`.
 std::vector<Check> check_pt(const Host& host, u64 aux_size);
+// What following a stall to its root cause needs.
+Check check_stacks(const Host& host);
+// For a host that passed that check, and then refused the BPF programs.
+Check refusal_of_stacks(const std::string& error);
 // Throws the first failure.
 void require(const std::vector<Check>& checks);
 

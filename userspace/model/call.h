@@ -33,7 +33,16 @@ struct Call {
 
 // Time of an exit that is in no function: the thread was away, or the trace does not show it.
 struct Absence {
-    enum class Kind : u8 { wait, halt, overflow, lost, missing_code, mismatch, unlisted };
+    enum class Kind : u8 {
+        wait,
+        halt,
+        overflow,
+        lost,
+        missing_code,
+        mismatch,
+        unlisted,
+        unsampled
+    };
 
     Kind kind{};
     Wait wait;           // of a wait

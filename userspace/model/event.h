@@ -18,10 +18,10 @@ enum class Kind : u8 {
     page_wait = 9,   // a vCPU is about to leave its CPU while KVM fetches a page for it
     page_ready = 10,
     page_missing = 11,  // the guest touched a page that KVM fetches in the background
-    left = 14,   // the thread moved to a CPU that is not recorded
-    gap = 15,    // records of this CPU are missing just before or after now
-    switch_out,  // value: the next task, as tid << 32 | pid
-    switch_in,   // value: the previous task, likewise
+    left = 14,          // the thread moved to a CPU that is not recorded
+    gap = 15,           // records of this CPU are missing just before or after now
+    switch_out,         // value: the next task, as tid << 32 | pid
+    switch_in,          // value: the previous task, likewise
     thread_end,
     records_end,  // those of a damaged file are whole only up to here
 };

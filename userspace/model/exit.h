@@ -28,6 +28,16 @@ struct Stretch {
     }
 };
 
+// What a stall of many quick exits has beyond them.
+struct Storm {
+    // Files store these by number.
+    enum class Target : u8 { unknown, port, address };
+
+    u64 guest_time = 0;               // between the exits; it is in no phase
+    Target target = Target::unknown;  // known only with --guest-state
+    u64 address = 0;                  // or the port's number
+};
+
 // From a VM exit to the same thread's next VM entry.
 struct Exit {
     // Files store these by number.
@@ -51,6 +61,7 @@ struct Exit {
     TimeSplit split;
     std::vector<Stretch> stretches;  // in order; a very long exit lacks some from its middle
     WaitTimes unlisted_waits;        // those of the stretches that it lacks
+    std::optional<Storm> storm;
 
     // How long the guest was kept waiting: all but the time that it was halted.
     [[nodiscard]] u64 latency() const { return end - begin - split.halted(); }
@@ -70,8 +81,9 @@ struct Exit {
     }
 };
 
-// What kept a guest waiting once: one exit, or all the exits of one wait for a page as if they
-// were one. Exits are what is counted, and stalls are what is caught and explained.
+// What kept a guest waiting once: one exit, or all the exits of one wait for a page or of one storm
+// as if they were one.
+// Exits are what is counted, and stalls are what is caught and explained.
 using Stall = Exit;
 
 }  // namespace kvmpt

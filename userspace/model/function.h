@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/types.h"
 
@@ -27,6 +28,9 @@ struct Function {
     }
     auto operator<=>(const Function&) const = default;
 };
+
+// A stack, with the outermost function first.
+using CallPath = std::vector<Function>;
 
 // Describes a symbol. The compiler's pieces and copies of a function count as the function.
 Function function_for(std::string_view symbol, std::string object, Function::Home home);

@@ -43,4 +43,8 @@ bool Reason::is_called(std::string_view typed) const {
 
 bool Reason::is_halt() const { return code == (isa == isa_vmx ? EXIT_REASON_HLT : SVM_EXIT_HLT); }
 
+bool Reason::is_port_io() const {
+    return code == (isa == isa_vmx ? EXIT_REASON_IO_INSTRUCTION : SVM_EXIT_IOIO);
+}
+
 }  // namespace kvmpt

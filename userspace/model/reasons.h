@@ -27,6 +27,7 @@ struct Reason {
     // Takes a name in either case, or a number.
     [[nodiscard]] bool is_called(std::string_view typed) const;
     [[nodiscard]] bool is_halt() const;
+    [[nodiscard]] bool is_port_io() const;
 
     auto operator<=>(const Reason&) const = default;
 };

@@ -12,7 +12,7 @@ namespace kvmpt {
 // The other side of a wait: who had the CPU, or who ended the sleep.
 struct Party {
     // Files store these by number.
-    enum class Kind : u8 { unknown, task, idle, interrupt };
+    enum class Kind : u8 { unknown, task, idle, interrupt, quota };
 
     Kind kind = Kind::unknown;
     u32 tid = 0;  // of a task

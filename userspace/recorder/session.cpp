@@ -33,6 +33,27 @@ PtCapture::Options trace_options(const RecordOptions& options) {
             .starts_at_exec = options.command_is_target};
 }
 
+// Null if there is no threshold, or if this host refuses them.
+std::unique_ptr<Probes> load_probes(const RecordOptions& options, const Host& host) {
+    if (!options.slower_than) return nullptr;
+    Check obstacle = check_stacks(host);
+    try {
+        if (obstacle.grade == Check::Grade::ok)
+            return std::make_unique<Probes>(Investigator::watch_after(options.slower_than));
+    } catch (const Error& refusal) {
+        obstacle = refusal_of_stacks(refusal.what());
+    }
+    notice("{}", obstacle.message());
+    return nullptr;
+}
+
+// A stall can lead to any process.
+ProcessTable::Code code_for(const Host& host, bool takes_stacks) {
+    using enum ProcessTable::Code;
+    if (takes_stacks) return of_all;
+    return host.pt ? of_targets : of_none;
+}
+
 class Session {
 public:
     Session(const RecordOptions& options, const Host& host, GuestSymbols guests,
@@ -48,10 +69,12 @@ private:
     Workload* workload_;
     Waiter waiter_;
     Losses losses_;
-    ModuleSource source_;  // before the trace, so that the module outlasts the PT events
-    ModuleInfo module_;    // as it was at the start
+    std::unique_ptr<Probes> probes_;  // first, so that the kernel's saved code has them
+    ModuleSource source_;             // before the trace, so that the module outlasts the PT events
+    ModuleInfo module_;               // as it was at the start
     std::unique_ptr<TraceCapture> trace_;
     std::optional<Archive> archive_;
+    std::optional<Investigator> investigator_;
     std::optional<FullSink> full_;  // this or the next
     std::optional<FlightSink> flight_;
     std::optional<MetricsSink> metrics_;
@@ -62,8 +85,9 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
     : options_(options),
       workload_(workload),
       waiter_(workload ? std::set{u32(workload->pid())} : options.target.pids),
+      probes_(load_probes(options, host)),
       source_({.target = options.target,
-               .with_code = host.pt.has_value(),
+               .code = code_for(host, probes_ != nullptr),
                .guest_state = options.guest_state,
                .guest_clock = options.trace_guest},
               losses_),
@@ -85,9 +109,17 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
             .guests = std::move(guests),
             .with_kernel_text = host.pt && host.can_read_kcore && host.sees_kernel_addresses},
         options, source_.vms(), source_.processes(), losses_);
+    if (probes_) {
+        // A core dump would hold the copies of stacks.
+        const rlimit no_core{};
+        setrlimit(RLIMIT_CORE, &no_core);
+        investigator_.emplace(*probes_, options.slower_than, source_.processes(),
+                              std::bind_front(&ModuleSource::present, &source_));
+    }
     if (options.slower_than)
         flight_.emplace(*archive_, *trace_, options.max_size,
-                        SlowStallTrigger(options.slower_than, losses_));
+                        SlowStallTrigger(options.slower_than, losses_),
+                        investigator_ ? &*investigator_ : nullptr);
     else
         full_.emplace(*archive_, *trace_, options.max_size, options.snapshot);
 }
@@ -104,8 +136,8 @@ std::string Session::progress(const Recorder& recorder) const {
 }
 
 void Session::record(Recorder& recorder) {
-    // A flight recorder races the buffer's overwriting.
-    const u64 wait = flight_ && trace_->is_tracing()
+    // A flight recorder races the overwriting of the trace and of the scheduler's history.
+    const u64 wait = flight_ && (trace_->is_tracing() || probes_)
                          ? std::clamp(options_.slower_than, shortest_wait, usual_wait)
                          : usual_wait;
     const auto is_time_up = [&] {

@@ -2,6 +2,7 @@
 #include "report/choice.h"
 
 #include "base/text.h"
+#include "report/call_trees.h"
 
 namespace kvmpt {
 namespace {

@@ -1,60 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "report/finding.h"
 
-#include "base/terminal.h"
 #include "diagnose/diagnose.h"
+#include "report/call_trees.h"
 #include "report/names.h"
 
 namespace kvmpt {
 
 std::string Finding::cause_text() const { return text_of(cause, recording->facts()); }
 
+bool Finding::is_notable(const Hop& hop) const {
+    constexpr u64 least_share = 10;  // a tenth
+    return hop.time * least_share >= explained_time() ||
+           (!roots.empty() && std::ranges::count(roots[0].path, &hop));
+}
+
 void Slowest::keep(Recording& recording, const Stall& stall) {
+    Finding finding{
+        .recording = &recording, .exit = stall, .evidence = {recording.chain_of(stall)}};
     // A stall that was open when one file ended is in the next one too.
-    if (recording.facts().is_flight())
-        std::erase_if(kept_, [&](const auto& old) {
-            return old.second.exit.begin == stall.begin && old.second.exit.tid == stall.tid;
-        });
-    kept_.emplace(stall.latency(), Finding{&recording, stall});
+    const auto is_same = [&](const auto& old) {
+        return old.second.exit.begin == stall.begin && old.second.exit.tid == stall.tid;
+    };
+    const auto earlier =
+        recording.facts().is_flight() ? std::ranges::find_if(kept_, is_same) : kept_.end();
+    if (earlier != kept_.end()) {
+        if (!finding.evidence.chain) finding.evidence = earlier->second.evidence;
+        kept_.erase(earlier);
+    }
+    kept_.emplace(stall.latency(), std::move(finding));
     if (kept_.size() > limit_) kept_.erase(std::prev(kept_.end()));
 }
 
 std::vector<Finding> Slowest::findings() const {
     std::vector<Finding> list;
-    for (const auto& [latency, finding] : kept_)
-        list.emplace_back(finding).cause = diagnose(finding.exit);
-    return list;
-}
-
-void add_call_trees(std::vector<Finding>& findings, bool with_slices) {
-    // Keeps a timeline of any exit within some tens of thousands of slices.
-    constexpr u64 slices_across = 5000;
-    std::map<Recording*, std::multimap<u64, Finding*>> by_file;
-    for (Finding& finding : findings)
-        by_file[finding.recording].emplace(finding.exit.begin, &finding);
-
-    size_t done = 0;
-    for (const auto& [recording, in_order] : by_file) {
-        recording->load();
-        if (!recording->trace().was_recorded()) continue;
-        const u64 resolution = recording->trace().resolution();
-        ExitDecoder decoder = recording->decoder();
-        for (const auto& [begin, finding] : in_order) {
-            ++done;
-            if (status_is_due())
-                show_status(fmt::format("Decoding exit {} of {}", done, findings.size()));
-            const Stall& stall = finding->exit;
-            const u64 shortest_slice =
-                with_slices ? std::max(resolution, stall.latency() / slices_across) : forever;
-            DecodedExit decoded = decoder.decode(stall, shortest_slice);
-            finding->cause = diagnose(stall, &decoded.tree);
-            finding->tree = std::move(decoded.tree);
-            finding->slices = std::move(decoded.slices);
-            finding->resolution = resolution;
+    std::map<Recording*, StackNames> names;
+    for (const auto& [latency, kept] : kept_) {
+        Finding& finding = list.emplace_back(kept);
+        Evidence& evidence = finding.evidence;
+        if (evidence.chain) {
+            const auto known = names.try_emplace(kept.recording, kept.recording->stack_names());
+            evidence.paths = known.first->second.paths_of(*evidence.chain);
+            evidence.merge_alike_hops();
         }
-        if (by_file.size() > 1) recording->unload();
+        finding.cause = diagnose(finding.exit);
+        finding.roots = find_root_causes(finding.exit, evidence);
+        if (evidence.chain) add_stack_trees(finding);
     }
-    clear_status();
+    return list;
 }
 
 }  // namespace kvmpt

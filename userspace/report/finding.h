@@ -1,22 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "model/cause.h"
+#include "diagnose/root_cause.h"
 #include "report/recording.h"
 
 namespace kvmpt {
+
+// The calls of a thread that the vCPU waited for.
+struct ThreadTree {
+    u32 tid = 0;
+    Call tree;
+    bool is_from_trace = false;
+    std::string function;  // where it ran the most; may be empty
+};
 
 // A stall that is shown to the user.
 struct Finding {
     Recording* recording = nullptr;
     Stall exit;
     Cause cause;
-    std::optional<Call> tree;  // empty without trace
+    Evidence evidence;             // without a chain, unless the flight recorder made one
+    std::vector<RootCause> roots;  // likewise, but a storm has one
+    std::optional<Call> tree;      // the vCPU's; empty without trace and stacks
+    bool tree_is_from_trace = false;
+    std::vector<ThreadTree> others;
     std::vector<Slice> slices;
     u64 resolution = 1;
 
-    [[nodiscard]] const Vm& vm() const { return recording->facts().vm(exit.vm); }
+    [[nodiscard]] const Facts& facts() const { return recording->facts(); }
+    [[nodiscard]] const Vm& vm() const { return facts().vm(exit.vm); }
     [[nodiscard]] std::string cause_text() const;
+    // What the shares of hops and root causes are shares of.
+    [[nodiscard]] u64 explained_time() const {
+        return evidence.chain && evidence.chain->time() ? evidence.chain->time() : exit.latency();
+    }
+    // Whether it has enough of the time to be named, or leads to the root cause.
+    [[nodiscard]] bool is_notable(const Hop& hop) const;
 };
 
 // Keeps the stalls with the highest latency, across recordings.
@@ -29,7 +48,7 @@ public:
             kept_.size() < limit_ || (limit_ && stall.latency() > kept_.rbegin()->first);
         if (is_slow_enough && stall.has_latency()) keep(recording, stall);
     }
-    // The slowest first, each with the cause that its records show.
+    // The slowest first, each with all that its records and its stacks show.
     [[nodiscard]] std::vector<Finding> findings() const;
 
 private:
@@ -38,8 +57,5 @@ private:
     size_t limit_;
     std::multimap<u64, Finding, std::greater<>> kept_;
 };
-
-// Adds call trees where there is trace, and lets them refine the causes.
-void add_call_trees(std::vector<Finding>& findings, bool with_slices = false);
 
 }  // namespace kvmpt

@@ -10,11 +10,13 @@ namespace kvmpt {
 namespace {
 
 constexpr const char* page_fault_text = "in a host page fault on guest memory";
+constexpr const char* throttled_text = "waiting for a CPU, throttled by a quota";
 
 std::string text_of(const Wait& wait, const Facts& facts) {
     const bool is_task = wait.other.kind == Party::Kind::task;
     switch (wait.kind) {
         case Wait::Kind::cpu:
+            if (wait.other.kind == Party::Kind::quota) return throttled_text;
             return is_task ? "waiting for a CPU behind " + name_of(wait.other, facts)
                            : "waiting for a CPU";
         case Wait::Kind::wake_up:
@@ -41,6 +43,7 @@ std::string text_of_wait(const Cause& cause, const Facts& facts) {
     if (!is_known) return "waiting for a CPU";
     if (cause.others[0].party.kind == Party::Kind::idle)
         return "waiting for a CPU that stayed idle";
+    if (cause.others[0].party.kind == Party::Kind::quota) return throttled_text;
     return "waiting for a CPU behind " + names_of(cause.others, facts);
 }
 
@@ -72,6 +75,7 @@ std::string name_of(const Party& party, const Facts& facts) {
         case Party::Kind::task: break;
         case Party::Kind::idle: return "the idle task";
         case Party::Kind::interrupt: return "an interrupt";
+        case Party::Kind::quota: return "a CPU quota";
         default: return "something unknown";
     }
     const auto found = facts.task_names.find(party.tid);
@@ -87,9 +91,10 @@ std::string name_of(const Absence& absence, const Facts& facts) {
         case Absence::Kind::lost: return "[gap: trace lost or overwritten]";
         case Absence::Kind::missing_code: return "[gap: no image of " + absence.object + "]";
         case Absence::Kind::mismatch: return "[gap: the trace does not fit the code]";
+        case Absence::Kind::unsampled: return "[gap: no stack was taken]";
         case Absence::Kind::unlisted: break;
     }
-    return "[gap: too many context switches to list]";
+    return "[gap: runs between many waits, not decoded]";
 }
 
 AbsenceNamer absence_namer(const Facts& facts) {

@@ -30,7 +30,7 @@ public:
     void finish() {
         tracker_.finish(facts_.last_time);
         for (const auto& [id, stall] : caught_) {
-            if (handlers_.exit) handlers_.exit(stall);
+            if (handlers_.exit && !stall.storm) handlers_.exit(stall);
             if (handlers_.stall) handlers_.stall(stall);
         }
     }
@@ -61,8 +61,12 @@ Recording::Recording(const std::string& path, Options options)
 
 void Recording::scan(const Handlers& handlers) {
     Scan scan(handlers, facts_);
-    FileSource::Options wanted{.wants_events = handlers.exit || handlers.stall,
-                               .on_note = std::bind_front(&Scan::on_note, &scan)};
+    FileSource::Options wanted{
+        .wants_events = handlers.exit || handlers.stall, .on_note = [&](const Note& note) {
+            scan.on_note(note);
+            if (const auto* chain = std::get_if<Chain>(&note); chain && handlers.stall)
+                chains_[{chain->begin, chain->tid}] = std::make_shared<Chain>(*chain);
+        }};
     const bool loads = std::exchange(wants_load_, false) && !trace_;
     if (loads && location_.unpacks()) wanted.unpack_into = location_.directory();
     if (loads)
@@ -87,6 +91,12 @@ void Recording::scan(const Handlers& handlers) {
             "{} has no kvm:kvm_exit event\nRecord with kvmpt record, or with perf kvm stat record.",
             name());
     scan.finish();
+    chains_.clear();
+}
+
+std::shared_ptr<const Chain> Recording::chain_of(const Stall& stall) const {
+    const auto found = chains_.find({stall.begin, stall.tid});
+    return found == chains_.end() ? nullptr : found->second;
 }
 
 void Recording::load() {

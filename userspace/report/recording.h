@@ -7,6 +7,7 @@
 #include "pt/decode/exit_decoder.h"
 #include "store/facts.h"
 #include "store/location.h"
+#include "symbols/stack_names.h"
 
 namespace kvmpt {
 
@@ -37,6 +38,11 @@ public:
 
     [[nodiscard]] const std::string& name() const { return location_.name(); }
     [[nodiscard]] const Facts& facts() const { return facts_; }
+    // Only while a scan hands the stall over. Null if it has none.
+    [[nodiscard]] std::shared_ptr<const Chain> chain_of(const Stall& stall) const;
+    [[nodiscard]] StackNames stack_names() const {
+        return {location_.directory(), options_.debug_paths};
+    }
     // These need load().
     [[nodiscard]] const Trace& trace() const { return *trace_; }
     [[nodiscard]] HostCode& code() const { return *code_; }
@@ -46,6 +52,7 @@ private:
     Location location_;
     Options options_;
     Facts facts_;
+    std::map<std::pair<u64, u32>, std::shared_ptr<const Chain>> chains_;  // by begin and tid
     bool wants_load_ = false;
     std::unique_ptr<Trace> trace_;
     std::unique_ptr<HostCode> code_;

@@ -151,6 +151,13 @@ void FileSource::unpack(Parser in) const {
 void FileSource::on_private(u32 content, Bytes body) {
     Parser in(body);
     if (content == PrivateHead::note) on_note(decode_note(in.text()));
+    if (content == PrivateHead::first_part) long_note_ = in.text();
+    // Its start may have been in a damaged stretch.
+    if ((content == PrivateHead::next_part || content == PrivateHead::last_part) &&
+        !long_note_.empty())
+        long_note_ += in.text();
+    if (content == PrivateHead::last_part && !long_note_.empty())
+        on_note(decode_note(std::exchange(long_note_, {})));
     if (content == PrivateHead::attachment && !options_.unpack_into.empty()) unpack(in);
     while (content == PrivateHead::marks && !in.rest().empty()) {
         const auto mark = in.get<Mark>();

@@ -66,6 +66,7 @@ private:
     std::unordered_map<u64, u32> serials_;              // by pid and number
     std::pair<const u64, u32>* last_serial_ = nullptr;  // samples come in long runs of one VM
     Timeline timeline_;
+    std::string long_note_;  // its parts so far
     u64 latest_ = 0, latest_at_last_round_ = 0, released_ = 0;
     u64 progress_time_ = 0, checkpoint_time_ = 0;
     size_t damage_noted_ = 0;

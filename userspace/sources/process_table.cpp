@@ -13,8 +13,8 @@ namespace kvmpt {
 
 using namespace perfdata;
 
-ProcessTable::ProcessTable(std::set<u32> targets, bool with_code)
-    : targets_(std::move(targets)), with_code_(with_code), wants_all_(targets_.empty()) {}
+ProcessTable::ProcessTable(std::set<u32> targets, Code code)
+    : targets_(std::move(targets)), code_(code), wants_all_(targets_.empty()) {}
 
 ProcessTable::Process& ProcessTable::operator[](u32 pid) {
     Process& process = table_[pid];
@@ -56,7 +56,8 @@ void ProcessTable::scan() {
         for (const u32 tid : numbered_entries(fmt::format("/proc/{}/task", pid)))
             process.thread_names[tid] = read_line(fmt::format("/proc/{}/task/{}/comm", pid, tid));
         process.command = process.thread_names[pid];
-        if (with_code_ && process.is_target) scan_code(pid, process);
+        if (code_ == Code::of_all || (code_ == Code::of_targets && process.is_target))
+            scan_code(pid, process);
     }
     build_ids_.clear();
 }

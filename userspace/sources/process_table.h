@@ -22,8 +22,10 @@ public:
         bool is_target = false, was_missing = false;
     };
 
+    enum class Code : u8 { of_none, of_targets, of_all };
+
     // With no targets, every process is one. Children of targets are targets.
-    ProcessTable(std::set<u32> targets, bool with_code);
+    ProcessTable(std::set<u32> targets, Code code);
 
     void scan();
     void apply(const perfdata::Record& record, u64 time);
@@ -38,7 +40,8 @@ private:
     void scan_code(u32 pid, Process& process);
 
     std::set<u32> targets_;
-    bool with_code_, wants_all_;
+    Code code_;
+    bool wants_all_;
     std::unordered_map<u32, Process> table_;
     std::unordered_map<std::string, std::string> build_ids_;  // by device and inode, during a scan
 };

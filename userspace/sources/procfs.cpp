@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 
 #include <set>
 
@@ -62,6 +64,16 @@ char state_of_thread(u32 tid) {
     return name_end == std::string::npos ? '\0' : status[name_end + 2];
 }
 
+u64 switches_of_thread(u32 tid) {
+    const std::string status =
+        read_file(fmt::format("/proc/{0}/task/{0}/status", tid)).value_or("");
+    u64 switches = 0;
+    for (const std::string_view line : split(status, "\n"))
+        if (line.starts_with("voluntary_ctxt") || line.starts_with("nonvoluntary_ctxt"))
+            switches += to_number(split(line, "\t").back()).value_or(0);
+    return switches;
+}
+
 std::vector<u32> numbered_entries(const std::string& directory) {
     std::vector<u32> ids;
     std::error_code gone;
@@ -95,6 +107,24 @@ u32 find_vm(const std::string& name) {
         throw Error("no running VM has a name on its command line\nGive the VMM's pid with -p.");
     throw Error("no running VM is named '{}'\nThe running ones are: {}", name,
                 fmt::join(others, ", "));
+}
+
+Fd own_vdso() {
+    Fd file(check(memfd_create("vdso", MFD_CLOEXEC), "copy the vdso"));
+    if (const auto* header = reinterpret_cast<const Elf64_Ehdr*>(getauxval(AT_SYSINFO_EHDR))) {
+        const Bytes all(reinterpret_cast<const u8*>(header),
+                        header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr));
+        check(write_all(file.get(), all) ? 0 : -1, "copy the vdso");
+    }
+    return file;
+}
+
+bool is_vdso(const perfdata::CodeMapping& mapping) {
+    return mapping.path == "[vdso]" && mapping.start >= 4 * gib;
+}
+
+bool is_file(const perfdata::CodeMapping& mapping) {
+    return mapping.path.starts_with('/') && !mapping.path.starts_with("//");
 }
 
 Fd open_mapped_file(const perfdata::CodeMapping& mapping) {

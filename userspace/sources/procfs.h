@@ -12,6 +12,8 @@ std::string vm_name_in(std::string_view command_line);
 std::string vm_name_of(u32 pid);
 // As ps shows it; 0 if the thread is gone.
 char state_of_thread(u32 tid);
+// How often it has left a CPU.
+u64 switches_of_thread(u32 tid);
 // The numbered entries of a directory in /proc.
 std::vector<u32> numbered_entries(const std::string& directory);
 // Whether one of its descriptors links to `target`, as /proc shows it.
@@ -22,5 +24,9 @@ u32 process_of(u32 task);
 u32 find_vm(const std::string& name);
 // The file behind a process's mapping, even if it is deleted or in a chroot. False if it is gone.
 Fd open_mapped_file(const perfdata::CodeMapping& mapping);
+// A copy of the vdso, which is the same in every 64-bit process.
+Fd own_vdso();
+bool is_vdso(const perfdata::CodeMapping& mapping);
+bool is_file(const perfdata::CodeMapping& mapping);
 
 }  // namespace kvmpt

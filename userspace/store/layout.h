@@ -90,7 +90,7 @@ struct SwitchRecord {
 
 // Starts the body of each of our records of the type that stock perf skips.
 struct PrivateHead {
-    enum Content : u32 { marks = 1, note, attachment };
+    enum Content : u32 { marks = 1, note, attachment, first_part, next_part, last_part };
     static constexpr u32 signature = 0x5450564b;  // "KVPT"
 
     u32 magic = signature;

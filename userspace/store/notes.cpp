@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "store/chain_note.h"
 
 namespace kvmpt {
 
@@ -75,13 +76,21 @@ void from_json(const json& in, Stretch& part) {
 STORE_BY_NAME(Row, exits, latency, split)
 STORE_BY_NAME(Progress, time, wall_clock, losses, counted_until)
 STORE_BY_NAME(Period, begin, end, key, row)
+STORE_BY_NAME(Storm, guest_time, target, address)
+
+void to_json(json& out, const std::optional<Storm>& storm) { out = storm ? json(*storm) : json(); }
+
+void from_json(const json& in, std::optional<Storm>& storm) {
+    storm = in.is_null() ? std::nullopt : std::optional(in.get<Storm>());
+}
+
 STORE_BY_NAME(Exit, begin, end, guest_since, pid, tid, vm, vcpu, reason, nested, ending, split,
-              stretches, exits, unlisted_waits)
+              stretches, exits, unlisted_waits, storm)
 
 namespace {
 
 // In the order of Note's alternatives.
-constexpr std::array note_names{"", "info", "vm", "progress", "period", "caught"};
+constexpr std::array note_names{"", "info", "vm", "progress", "period", "caught", "chain"};
 
 template <size_t index = 1>
 Note decode_named(const json& in) {

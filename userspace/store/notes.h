@@ -6,6 +6,7 @@
 
 #include <variant>
 
+#include "model/chain.h"
 #include "model/losses.h"
 #include "model/statistics.h"
 #include "model/vm.h"
@@ -38,9 +39,10 @@ struct Period {
     Row row;
 };
 
-// A Stall is one that the flight recorder caught. A later note about it replaces an earlier one.
+// A Stall is one that the flight recorder caught. A later note about it replaces an earlier one,
+// and so does a later Chain.
 // std::monostate stands for a note of a later release.
-using Note = std::variant<std::monostate, Info, Vm, Progress, Period, Stall>;
+using Note = std::variant<std::monostate, Info, Vm, Progress, Period, Stall, Chain>;
 
 std::string encode_note(const Note& note);
 Note decode_note(std::string_view text);

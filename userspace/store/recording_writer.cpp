@@ -215,7 +215,15 @@ void RecordingWriter::add_private(PrivateHead::Content content, Bytes body) {
 }
 
 void RecordingWriter::add(const Note& note) {
-    add_private(PrivateHead::note, as_bytes(encode_note(note)));
+    constexpr size_t longest_part = 60 * kib;
+    const std::string text = encode_note(note);
+    if (text.size() <= longest_part) return add_private(PrivateHead::note, as_bytes(text));
+    for (size_t at = 0; at < text.size(); at += longest_part) {
+        const auto later_part =
+            at + longest_part < text.size() ? PrivateHead::next_part : PrivateHead::last_part;
+        add_private(at ? later_part : PrivateHead::first_part,
+                    as_bytes(std::string_view(text).substr(at, longest_part)));
+    }
 }
 
 void RecordingWriter::add(const BuildId& id) {

@@ -127,11 +127,9 @@ void HostCode::read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt) {
             .first->second;
     const u64 offset = address - mapping->start + mapping->offset;
     const Symbol symbol = image.symbol_at(offset);
-    const bool is_library = contains(image.name(), ".so") || image.name() == "[vdso]";
     excerpt.size = image.read(offset, excerpt.bytes);
     excerpt.function =
-        intern(function_for(excerpt.size ? symbol.name : image.name(), image.name(),
-                            is_library ? Function::Home::library : Function::Home::program));
+        intern(function_for(excerpt.size ? symbol.name : image.name(), image.name(), image.home()));
     excerpt.starts_function = offset == symbol.address;
 }
 

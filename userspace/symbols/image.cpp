@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "symbols/code_paths.h"
 #include "symbols/symbol_table.h"
 
@@ -48,6 +49,11 @@ Image::Image(const fs::path& recording, const perfdata::CodeMapping& mapping,
     };
     std::ranges::sort(symbols_, {}, rank);
     starts_ = elf_.function_starts();
+}
+
+Function::Home Image::home() const {
+    const bool is_library = contains(name_, ".so") || name_ == "[vdso]";
+    return is_library ? Function::Home::library : Function::Home::program;
 }
 
 Symbol Image::symbol_at(u64 offset) const {

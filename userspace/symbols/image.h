@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "model/function.h"
 #include "perfdata/records.h"
 #include "symbols/elf.h"
 
@@ -22,6 +23,7 @@ public:
     // The function around an offset in the file. Its address is an offset too.
     [[nodiscard]] Symbol symbol_at(u64 offset) const;
     [[nodiscard]] const std::string& name() const { return name_; }
+    [[nodiscard]] Function::Home home() const;
 
 private:
     std::string name_;

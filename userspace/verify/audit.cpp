@@ -148,6 +148,10 @@ private:
             audit_.marked_guest_state = info->guest_state;
             audit_.marked_trace_guest = info->trace_guest;
         }
+        const auto* stall = std::get_if<Stall>(&note);
+        if (stall && stall->storm && stall->storm->target != Storm::Target::unknown)
+            kvmpt::note(audit_.guest_state, "storms with a guest's port or address",
+                        [&] { return "exit " + stall->id(); });
     }
 
     void on_trace_info(Bytes body) {

@@ -81,7 +81,7 @@ void Archive::describe_processes() {
     for (const auto& [pid, process] : processes_.all()) {
         for (const auto& [tid, name] : process.thread_names)
             writer_->add(draft(Comm{pid, tid, name}), {pid, tid});
-        if (!process.is_target || process.thread_names.empty()) continue;
+        if (!setup_.info.pt || !process.is_target || process.thread_names.empty()) continue;
         for (const auto& [start, mapping] : process.code) add_mapping(mapping, {pid, pid});
     }
 }
@@ -101,6 +101,7 @@ void Archive::on_sideband(const Record& record, const Origin& origin) {
         for (const Draft& change : kernel_ ? kernel_->apply(record) : KernelText::Drafts())
             writer_->add(change, origin);
     } else if (record.type == PERF_RECORD_MMAP2) {
+        if (!setup_.info.pt) return;
         const CodeMapping mapping = parse_mapping(record);
         const bool is_target = processes_[mapping.pid].is_target;
         if (is_target) add_mapping(mapping, origin);
@@ -113,9 +114,29 @@ void Archive::on_sideband(const Record& record, const Origin& origin) {
     }
 }
 
+// All that a trace of the process can enter.
+void Archive::save_code_of(u32 pid) {
+    if (!setup_.info.pt || !processes_[pid].is_target) return;
+    for (const auto& [start, mapping] : processes_[pid].code) save_image(mapping);
+}
+
+void Archive::add_chain(Chain chain, const std::vector<CodeMapping>& files) {
+    for (const CodeMapping& mapping : files) {
+        save_image(mapping);
+        const CodeMapping recorded = images_->as_recorded(mapping);
+        chain.files.push_back({recorded.path, recorded.build_id});
+    }
+    const auto save_culprits_code = [&](const Hop& hop) {
+        if (!hop.runs.empty()) save_code_of(chain.tasks[hop.tid].pid);
+    };
+    for_each_hop(chain.hops, save_culprits_code);
+    for_each_hop(chain.kicks, save_culprits_code);
+    writer_->add(Note(std::move(chain)));
+}
+
 void Archive::on_vm(const Vm& vm) {
     vmm_pids_.insert(vm.pid);
-    for (const auto& [start, mapping] : processes_[vm.pid].code) save_image(mapping);
+    save_code_of(vm.pid);
     guests_.introduce(vm, *writer_, root_, round_time_);
 }
 

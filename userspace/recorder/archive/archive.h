@@ -33,6 +33,8 @@ public:
     void on_vm(const Vm& vm);
     void on_vm_gone(const Vm& vm) { vmm_pids_.erase(vm.pid); }
     void on_guest_state(const GuestState& state) { guests_.observe(state); }
+    // Saves the code that it needs too. `files` become its list of them.
+    void add_chain(Chain chain, const std::vector<perfdata::CodeMapping>& files);
     void follow_modules();
     void mark_caught();
     void set_counted_until(u64 time) { counted_until_ = time; }
@@ -53,6 +55,7 @@ private:
     void describe_processes();
     void add_mapping(const perfdata::CodeMapping& mapping, const perfdata::Origin& origin);
     void save_image(const perfdata::CodeMapping& mapping);
+    void save_code_of(u32 pid);
     void add_progress(u64 now);
     void close_file(u64 now, bool is_last);
     void attach_files();

@@ -2,10 +2,6 @@
 // Copies the VMMs' executable files into a recording.
 #include "recorder/archive/image_saver.h"
 
-#include <elf.h>
-#include <sys/auxv.h>
-#include <sys/mman.h>
-
 #include "sources/procfs.h"
 #include "store/directory.h"
 #include "symbols/elf.h"
@@ -18,24 +14,6 @@ namespace {
 
 constexpr std::string_view deleted = " (deleted)";
 constexpr size_t paths_remembered = 100'000;
-
-// Every 64-bit process has the same one.
-Fd own_vdso() {
-    Fd file(check(memfd_create("vdso", MFD_CLOEXEC), "copy the vdso"));
-    if (const auto* header = reinterpret_cast<const Elf64_Ehdr*>(getauxval(AT_SYSINFO_EHDR))) {
-        const Bytes all(reinterpret_cast<const u8*>(header),
-                        header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr));
-        check(write_all(file.get(), all) ? 0 : -1, "copy the vdso");
-    }
-    return file;
-}
-
-bool is_vdso(const CodeMapping& mapping) {
-    return mapping.path == "[vdso]" && mapping.start >= 4 * gib;
-}
-bool is_file(const CodeMapping& mapping) {
-    return mapping.path.starts_with('/') && !mapping.path.starts_with("//");
-}
 
 fs::path name_for(const CodeMapping& mapping) {
     std::string path = is_vdso(mapping) ? "vdso.so" : mapping.path;

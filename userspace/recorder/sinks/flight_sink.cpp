@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "recorder/sinks/flight_sink.h"
 
+#include "recorder/triggers/storm_target.h"
+
 namespace kvmpt {
 namespace {
 
@@ -10,6 +12,14 @@ constexpr size_t max_events = 2'000'000;
 constexpr u64 lead_in = 1 * millisecond;
 
 }  // namespace
+
+FlightSink::FlightSink(Archive& archive, TraceCapture& trace, u64 max_size,
+                       const SlowStallTrigger& trigger, Investigator* investigator)
+    : ArchiveSink(archive, trace, max_size),
+      trigger_(trigger),
+      storm_trigger_(trigger),
+      storms_(trigger.threshold(), std::bind_front(&SlowStallTrigger::on_stall, &storm_trigger_)),
+      investigator_(investigator) {}
 
 void FlightSink::Recent::forget_oldest() {
     const Event& event = events.front();
@@ -22,6 +32,8 @@ void FlightSink::on_ordered_events(std::span<const Event> events) {
     for (const Event& event : events) {
         const auto [place, is_new] = cpus_.try_emplace(event.cpu);
         if (is_new) events_kept_ = max_events / cpus_.size();
+        if (investigator_ && (event.kind == Kind::exit || event.kind == Kind::thread_end))
+            investigator_->on_vcpu_thread(event.tid, event.kind == Kind::exit);
         Recent& recent = place->second;
         recent.events.push_back(event);
         while (recent.events.size() > std::max<size_t>(events_kept_, 1) ||
@@ -34,6 +46,11 @@ void FlightSink::on_guest_state(const GuestState& state) {
     archive_.on_guest_state(state);
     cpus_[state.exit.cpu].states.push_back(state);
     events_kept_ = max_events / cpus_.size();
+}
+
+void FlightSink::on_stall(const Stall& stall) {
+    trigger_.on_stall(stall);
+    storms_.add(stall);
 }
 
 void FlightSink::start(u64 now) {
@@ -60,23 +77,53 @@ void FlightSink::save_window(u32 cpu, u64 from, u64 now) {
     for (const Event& event : std::exchange(recent.events, {})) writer.add({&event, 1});
 }
 
+// The states that showed it at the catch may be gone at the storm's end.
+void FlightSink::find_target(Stall& storm) {
+    if (const auto earlier = open_storms_.extract(storm.tid);
+        earlier && earlier.mapped().begin == storm.begin) {
+        storm.storm->target = earlier.mapped().storm->target;
+        storm.storm->address = earlier.mapped().storm->address;
+    }
+    StormTarget target(storm);
+    for (const auto& [cpu, recent] : cpus_)
+        for (const GuestState& state : recent.states) target.add(state);
+    target.conclude();
+    if (storm.ending == Exit::Ending::open) open_storms_[storm.tid] = storm;
+}
+
 void FlightSink::save_catches(u64 now) {
-    const std::vector<Stall> catches = trigger_.take_catches();
-    if (catches.empty()) return;
+    std::vector<Stall> catches = trigger_.take_catches();
+    std::ranges::move(storm_trigger_.take_catches(), std::back_inserter(catches));
     std::map<u32, u64> first_use;  // of each CPU
-    for (const Stall& stall : catches)
-        for (const Stretch& stretch : stall.stretches) {
-            if (!stretch.on_cpu) continue;
-            u64& from = first_use.try_emplace(stretch.cpu, forever).first->second;
-            from = std::min(from, stretch.begin);
-        }
+    const auto use = [&](u32 cpu, u64 time) {
+        u64& from = first_use.try_emplace(cpu, forever).first->second;
+        from = std::min(from, time);
+    };
+    for (Stall& stall : catches) {
+        if (stall.storm) find_target(stall);
+        if (investigator_) investigator_->investigate(stall);
+        for (const Stretch& stretch : stall.stretches)
+            if (stretch.on_cpu) use(stretch.cpu, stretch.begin);
+    }
+    if (investigator_)
+        for (const Hop::Run& run : investigator_->take_culprits_runs())
+            if (trace_.is_tracing()) use(run.cpu, run.begin);
+
     for (const auto& [cpu, from] : first_use) save_window(cpu, from, now);
     for (const Stall& stall : catches) {
         archive_.writer().introduce(stall.vm);
         archive_.writer().add(Note(stall));
+        archive_.mark_caught();
+        has_unsaved_news_ = true;
     }
-    archive_.mark_caught();
-    has_unsaved_news_ = true;
+}
+
+void FlightSink::save_chains(bool waits) {
+    if (!investigator_) return;
+    for (UnwoundChain& unwound : investigator_->take_chains(waits)) {
+        archive_.add_chain(std::move(unwound.chain), unwound.files);
+        has_unsaved_news_ = true;
+    }
 }
 
 void FlightSink::end_period(u64 now) {
@@ -90,8 +137,21 @@ void FlightSink::end_period(u64 now) {
 }
 
 void FlightSink::tick(u64 now, const OpenStalls& open_stalls) {
-    trigger_.look_at(open_stalls);
+    std::vector<Stall> watched;
+    const u64 threshold = trigger_.threshold();
+    open_stalls(investigator_ ? Investigator::watch_after(threshold) : threshold,
+                [&](const Stall& stall) {
+                    trigger_.on_open_stall(stall);
+                    watched.push_back(stall);
+                });
+    // Its exits are quick ones, so a storm pays for stacks only once it is caught.
+    storms_.visit_open(now, [&](const Stall& storm) {
+        storm_trigger_.on_open_stall(storm);
+        if (storm_trigger_.has_caught(storm)) watched.push_back(storm);
+    });
     save_catches(now);
+    if (investigator_) investigator_->watch(watched);
+    save_chains(false);
     ArchiveSink::tick(now, open_stalls);
 }
 
@@ -103,8 +163,10 @@ bool FlightSink::prepare_checkpoint(u64 now, bool has_grown) {
     return true;
 }
 
-void FlightSink::end_file(u64 now, bool /*is_last*/) {
+void FlightSink::end_file(u64 now, bool is_last) {
+    if (is_last) storms_.finish(now);
     save_catches(now);
+    save_chains(true);
     end_period(now);
 }
 

@@ -5,6 +5,8 @@
 
 #include "recorder/sinks/archive_sink.h"
 #include "recorder/triggers/slow_stall.h"
+#include "recorder/triggers/storms.h"
+#include "stacks/investigator.h"
 
 namespace kvmpt {
 
@@ -16,18 +18,21 @@ public:
     static constexpr u64 horizon = 2 * second;
     static constexpr u64 period_length = 10 * second;
 
-    FlightSink(Archive& archive, TraceCapture& trace, u64 max_size, SlowStallTrigger trigger)
-        : ArchiveSink(archive, trace, max_size), trigger_(std::move(trigger)) {}
+    // Without an investigator, catches have no chains.
+    FlightSink(Archive& archive, TraceCapture& trace, u64 max_size, const SlowStallTrigger& trigger,
+               Investigator* investigator = nullptr);
 
     [[nodiscard]] bool wants_exits() const override { return true; }
     void on_ordered_events(std::span<const Event> events) override;
     void on_guest_state(const GuestState& state) override;
     void on_exit(const Exit& exit) override { rows_[RowKey::of(exit)].add(exit); }
-    void on_stall(const Stall& stall) override { trigger_.on_stall(stall); }
+    void on_stall(const Stall& stall) override;
 
     void start(u64 now) override;
     void tick(u64 now, const OpenStalls& open_stalls) override;
-    [[nodiscard]] u64 snapshots() const override { return trigger_.caught(); }
+    [[nodiscard]] u64 snapshots() const override {
+        return trigger_.caught() + storm_trigger_.caught();
+    }
 
 private:
     // What one CPU did lately, and is not written yet.
@@ -41,11 +46,17 @@ private:
 
     bool prepare_checkpoint(u64 now, bool has_grown) override;
     void end_file(u64 now, bool is_last) override;
+    void find_target(Stall& storm);
     void save_catches(u64 now);
+    void save_chains(bool waits);
     void save_window(u32 cpu, u64 from, u64 now);
     void end_period(u64 now);
 
-    SlowStallTrigger trigger_;
+    // Each has a rate limit of its own, so that storms cannot crowd out slow exits.
+    SlowStallTrigger trigger_, storm_trigger_;
+    Storms storms_;
+    Investigator* investigator_;
+    std::map<u32, Stall> open_storms_;  // by thread, as they were caught
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;

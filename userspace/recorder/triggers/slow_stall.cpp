@@ -33,12 +33,10 @@ void SlowStallTrigger::on_stall(const Stall& stall) {
     }
 }
 
-void SlowStallTrigger::look_at(const OpenStalls& open_stalls) {
-    open_stalls(threshold_, [&](const Stall& stall) {
-        if (unfinished_.contains(stall.tid) || !admit(stall)) return;
-        unfinished_[stall.tid] = stall.begin;
-        catches_.push_back(stall);
-    });
+void SlowStallTrigger::on_open_stall(const Stall& stall) {
+    if (stall.latency() <= threshold_ || has_caught(stall) || !admit(stall)) return;
+    unfinished_[stall.tid] = stall.begin;
+    catches_.push_back(stall);
 }
 
 }  // namespace kvmpt

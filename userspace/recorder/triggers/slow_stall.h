@@ -15,10 +15,14 @@ public:
     SlowStallTrigger(u64 threshold, Losses& losses) : threshold_(threshold), losses_(losses) {}
 
     void on_stall(const Stall& stall);
-    void look_at(const OpenStalls& open_stalls);
+    void on_open_stall(const Stall& stall);
+    [[nodiscard]] bool has_caught(const Stall& open) const {
+        return unfinished_.contains(open.tid);
+    }
     // What is to be saved. A stall that was caught unfinished comes again when it ends.
     std::vector<Stall> take_catches() { return std::exchange(catches_, {}); }
 
+    [[nodiscard]] u64 threshold() const { return threshold_; }
     [[nodiscard]] u64 caught() const { return caught_; }
 
 private:

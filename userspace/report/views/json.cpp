@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "report/names.h"
+#include "report/pc_devices.h"
+#include "report/story.h"
 #include "report/views/text.h"
 
 namespace kvmpt {
@@ -55,6 +57,66 @@ std::string dump(Json answer, const Query& query) {
 
 int vcpu_number(u16 vcpu) { return vcpu == unknown_vcpu ? -1 : vcpu; }
 
+Json describe_thread(const Finding& finding, u32 tid) {
+    if (!tid) return nullptr;
+    const auto& names = finding.facts().task_names;
+    const auto& tasks = finding.evidence.chain->tasks;
+    return {{"tid", tid},
+            {"pid", tasks.contains(tid) ? tasks.at(tid).pid : 0},
+            {"name", names.contains(tid) ? names.at(tid) : ""}};
+}
+
+Json describe(const Limit& limit) {
+    constexpr std::array files{"", "cpu.max", "memory.high", "memory.max", "cgroup.freeze"};
+    if (limit.kind == Limit::Kind::none || size_t(limit.kind) >= files.size()) return nullptr;
+    return {{"cgroup", limit.cgroup},
+            {"file", files[size_t(limit.kind)]},
+            {"amount", limit.amount},
+            {"period_ns", limit.period}};
+}
+
+Json describe(const Finding& finding, const std::vector<Story::Line>& lines) {
+    constexpr std::array kinds{"unknown",   "running", "interrupted", "waiting",
+                               "throttled", "asleep",  "page",        "stopped",
+                               "traced",    "frozen",  "kick",        "waking"};
+    Json list = Json::array();
+    for (const auto& [hop, depth, text, function] : lines) {
+        Json stack = Json::array();
+        for (const Function& one : finding.evidence.path_of(*hop)) stack.push_back(one.name);
+        list.push_back({{"depth", depth},
+                        {"kind", kinds[size_t(hop->kind)]},
+                        {"thread", describe_thread(finding, hop->tid)},
+                        {"time_ns", hop->time},
+                        {"count", hop->count},
+                        {"function", function},
+                        {"text", text},
+                        {"stack", stack}});
+    }
+    return list;
+}
+
+void add_root_cause(const Finding& finding, Json& out) {
+    const Story story = story_of(finding);
+    const RootCause& root = finding.roots.front();
+    const Hop last = root.path.empty() ? Hop() : *root.path.back();
+    out["root_cause"] = {{"kind", story.key},
+                         {"text", story.text},
+                         {"share", story.share},
+                         {"function", story.function},
+                         {"thread", describe_thread(finding, last.tid)},
+                         {"by", describe_thread(finding, root.kick ? root.kick->tid : last.other)},
+                         {"name", last.name},
+                         {"limit", describe(root.limit)},
+                         {"advice", story.advice},
+                         {"explained_ns", finding.explained_time()}};
+    out["chain"] = describe(finding, story.chain);
+    out["threads"] = describe(finding, story.threads);
+    for (const ThreadTree& other : finding.others)
+        out["other_calls"].push_back({{"thread", describe_thread(finding, other.tid)},
+                                      {"calls_from", other.is_from_trace ? "trace" : "stacks"},
+                                      {"calls", describe(other.tree)["children"]}});
+}
+
 Json describe(const std::vector<Finding>& findings) {
     Json list = Json::array();
     for (const auto& finding : findings) {
@@ -78,9 +140,20 @@ Json describe(const std::vector<Finding>& findings) {
                    {"text", finding.cause_text()},
                    {"time_ns", cause.time},
                    {"phase", info_of(cause.phase).key}}},
-                 {"exits", exit.exits}};
+                 {"exits", exit.exits},
+                 {"storm", nullptr},
+                 {"root_cause", nullptr},
+                 {"chain", Json::array()},
+                 {"threads", Json::array()},
+                 {"other_calls", Json::array()}};
+        if (exit.storm) {
+            out["split_ns"]["guest"] = exit.storm->guest_time;
+            out["storm"] = {{"target", target_text(*exit.storm)}};
+        }
+        if (!finding.roots.empty()) add_root_cause(finding, out);
         if (finding.tree) {
             out["resolution_ns"] = finding.resolution;
+            out["calls_from"] = finding.tree_is_from_trace ? "trace" : "stacks";
             out["calls"] = describe(*finding.tree)["children"];
         }
         list.push_back(std::move(out));

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "base/terminal.h"
 #include "base/text.h"
+#include "report/story.h"
 #include "report/views/text.h"
 
 namespace kvmpt {
@@ -60,11 +61,11 @@ void print_slowest(const Summary& summary, size_t width) {
         fmt::print("  {:>7}  {}  {} of {} vCPU {}{}\n", format_time(exit.latency()), exit.id(),
                    exit.reason.name(), printable(finding.vm().label()), vcpu_text(exit.vcpu),
                    exit.ending == Exit::Ending::open ? ", unfinished" : "");
-        if (summary.is_ours)
-            fmt::print("{}\n", clipped(fmt::format("{:11}{} {}", "",
-                                                   percent(finding.cause.time, exit.latency()),
-                                                   finding.cause_text()),
-                                       width));
+        if (!summary.is_ours) continue;
+        const Story story = story_of(finding);
+        fmt::print(
+            "{}\n",
+            clipped(fmt::format("{:11}{:.0f}% {}", "", 100 * story.share, story.text), width));
     }
 }
 

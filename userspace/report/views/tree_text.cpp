@@ -4,6 +4,8 @@
 
 #include "base/terminal.h"
 #include "base/text.h"
+#include "report/hop_words.h"
+#include "report/story.h"
 #include "report/views/text.h"
 
 namespace kvmpt {
@@ -67,35 +69,59 @@ private:
     size_t width_;
 };
 
-// Printable, and broken after commas unless `width` is 0.
+// Printable, and broken after commas, or else at spaces, unless `width` is 0.
 std::string wrapped(std::string_view text, size_t width) {
+    constexpr size_t shortest_line = 16;
     std::string whole = printable(text);
-    const size_t comma =
-        width && width_of(whole) > width ? whole.rfind(", ", width - 1) : std::string::npos;
-    if (comma == std::string::npos) return whole;
-    return whole.substr(0, comma) + ",\n" + wrapped("   " + whole.substr(comma + 1), width);
+    if (width <= shortest_line || width_of(whole) <= width) return whole;
+    const size_t comma = whole.rfind(", ", width - 1);
+    const size_t cut =
+        comma != std::string::npos && comma > shortest_line ? comma + 1 : whole.rfind(' ', width);
+    if (cut == std::string::npos || cut <= shortest_line) return whole;
+    return whole.substr(0, cut) + "\n" + wrapped("   " + whole.substr(cut), width);
 }
 
-std::string split_text(const TimeSplit& split) {
+std::string split_text(const Stall& exit) {
+    const TimeSplit& split = exit.split;
     std::vector<std::string> parts;
     for (const PhaseInfo& info : phases)
         if (split[info.phase] && !info.is_idle)
             parts.push_back(fmt::format("{} {}", info.short_name, format_time(split[info.phase])));
     if (split.halted())
         parts.push_back(fmt::format("halted {} (not counted)", format_time(split.halted())));
+    if (exit.storm) parts.push_back("guest " + format_time(exit.storm->guest_time));
     return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+void print_chain(const Finding& finding, const Story& story, size_t width) {
+    if (!story.chain.empty()) fmt::print("\n");
+    for (const Story::Line& line : story.chain) {
+        const std::string time = line.hop->time ? format_time(line.hop->time) : "";
+        const std::string indent =
+            line.depth ? fmt::format("{:{}}-> ", "", 2 * line.depth - 2) : "";
+        fmt::print("{}\n", wrapped(fmt::format("{:>8}  {}{}", time, indent, line.text), width));
+    }
+    const u64 explained = finding.explained_time();
+    if (!story.chain.empty() && 10 * explained < 9 * finding.exit.latency())
+        fmt::print("{:10}(the chain and its shares cover {} of the stall)\n", "",
+                   format_time(explained));
+    if (!story.advice.empty()) fmt::print("\n{}\n", wrapped("  To change: " + story.advice, width));
+    if (story.threads.empty()) return;
+    fmt::print("\n  Where the VMM's threads stand:\n");
+    for (const Story::Line& line : story.threads)
+        fmt::print("{}\n", wrapped("    " + line.text, width));
 }
 
 }  // namespace
 
 void print_finding(const Finding& finding, double fold_below, size_t width) {
     const Exit& exit = finding.exit;
-    const u64 latency = std::max<u64>(exit.latency(), 1),
-              wall_clock = finding.recording->facts().wall_clock_offset;
+    const u64 wall_clock = finding.facts().wall_clock_offset;
+    const Story story = story_of(finding);
     const std::string verdict =
-        fmt::format("{}{} exit: {:.0f}% {}", format_time(exit.latency()),
-                    (exit.ending == Exit::Ending::open ? " unfinished " : " ") + exit.reason.name(),
-                    100.0 * double(finding.cause.time) / double(latency), finding.cause_text());
+        fmt::format("{} {}{} {}: {:.0f}% {}", format_time(exit.latency()),
+                    exit.ending == Exit::Ending::open ? "unfinished " : "", exit.reason.name(),
+                    exit.storm ? "exits" : "exit", 100 * story.share, story.text);
     const std::string others =
         exit.exits > 1 ? fmt::format(" and the next {}", grouped(exit.exits - 1)) : "";
     const std::string place =
@@ -106,11 +132,24 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
             ? fmt::format("{:%F %T} UTC; ", fmt::gmtime(time_t((wall_clock + exit.begin) / second)))
             : "";
     fmt::print("{}\n{}\n{}\n", emphasized(wrapped(verdict, width)), wrapped(place, width),
-               wrapped("  " + when + split_text(exit.split), width));
-    if (!finding.tree) return;
-    fmt::print("\n{:>8}{:>8}  FUNCTION\n", "TOTAL", "SELF");
-    TreePrinter(u64(fold_below * double(latency)), finding.resolution, width)
-        .print_children(*finding.tree, 0);
+               wrapped("  " + when + split_text(exit), width));
+    print_chain(finding, story, width);
+
+    const auto print_tree = [&](u32 tid, const Call& tree, bool is_from_trace) {
+        const std::string whose = finding.evidence.chain
+                                      ? fmt::format(" of {}, from {}", thread_name(finding, tid),
+                                                    is_from_trace ? "the trace" : "stacks")
+                                      : "";
+        fmt::print("\n{}\n",
+                   clipped(fmt::format("{:>8}{:>8}  FUNCTION{}", "TOTAL", "SELF", whose), width));
+        const u64 all =
+            is_from_trace && tid == exit.tid ? exit.latency() : finding.explained_time();
+        TreePrinter(u64(fold_below * double(all)), finding.resolution, width)
+            .print_children(tree, 0);
+    };
+    if (finding.tree) print_tree(exit.tid, *finding.tree, finding.tree_is_from_trace);
+    for (const ThreadTree& other : finding.others)
+        print_tree(other.tid, other.tree, other.is_from_trace);
 }
 
 void print_comparison(const Comparison& comparison, size_t width) {

@@ -15,32 +15,6 @@ namespace {
 // The kernel fills a dump's messages up to this size.
 constexpr size_t reply_size = 32 * kib;
 
-struct Exchange {
-    const std::function<void(nlmsghdr*)>& on_reply;
-    std::exception_ptr failure;
-    int error = 0;
-    std::string reason;
-};
-
-int on_valid(nl_msg* message, void* data) {
-    auto& exchange = *static_cast<Exchange*>(data);
-    try {
-        if (exchange.on_reply && !exchange.failure) exchange.on_reply(nlmsg_hdr(message));
-    } catch (...) {
-        exchange.failure = std::current_exception();  // it cannot unwind through libnl
-    }
-    return NL_OK;
-}
-
-int on_refusal(sockaddr_nl*, nlmsgerr* refusal, void* data) {
-    auto& exchange = *static_cast<Exchange*>(data);
-    exchange.error = -refusal->error;
-    nlattr* reason = nlmsg_find_attr(reinterpret_cast<nlmsghdr*>(refusal) - 1, sizeof(*refusal),
-                                     NLMSGERR_ATTR_MSG);
-    exchange.reason = reason ? nla_get_string(reason) : strerror(exchange.error);
-    return NL_STOP;
-}
-
 const char* remedy_for(int error) {
     switch (error) {
         case EBUSY:
@@ -57,9 +31,18 @@ const char* remedy_for(int error) {
     }
 }
 
+// An acknowledgement is an error message with no error.
+void throw_if_refusal(nlmsghdr* message) {
+    const int error = -static_cast<const nlmsgerr*>(nlmsg_data(message))->error;
+    if (!error) return;
+    nlattr* reason = nlmsg_find_attr(message, sizeof(nlmsgerr), NLMSGERR_ATTR_MSG);
+    throw Error("the module refused: {}{}", reason ? nla_get_string(reason) : strerror(error),
+                remedy_for(error));
+}
+
 }  // namespace
 
-Channel::Channel() : socket_(nl_socket_alloc()) {
+Channel::Channel() : socket_(nl_socket_alloc()), reply_(reply_size) {
     if (!socket_ || genl_connect(socket_.get()) < 0) check(-1, "open a generic netlink socket");
     family_ = genl_ctrl_resolve(socket_.get(), KVMPT_GENL_NAME);
     if (family_ < 0) throw Error("the kvmpt module is not loaded\nLoad it: sudo modprobe kvmpt");
@@ -68,29 +51,36 @@ Channel::Channel() : socket_(nl_socket_alloc()) {
         check(setsockopt(nl_socket_get_fd(socket_.get()), SOL_NETLINK, option, &on, sizeof(on)),
               "ask netlink for reasons");
     nl_socket_disable_auto_ack(socket_.get());
-    nl_socket_disable_msg_peek(socket_.get());
-    nl_socket_set_msg_buf_size(socket_.get(), reply_size);
 }
 
-void Channel::request(kvmpt_command command, Attributes attributes,
-                      const std::function<void(nlmsghdr*)>& on_reply) {
-    // Each request gets exactly one answer: a dump, a reply or an ack.
-    const int flags = command == KVMPT_CMD_READ ? NLM_F_DUMP : on_reply ? 0 : NLM_F_ACK;
+void Channel::send(kvmpt_command command, int flags, Attributes attributes) {
     const Owned<nl_msg, nlmsg_free> message(nlmsg_alloc());
     if (!message) throw std::bad_alloc();
     genlmsg_put(message.get(), NL_AUTO_PORT, NL_AUTO_SEQ, family_, 0, flags, command,
                 KVMPT_GENL_VERSION);
     for (const auto& [name, value] : attributes) nla_put_u32(message.get(), name, value);
+    if (const int result = nl_send_auto(socket_.get(), message.get()); result < 0)
+        throw Error("cannot talk to the module: {}", nl_geterror(result));
+}
 
-    Exchange exchange{on_reply};
-    nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_CUSTOM, on_valid, &exchange);
-    nl_socket_modify_err_cb(socket_.get(), NL_CB_CUSTOM, on_refusal, &exchange);
-    int result = nl_send_auto(socket_.get(), message.get());
-    if (result >= 0) result = nl_recvmsgs_default(socket_.get());
-    if (exchange.failure) std::rethrow_exception(exchange.failure);
-    if (exchange.error)
-        throw Error("the module refused: {}{}", exchange.reason, remedy_for(exchange.error));
-    if (result < 0) throw Error("cannot talk to the module: {}", nl_geterror(result));
+// libnl would clear and copy each message, which for a dump is much of what an exit costs.
+void Channel::request(kvmpt_command command, Attributes attributes,
+                      const std::function<void(nlmsghdr*)>& on_reply) {
+    // Each request gets exactly one answer: a dump, a reply or an ack.
+    const int flags = command == KVMPT_CMD_READ ? NLM_F_DUMP : on_reply ? 0 : NLM_F_ACK;
+    send(command, flags, attributes);
+    for (;;) {
+        const int fd = nl_socket_get_fd(socket_.get());
+        int size = int(check(TEMP_FAILURE_RETRY(recv(fd, reply_.data(), reply_.size(), 0)),
+                             "talk to the module"));
+        auto* message = reinterpret_cast<nlmsghdr*>(reply_.data());
+        for (; nlmsg_ok(message, size); message = nlmsg_next(message, &size)) {
+            if (message->nlmsg_type == NLMSG_ERROR) return throw_if_refusal(message);
+            if (message->nlmsg_type == NLMSG_DONE) return;
+            on_reply(message);
+            if (!(message->nlmsg_flags & NLM_F_MULTI)) return;
+        }
+    }
 }
 
 ModuleInfo Channel::info() {

@@ -34,10 +34,12 @@ public:
 
 private:
     using Attributes = std::initializer_list<std::pair<kvmpt_attribute, u32>>;
+    void send(kvmpt_command command, int flags, Attributes attributes);
     void request(kvmpt_command command, Attributes attributes,
                  const std::function<void(nlmsghdr*)>& on_reply = {});
 
     Owned<nl_sock, nl_socket_free> socket_;
+    std::vector<u8> reply_;
     int family_ = 0;
 };
 

@@ -20,9 +20,9 @@ constexpr u32 some_vm = ~0U;
 ModuleSource::ModuleSource(const Options& options, Losses& losses)
     : target_(options.target),
       losses_(losses),
-      sideband_(options.with_code),
+      sideband_(options.code != ProcessTable::Code::of_none),
       clock_(sideband_.clock()),
-      processes_(options.target.pids, options.with_code) {
+      processes_(options.target.pids, options.code) {
     u32 wanted = 0;
     if (clock_) wanted |= KVMPT_WANT_TSC;
     if (options.guest_state) wanted |= KVMPT_WANT_GUEST_STATE;
@@ -32,14 +32,18 @@ ModuleSource::ModuleSource(const Options& options, Losses& losses)
     processes_.scan();
 }
 
+u64 ModuleSource::present() const {
+    if (clock_) return clock_->to_time(__rdtsc());
+    // Sleeping makes a context switch, whose record tells the time where the TSC does not.
+    usleep(1);
+    return sideband_.latest_time();
+}
+
 u64 ModuleSource::start(EventListener& listener) {
     listener_ = &listener;
     translator_.emplace(listener, losses_, std::bind_front(&ModuleSource::identify, this), clock_);
     sideband_.start();
-    // Sleeping makes a context switch, whose record tells the time where the TSC does not.
-    usleep(1);
-    latest_ = sideband_.latest_time();
-    const u64 time = clock_ ? clock_->to_time(__rdtsc()) : latest_;
+    const u64 time = latest_ = present();
     channel_.read([&](const Batch& batch) { translator_->discard(batch); });
     sweep_timer_.start(time);
     return time;

@@ -15,7 +15,8 @@ class ModuleSource : public EventSource {
 public:
     struct Options {
         Target target;
-        bool with_code = false, guest_state = false, guest_clock = false;
+        ProcessTable::Code code = ProcessTable::Code::of_none;
+        bool guest_state = false, guest_clock = false;
     };
 
     // Subscribes, which pins the module.
@@ -30,6 +31,9 @@ public:
 
     // Hands over what has come since the last poll, and does nothing else.
     void read_records();
+
+    // The present, without reading any record.
+    [[nodiscard]] u64 present() const;
 
     Channel& channel() { return channel_; }
     ProcessTable& processes() { return processes_; }

@@ -1,0 +1,354 @@
+// SPDX-License-Identifier: GPL-2.0
+// Stalls of real QEMU, by the kernel's real mechanisms, with a busy bystander on the vCPU's CPU.
+// The file "stalls" says when each was. selftests/judge/test_catalogue.py has their causes.
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+
+#include "../lib/qemu.h"
+#include "../lib/test.h"
+
+#define THRESHOLD "--slower-than 400ms "
+#define STALL_MS 1300
+#define VM "/sys/fs/cgroup/machines/web1"
+
+enum { MAIN_CPU, VCPU_CPU };
+
+static struct qemu qemu;
+
+static void put(const char* path, const char* text) {
+    const int file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0 || write(file, text, strlen(text)) < 0) err(1, "%s", path);
+    close(file);
+}
+
+static void let_it_last(void) { usleep(STALL_MS * 1000); }
+
+static void spin_for(uint64_t milliseconds) {
+    for (const uint64_t end = perf_now() + milliseconds * 1000000; perf_now() < end;) continue;
+}
+
+// Returns 0 in the child.
+static pid_t start_task(const char* name, int cpu) {
+    const pid_t child = fork();
+    if (child) return child;
+    prctl(PR_SET_NAME, name);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    move_to_cpu(0, cpu);
+    return 0;
+}
+
+static pid_t start_real_time_hog(int cpu) {
+    const pid_t hog = start_task("hog", cpu);
+    if (hog) return hog;
+    if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){7})) _exit(1);
+    // The kernel gives others a turn once a second, which may cut this in two.
+    spin_for(STALL_MS + 300);
+    _exit(0);
+}
+
+static void idle_guest(void) {
+    guest_do(&qemu, GUEST_IDLE);
+    let_it_last();
+}
+
+static void busy_guest(void) { let_it_last(); }
+
+static void drain_of_slow_disk(void) {
+    qemu_do(&qemu, "qemu-io slow \"aio_read -q 0 4k\"");
+    qemu_do(&qemu, "qemu-io slow aio_flush");
+}
+
+static void native_read_of_slow_disk(void) { qemu_do(&qemu, "qemu-io null \"read -q 0 4k\""); }
+
+// How many bytes the monitor adds up in a stall's time.
+static uint64_t bytes_to_sum;
+
+static void calibrate_sum(void) {
+    uint64_t time = 0;
+    for (bytes_to_sum = 5000; time < 250000000;) {
+        const uint64_t began = perf_now();
+        qemu_do(&qemu, "sum 0x100000 %lu", bytes_to_sum *= 2);
+        time = perf_now() - began;
+    }
+    bytes_to_sum = bytes_to_sum * 2 * STALL_MS * 1000000 / time;
+}
+
+static void long_computation(void) { qemu_do(&qemu, "sum 0x100000 %lu", bytes_to_sum); }
+
+static pid_t start_late_reader(const char* pipe, int milliseconds) {
+    const pid_t reader = start_task("reader", MAIN_CPU);
+    if (reader) return reader;
+    const int input = open(pipe, O_RDONLY);
+    usleep(milliseconds * 1000);
+    for (char page[4096]; read(input, page, sizeof(page)) > 0;) continue;
+    _exit(0);
+}
+
+static void write_to_full_pipe(void) {
+    const pid_t reader = start_late_reader("dump", STALL_MS);
+    qemu_do(&qemu, "pmemsave %d 0x12000 dump", GUEST_SECRET_PAGE);
+    finish(reader, 0);
+}
+
+static void lock_holder_is_preempted(void) {
+    const pid_t reader = start_late_reader("dump", 0);
+    usleep(100000);
+    freeze(reader);
+    qemu_send(&qemu, "pmemsave 0 0x12000 dump");
+    usleep(100000);
+    move_to_cpu(0, VCPU_CPU);
+    move_to_cpu(reader, VCPU_CPU);
+    const pid_t hog = start_real_time_hog(MAIN_CPU);
+    usleep(20000);
+    kill(reader, SIGCONT);
+    qemu_wait(&qemu);
+    finish(hog, 0);
+    finish(reader, 0);
+    move_to_cpu(0, MAIN_CPU);
+}
+
+static void retries_on_full_pipe(void) {
+    fill_pipe(qemu.debug_log);
+    guest_do(&qemu, GUEST_DEBUG_LOG);
+    let_it_last();
+    empty_pipe(qemu.debug_log);
+}
+
+static void polling_of_full_uart(void) {
+    fill_pipe(qemu.log);
+    guest_do(&qemu, GUEST_LOG);
+    let_it_last();
+    let_it_last();
+    empty_pipe(qemu.log);
+}
+
+static void swap_in(void) {
+    qemu_do(&qemu, "gpa2hva %d", GUEST_SECRET_PAGE);
+    const struct iovec page = {(void*)number_after(") is "), 4096};
+    const int process = (int)syscall(SYS_pidfd_open, qemu.pid, 0);
+    // The first may only split a huge page.
+    for (int i = 0; i < 3; i++) {
+        if (syscall(SYS_process_madvise, process, &page, 1, MADV_PAGEOUT, 0) < 0) err(1, "madvise");
+        usleep(50000);
+    }
+    close(process);
+    guest_do(&qemu, GUEST_READ_SECRET);
+}
+
+static void real_time_neighbour(void) { finish(start_real_time_hog(VCPU_CPU), 0); }
+
+static void cpu_quota(void) {
+    put("/sys/fs/cgroup/machines/cpu.max", "2000 1000000");
+    let_it_last();
+    let_it_last();
+    put("/sys/fs/cgroup/machines/cpu.max", "max");
+}
+
+static void memory_high(void) {
+    put(VM "/memory.swap.max", "0");
+    put(VM "/memory.high", "1M");
+    guest_do(&qemu, GUEST_USE_FRESH_MEMORY);
+    let_it_last();
+    put(VM "/memory.high", "max");
+}
+
+static void frozen_cgroup(void) {
+    put("/sys/fs/cgroup/machines/cgroup.freeze", "1");
+    let_it_last();
+    put("/sys/fs/cgroup/machines/cgroup.freeze", "0");
+}
+
+static void stop_signal(void) {
+    const pid_t sender = start_task("stopper", MAIN_CPU);
+    if (!sender) _exit(kill(qemu.pid, SIGSTOP));
+    finish(sender, 0);
+    let_it_last();
+    kill(qemu.pid, SIGCONT);
+}
+
+static void debugger(void) {
+    const pid_t tracer = start_task("tracer", MAIN_CPU);
+    if (!tracer) {
+        if (ptrace(PTRACE_SEIZE, qemu.vcpu, 0, 0) || ptrace(PTRACE_INTERRUPT, qemu.vcpu, 0, 0))
+            _exit(1);
+        let_it_last();
+        _exit(0);
+    }
+    finish(tracer, 0);
+}
+
+static void stop_command(void) {
+    qemu_do(&qemu, "stop");
+    let_it_last();
+    qemu_do(&qemu, "cont");
+}
+
+static void stop_of_idle_guest(void) {
+    guest_do(&qemu, GUEST_IDLE);
+    stop_command();
+}
+
+static void snapshot(void) { qemu_do(&qemu, "savevm one"); }
+
+static bool migration_says(const char* text) {
+    usleep(200000);
+    qemu_do(&qemu, "info migrate");
+    return strcasestr(output, text);
+}
+
+static void auto_converge(void) {
+    guest_do(&qemu, GUEST_DIRTY);
+    qemu_do(&qemu, "migrate_set_capability auto-converge on");
+    qemu_do(&qemu, "migrate_set_parameter cpu-throttle-initial 99");
+    qemu_do(&qemu, "migrate_set_parameter downtime-limit 1");
+    // A pass must outlast a sleep of the guest's, or the migration would converge.
+    qemu_do(&qemu, "migrate_set_parameter max-bandwidth 180K");
+    qemu_do(&qemu, "migrate -d \"exec:cat >/dev/null\"");
+    WAIT_FOR(migration_says("throttle"));
+    let_it_last();
+    qemu_do(&qemu, "migrate_cancel");
+    WAIT_FOR(migration_says("cancelled") || strstr(output, "completed"));
+    qemu_do(&qemu, "cont");
+    qemu_do(&qemu, "migrate_set_capability auto-converge off");
+}
+
+static void last_pass_of_migration(void) {
+    qemu_do(&qemu, "migrate_set_parameter downtime-limit 2000000");
+    qemu_do(&qemu, "migrate -d \"exec:cat >/dev/null\"");
+    WAIT_FOR(migration_says("completed"));
+    let_it_last();
+    qemu_do(&qemu, "cont");
+}
+
+// The monitor opens a pipe that nobody reads.
+static void hang(void) {
+    qemu_send(&qemu, "pmemsave 0 1 dump");
+    let_it_last();
+    let_it_last();
+}
+
+static void note(const char* name, uint64_t began) {
+    FILE* list = fopen("stalls", "ae");
+    if (!list) err(1, "stalls");
+    fprintf(list, "%s %lu %lu\n", name, began, perf_now());
+    fclose(list);
+}
+
+static void play(const char* name, void (*stall)(void)) {
+    const char* only = getenv("ONLY_STALLS");
+    if (only && !strstr(only, name)) return;
+    const uint64_t began = perf_now();
+    stall();
+    if (stall != hang) guest_do(&qemu, GUEST_WORK);
+    note(name, began);
+    // A storm's end shows only after a while.
+    usleep(100000);
+}
+
+#define PLAY(stall) play(#stall, stall)
+
+static void make_delayed_disk(const char* name, int ram, int read_ms, int write_ms) {
+    must(
+        "dmsetup create --noudevsync %1$s --table '0 32768 delay /dev/ram%2$d 0 %3$d "
+        "/dev/ram%2$d 0 %4$d'",
+        name, ram, read_ms, write_ms);
+}
+
+static void prepare_host(void) {
+    must("mount -t cgroup2 none /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir -p " VM
+         " spare && "
+         "echo +cpu +memory | tee cgroup.subtree_control machines/cgroup.subtree_control && "
+         "echo 1 >spare/cpu.idle && echo 0 >/proc/sys/vm/page-cluster && "
+         "echo 0 >/sys/module/zswap/parameters/enabled");
+    must(
+        "modprobe brd rd_nr=3 rd_size=16384 && modprobe dm-delay && /busybox/mkswap /dev/ram0 && "
+        "qemu-img create -f qcow2 /dev/ram2 1M && mkfifo dump && "
+        "modprobe null_blk irqmode=2 completion_nsec=%d000000",
+        STALL_MS);
+    make_delayed_disk("slowswap", 0, STALL_MS, 0);
+    make_delayed_disk("slowdisk", 1, STALL_MS, 0);
+    make_delayed_disk("snapshots", 2, 0, STALL_MS / 40);
+    must("/busybox/swapon /dev/dm-0");
+}
+
+static pid_t start_bystander(void) {
+    const pid_t bystander = start_task("bystander", VCPU_CPU);
+    if (bystander) return bystander;
+    put("/sys/fs/cgroup/spare/cgroup.procs", "0");
+    for (;;) spin_for(1000);
+}
+
+static void start_vm(void) {
+    char pid[16];
+    qemu = qemu_start(
+        "-drive if=none,id=slow,file=/dev/dm-1,format=raw,cache=none,readonly=on "
+        "-drive if=none,id=null,file=/dev/nullb0,format=raw,cache=none,aio=native,readonly=on "
+        "-drive if=none,id=snapshots,file=/dev/dm-2,format=qcow2,cache=none");
+    move_to_cpu(qemu.vcpu, VCPU_CPU);
+    snprintf(pid, sizeof(pid), "%d", qemu.pid);
+    put(VM "/cgroup.procs", pid);
+}
+
+static void record_catalogue(struct scene* in, const char* options) {
+    prepare_host();
+    move_to_cpu(0, MAIN_CPU);
+    start_vm();
+    const pid_t bystander = start_bystander();
+
+    // Where guest state is recorded, a storm gets its port too.
+    start_recorder(in, THRESHOLD "-o with-state --guest-state --no-pt");
+    play("polling_with_guest_state", polling_of_full_uart);
+    stop_recorder(in, SIGINT);
+
+    start_recorder(in, options);
+    calibrate_sum();
+    let_it_last();
+    PLAY(idle_guest);
+    PLAY(busy_guest);
+    PLAY(drain_of_slow_disk);
+    PLAY(native_read_of_slow_disk);
+    PLAY(long_computation);
+    PLAY(write_to_full_pipe);
+    PLAY(lock_holder_is_preempted);
+    PLAY(retries_on_full_pipe);
+    PLAY(polling_of_full_uart);
+    PLAY(swap_in);
+    PLAY(real_time_neighbour);
+    PLAY(cpu_quota);
+    PLAY(frozen_cgroup);
+    PLAY(stop_signal);
+    PLAY(debugger);
+    PLAY(stop_command);
+    PLAY(stop_of_idle_guest);
+    PLAY(snapshot);
+    PLAY(last_pass_of_migration);
+    PLAY(auto_converge);
+    PLAY(memory_high);
+    PLAY(hang);
+    finish(qemu.pid, SIGKILL);
+    finish(bystander, SIGKILL);
+    stop_recorder(in, SIGINT);
+    if (!said("nothing lost")) errx(1, "the recording is not whole");
+    must("rm dump *.in *.out");
+}
+
+// Each needs a host of its own.
+SCENE(catalogue_with_pt) {
+    NEEDS_RIG();
+    record_catalogue(here, THRESHOLD "--require-pt --aux-size 8M");
+    EXPECT_EQ(0, leaks(here));
+}
+
+SCENE(catalogue_without_pt) {
+    if (!is_emulated()) SKIP(return, "needs the emulated host");
+    record_catalogue(here, THRESHOLD "--no-pt");
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,151 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Each stall of host/catalogue_test.c gets its root cause, with Intel PT and without."""
+import functools
+import re
+import struct
+
+import pytest
+from programs import RESULTS, Perf, ask, kvmpt, walk
+
+BIG_LOCK = "QEMU's big lock"
+MAIN = r"the VMM's main thread \(tid \d+\)"
+# The root cause's kind, and a pattern for what follows the share on the first line.
+CAUSES = {
+    "drain_of_slow_disk": ("disk", rf"waiting for disk dm-1 \(slowdisk\), while .* {BIG_LOCK}"),
+    "native_read_of_slow_disk": ("disk", f"waiting for disk nullb0, while blk_pread .* {BIG_LOCK}"),
+    "long_computation": ("running", rf"running, in \w+ of {MAIN}, with {BIG_LOCK} held"),
+    "write_to_full_pipe": (
+        "timer",
+        f"in a write to a full pipe, whose reader was asleep .* reader .*qmp_pmemsave .*{BIG_LOCK}",
+    ),
+    "lock_holder_is_preempted": ("neighbour", f"waiting for a CPU behind hog .* {BIG_LOCK}"),
+    "retries_on_full_pipe": ("full_backend", "retrying a character device's write to a full pipe"),
+    "polling_of_full_uart": ("storm", r"in a storm of [\d,]+ io exits$"),
+    "polling_with_guest_state": ("storm", r"in a storm .* at port 0x3fd \(the serial port COM1\)"),
+    "swap_in": ("disk", r"waiting for disk dm-0 \(slowswap\), to swap in guest memory"),
+    "real_time_neighbour": ("neighbour", r"waiting for a CPU behind hog .* real-time priority 7$"),
+    "cpu_quota": ("cpu_quota", r"throttled .* cgroup /machines \(cpu.max 2000 1000000\)"),
+    "memory_high": ("memory_limit", r"throttled .* cgroup /machines/web1 \(memory.high 1.* MiB\)"),
+    "frozen_cgroup": ("frozen", "frozen with cgroup /machines$"),
+    "stop_signal": ("stopped", "stopped by SIGSTOP from stopper "),
+    "debugger": ("debugger", "stopped by its debugger tracer "),
+    "stop_command": ("paused", "paused by the VM's manager, with a stop"),
+    "stop_of_idle_guest": ("paused", "paused by the VM's manager, with a stop"),
+    "snapshot": ("snapshot", "paused by the VM's manager, for a snapshot"),
+    "last_pass_of_migration": ("migration", "paused .* the last pass of a migration"),
+    "auto_converge": ("auto_converge", "slowed by the VM's manager, with .* auto-converge"),
+    "hang": ("asleep", f"still asleep, in .* of {MAIN}, with {BIG_LOCK} held"),
+}
+# firmware/guest.c has the same sum.
+SECRET = 0x6B766D70 * 0x9E3779B1 % 2**32
+
+
+class Catalogue:
+    def __init__(self, directory):
+        self.directory, self.has_pt = directory, directory.name.endswith("with_pt")
+        self.recording = directory / "perf.data"
+        lines = map(str.split, (directory / "stalls").read_text().splitlines())
+        self.spans = {name: (int(begin), int(end)) for name, begin, end in lines}
+
+    def recording_of(self, name):
+        return self.directory / "with-state" if "guest_state" in name else self.recording
+
+    def stalls(self, name):
+        """Those whose middle is in that part of the catalogue, the longest first."""
+        begin, end = self.spans[name]
+        return [
+            one
+            for one in stalls_in(self.recording_of(name))
+            if begin <= one["end_ns"] - one["latency_ns"] // 2 <= end
+        ]
+
+    def explain(self, name, *options):
+        chosen = "-i", self.recording_of(name), "--exit", self.stalls(name)[0]["id"]
+        return kvmpt("explain", *chosen, *options).stdout
+
+    def json(self, name):
+        return ask("explain", self.recording_of(name), "--exit", self.stalls(name)[0]["id"])[
+            "exits"
+        ][0]
+
+
+@functools.cache
+def stalls_in(recording):
+    return ask("report", recording, "--slowest", "200")["slowest"]
+
+
+@pytest.fixture(params=["with_pt", "without_pt"])
+def catalogue(request, outer_lane):
+    return Catalogue(RESULTS / outer_lane / f"catalogue_{request.param}")
+
+
+@pytest.mark.parametrize("stall", CAUSES)
+def test_first_line_has_the_root_cause(catalogue, stall):
+    kind, words = CAUSES[stall]
+    text = catalogue.explain(stall)
+    share, cause = re.match(r".*? exits?: (\d+)% (.*)", text).groups()
+    assert re.match(words, cause) and int(share) >= 50, text[:2000]
+    assert catalogue.stalls(stall)[0]["root_cause"]["kind"] == kind
+    assert "+0x" not in cause and "To change: " in text
+    # A tree may show its small share of the CPU.
+    assert "bystander" not in text.split("TOTAL")[0]
+
+
+def test_quota_is_not_blamed_on_who_used_the_spare_time(catalogue):
+    assert "bystander" not in catalogue.explain("cpu_quota")
+    assert "bystander" not in catalogue.json("cpu_quota")["cause"]["text"]
+
+
+@pytest.mark.parametrize("state", ["idle_guest", "busy_guest"])
+def test_healthy_guest_yields_no_catch(catalogue, state):
+    assert catalogue.stalls(state) == []
+
+
+def test_chain_has_a_line_for_each_hop(catalogue):
+    stall = catalogue.json("drain_of_slow_disk")
+    vcpu, holder, worker = stall["chain"][:3]
+    assert [hop["depth"] for hop in (vcpu, holder, worker)] == [0, 1, 2]
+    assert (vcpu["thread"]["tid"], holder["thread"]["tid"]) == (stall["tid"], stall["vm"]["pid"])
+    # Debian's QEMU has no frame pointers, so these are found only by its CFI.
+    assert {"kvm_cpu_exec", "futex_wait"} <= set(vcpu["stack"])
+    assert {"main_loop_wait", "hmp_qemu_io", "aio_poll"} <= set(holder["stack"])
+
+
+def test_culprit_has_its_tree_with_all_callers(catalogue):
+    (holder,) = catalogue.json("long_computation")["other_calls"]
+    names = {call["name"] for call in walk(holder["calls"])}
+    assert {"main_loop_wait", "address_space_ldub"} <= names
+    assert holder["calls_from"] == ("trace" if catalogue.has_pt else "stacks")
+
+
+def test_many_short_waits_are_summed_in_their_place(catalogue):
+    stall = catalogue.json("retries_on_full_pipe")
+    assert sum(hop["count"] for hop in stall["chain"] if hop["kind"] == "asleep") > 200
+    sleeps = [call for call in walk(stall["calls"]) if call["name"] == "g_usleep"]
+    blocked = sum(call["self_ns"] for call in walk(sleeps) if call["kind"] == "blocked")
+    assert blocked == pytest.approx(stall["split_ns"]["blocked"], rel=0.25)
+
+
+def test_hang_shows_where_each_thread_stands(catalogue):
+    stall = catalogue.json("hang")
+    standing = {one["thread"]["tid"]: one for one in stall["threads"]}
+    assert not stall["finished"] and len(standing) >= 3
+    assert re.search(f"{MAIN} holds it", standing[stall["tid"]]["text"])
+    assert "fifo_open" in standing[stall["vm"]["pid"]]["stack"]
+
+
+def test_guest_secret_is_in_no_byte(catalogue):
+    forms = [struct.pack("<I", SECRET) * 2, struct.pack("<Q", SECRET)]
+    forms += [str(SECRET).encode(), f"{SECRET:x}".encode(), str(SECRET << 32 | SECRET).encode()]
+    for path in catalogue.recording.rglob("*"):
+        data = path.read_bytes() if path.is_file() else b""
+        assert [form for form in forms if form in data] == [], path
+    assert not ask("verify", catalogue.recording)["guest_state"]
+    found = ask("verify", catalogue.directory / "with-state", status=1)["guest_state"]
+    assert any("storms" in one["what"] for one in found)
+
+
+@pytest.mark.parametrize("version", ["6.1", "newest"])
+def test_stock_perf_reads_it(catalogue, version, tmp_path):
+    exits = Perf(version, tmp_path).exits(catalogue.recording)
+    assert len(exits[str(catalogue.stalls("stop_signal")[0]["tid"])]) > 20

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "diagnose/evidence.h"
+
+#include <algorithm>
+#include <bitset>
+
+namespace kvmpt {
+namespace {
+
+void merge_alike(std::vector<Hop>& hops, const Evidence& evidence) {
+    const auto way_of = [&](const Hop& hop) {
+        std::bitset<trait_count> traits;
+        const bool is_sleep = hop.kind == Hop::Kind::asleep;
+        for (size_t trait = 0; is_sleep && trait < trait_count; ++trait)
+            traits[trait] = evidence.shows(hop, Trait(trait));
+        return std::tuple(hop.tid, hop.kind, hop.sleep, hop.end, hop.name, hop.limit, traits,
+                          is_sleep ? evidence.function_of(hop) : std::to_string(hop.other));
+    };
+    std::vector<decltype(way_of(Hop()))> ways;
+    for (Hop& hop : std::exchange(hops, {})) {
+        const size_t index = std::ranges::find(ways, way_of(hop)) - ways.begin();
+        if (index == ways.size()) {
+            ways.push_back(way_of(hop));
+            hops.push_back(std::move(hop));
+            continue;
+        }
+        Hop& same = hops[index];
+        same.time += hop.time;
+        same.count += hop.count;
+        same.other = std::max(same.other, hop.other);
+        std::ranges::copy(hop.samples, std::back_inserter(same.samples));
+        std::ranges::copy(hop.runs, std::back_inserter(same.runs));
+        std::ranges::move(hop.behind, std::back_inserter(same.behind));
+    }
+    for (Hop& hop : hops) merge_alike(hop.behind, evidence);
+}
+
+}  // namespace
+
+void Evidence::merge_alike_hops() {
+    auto merged = std::make_shared<Chain>(*chain);
+    merge_alike(merged->hops, *this);
+    for (Hop& kick : merged->kicks) merge_alike(kick.behind, *this);
+    chain = std::move(merged);
+}
+
+bool Evidence::shows(u32 stack, Trait trait) const {
+    return std::ranges::any_of(
+        paths[stack], [&](const Function& function) { return has_trait(function.name, trait); });
+}
+
+bool Evidence::shows(const Hop& hop, Trait trait) const {
+    return std::ranges::any_of(
+        hop.samples, [&](const Hop::Sample& sample) { return shows(sample.stack, trait); });
+}
+
+const CallPath& Evidence::path_of(const Hop& hop) const {
+    static const CallPath none;
+    const auto longest = std::ranges::max_element(hop.samples, {}, &Hop::Sample::time);
+    return longest == hop.samples.end() ? none : paths[longest->stack];
+}
+
+// A library, or a system call, works for the program's function that called it. KVM does not.
+std::string Evidence::function_of(const Hop& hop) const {
+    using enum Function::Home;
+    const CallPath& path = path_of(hop);
+    const bool is_in_kvm = shows(hop, Trait::runs_vcpu);
+    for (const Function::Home home : {is_in_kvm ? kernel : program, library, kernel})
+        for (auto function = path.rbegin(); function != path.rend(); ++function)
+            if (function->home == home && !has_trait(function->name, Trait::only_passes_time))
+                return function->name;
+    return "";
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <memory>
+
+#include "diagnose/known_functions.h"
+#include "model/chain.h"
+
+namespace kvmpt {
+
+// A chain whose stacks have their names.
+struct Evidence {
+    std::shared_ptr<const Chain> chain;
+    std::vector<CallPath> paths;  // for each of its stacks
+
+    // The recorder tells sleeps apart by their addresses. This joins those that the names do not.
+    void merge_alike_hops();
+
+    [[nodiscard]] bool shows(u32 stack, Trait trait) const;
+    // On any of the hop's stacks.
+    [[nodiscard]] bool shows(const Hop& hop, Trait trait) const;
+    // The stack that stands for the most time; empty if there is none.
+    [[nodiscard]] const CallPath& path_of(const Hop& hop) const;
+    // The function that best says what the thread was doing; empty if none has a name.
+    [[nodiscard]] std::string function_of(const Hop& hop) const;
+};
+
+}  // namespace kvmpt

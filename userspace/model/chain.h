@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+// What a stalled vCPU waited for, what that waited for, and so on. It holds facts alone;
+// diagnose/ picks the root cause among them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+
+namespace kvmpt {
+
+// A cgroup that holds its tasks back.
+struct Limit {
+    // Files store these by number, as they do those below.
+    enum class Kind : u8 { none, cpu, memory_high, memory_max, freeze };
+
+    Kind kind = Kind::none;
+    std::string cgroup;
+    u64 amount = 0, period = 0;  // bytes, or nanoseconds in each period
+
+    bool operator==(const Limit&) const = default;
+};
+
+struct CodeFile {
+    std::string path, build_id;
+};
+
+// Only where code is, and never a register or a byte of the stack. Innermost first.
+struct Stack {
+    struct Frame {
+        u32 file = 0;    // in the chain's list
+        u64 offset = 0;  // in that file
+
+        bool operator==(const Frame&) const = default;
+    };
+
+    std::vector<std::string> kernel;  // "function" or "function [module]"
+    std::vector<Frame> user;
+    Limit memory;  // of a cgroup that was full then
+
+    bool operator==(const Stack&) const = default;
+};
+
+// All the time that one thread spent in one way, while the hop before it waited.
+struct Hop {
+    enum class Kind : u8 {
+        unknown,
+        running,
+        interrupted,  // by the handler `name`
+        ready,        // `behind` has who had the CPU; tid 0 is the idle task
+        throttled,
+        asleep,
+        page,     // KVM fetched guest memory in the background
+        stopped,  // by the signal `name`
+        traced,
+        frozen,
+        kick,    // it signalled the vCPU's thread; `behind` has what it did from then on
+        waking,  // from a wake-up until it ran, where nobody kept it from its CPU
+    };
+    enum class Sleep : u8 { plain, io, futex, lock };
+    // What ended a sleep.
+    enum class End : u8 { not_yet, task, interrupt, timer, disk, irq, network, deadlock };
+
+    struct Sample {
+        u32 stack = 0;  // in the chain's list
+        u64 time = 0;   // what it stands for
+    };
+    struct Run {
+        u16 cpu = 0;
+        u64 begin = 0, end = 0;
+    };
+
+    Kind kind = Kind::unknown;
+    u32 tid = 0;
+    u64 time = 0, count = 0;
+    Sleep sleep = Sleep::plain;
+    End end = End::not_yet;
+    u32 other = 0;     // who stopped it, or who kicked it before this sleep
+    std::string name;  // of a disk, an interrupt, a handler or a signal
+    Limit limit;
+    std::vector<Sample> samples;  // they may stand for less than `time`
+    std::vector<Run> runs;        // the latest, for finding its trace
+    std::vector<Hop> behind;      // what others did meanwhile
+    u64 place = 0;                // tells a thread's sleeps apart; not stored
+};
+
+struct Chain {
+    struct Task {
+        u32 pid = 0;
+        int priority = 120;  // the kernel's: deadline below 0, real-time below 100, then 120 + nice
+    };
+
+    // These two name the stall.
+    u32 tid = 0;
+    u64 begin = 0;
+
+    std::vector<Hop> hops;  // the vCPU's own; they may cover only a part of a very long stall
+    std::vector<Hop> kicks;
+    std::vector<Hop> threads;  // where each of the VMM's stands, if the stall has not ended
+    std::map<u32, Task> tasks;
+    std::vector<Stack> stacks;
+    std::vector<CodeFile> files;
+
+    [[nodiscard]] u64 time() const {
+        u64 sum = 0;
+        for (const Hop& hop : hops) sum += hop.time;
+        return sum;
+    }
+};
+
+// Calls `visit` with each of `hops`, and with all that are behind them.
+template <typename Hops>
+void for_each_hop(Hops& hops, const auto& visit) {
+    for (auto& hop : hops) {
+        visit(hop);
+        for_each_hop(hop.behind, visit);
+    }
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "report/call_trees.h"
+
+#include "base/terminal.h"
+#include "diagnose/diagnose.h"
+#include "diagnose/refine.h"
+#include "diagnose/stack_trees.h"
+#include "report/names.h"
+
+namespace kvmpt {
+namespace {
+
+void add_self_times(const Call& call, TimeSplit& code, u64& gaps) {
+    if (call.is_code()) code.add(call.self_split);
+    if (call.kind == Call::Kind::gap) gaps += call.self;
+    for (const Call& child : call.children) add_self_times(child, code, gaps);
+}
+
+u64 time_in_gaps(const Call& tree) {
+    TimeSplit code;
+    u64 gaps = 0;
+    add_self_times(tree, code, gaps);
+    return gaps;
+}
+
+std::string busiest_function(const Call& tree) {
+    TimeSplit code;
+    u64 gaps = 0;
+    add_self_times(tree, code, gaps);
+    const Phase phase = code[Phase::kvm] > code[Phase::vmm] ? Phase::kvm : Phase::vmm;
+    return refine({.kind = Cause::Kind::vmm, .phase = phase, .time = code[phase]}, tree).function;
+}
+
+// What a pause's thread did counts only where the pause was for it.
+const std::vector<Hop>& hops_of_others(const Finding& finding) {
+    const RootCause& root = finding.roots.front();
+    const bool is_for_work = root.kick && root.kind != RootCause::Kind::pause;
+    return is_for_work ? root.kick->behind : finding.evidence.chain->hops;
+}
+
+// Its runs alone: the waits between them are in the chain.
+void trace_thread(const Finding& finding, ExitDecoder& decoder, ThreadTree& thread) {
+    const Chain& chain = *finding.evidence.chain;
+    std::vector<Hop::Run> runs;
+    for_each_hop(hops_of_others(finding), [&](const Hop& hop) {
+        if (hop.tid == thread.tid) std::ranges::copy(hop.runs, std::back_inserter(runs));
+    });
+    if (runs.empty() || !chain.tasks.contains(thread.tid)) return;
+    std::ranges::sort(runs, {}, &Hop::Run::begin);
+
+    Call tree;
+    for (const Hop::Run& run : runs) {
+        Exit visit{.begin = run.begin,
+                   .end = run.end,
+                   .pid = chain.tasks.at(thread.tid).pid,
+                   .tid = thread.tid,
+                   .ending = Exit::Ending::open,
+                   .stretches = {{run.begin, run.end, Phase::vmm, true, false, run.cpu}}};
+        visit.split[Phase::vmm] = run.end - run.begin;
+        tree.merge(decoder.decode(visit).tree);
+    }
+    if (2 * (tree.total - time_in_gaps(tree)) < thread.tree.total) return;
+    add_callers(tree, thread.tid, finding.evidence);
+    thread = {thread.tid, tree, true, busiest_function(tree)};
+}
+
+void trace_vcpu(Finding& finding, ExitDecoder& decoder, u64 shortest_slice) {
+    const Stall& stall = finding.exit;
+    if (stall.storm) return;
+    DecodedExit decoded = decoder.decode(stall, shortest_slice);
+    const u64 gaps = time_in_gaps(decoded.tree);
+    if (finding.tree && 4 * gaps > decoded.tree.total && gaps > time_in_gaps(*finding.tree)) return;
+    if (finding.evidence.chain) add_callers(decoded.tree, stall.tid, finding.evidence);
+    finding.cause = diagnose(stall, &decoded.tree);
+    finding.tree = std::move(decoded.tree);
+    finding.tree_is_from_trace = true;
+    finding.slices = std::move(decoded.slices);
+}
+
+}  // namespace
+
+void add_stack_trees(Finding& finding) {
+    if (finding.roots.empty() || finding.roots[0].path.empty()) return;
+    const Evidence& evidence = finding.evidence;
+    const AbsenceNamer namer = absence_namer(finding.facts());
+    finding.tree = tree_of_thread(finding.exit.tid, evidence.chain->hops, evidence, namer);
+    // A chain that has only a part of a stall says nothing of the rest.
+    if (10 * finding.explained_time() >= 9 * finding.exit.latency())
+        finding.cause = diagnose(finding.exit, &*finding.tree);
+
+    const RootCause::Kind kind = finding.roots[0].kind;
+    if (kind == RootCause::Kind::pause || kind == RootCause::Kind::auto_converge) return;
+    const std::vector<Hop>& hops = hops_of_others(finding);
+    for_each_hop(hops, [&](const Hop& hop) {
+        const bool is_new = hop.tid != finding.exit.tid &&
+                            !std::ranges::count(finding.others, hop.tid, &ThreadTree::tid);
+        const Hop* kick = finding.roots[0].kick;
+        const bool matters = finding.is_notable(hop) || (kick && kick->tid == hop.tid);
+        if (!hop.tid || !is_new || !matters) return;
+        if (hop.samples.empty() && hop.runs.empty()) return;
+        Call tree = tree_of_thread(hop.tid, hops, evidence, namer);
+        std::string function = busiest_function(tree);
+        finding.others.push_back({hop.tid, std::move(tree), false, std::move(function)});
+    });
+}
+
+void add_call_trees(std::vector<Finding>& findings, bool with_slices) {
+    // Keeps a timeline of any exit within some tens of thousands of slices.
+    constexpr u64 slices_across = 5000;
+    std::map<Recording*, std::multimap<u64, Finding*>> by_file;
+    for (Finding& finding : findings)
+        by_file[finding.recording].emplace(finding.exit.begin, &finding);
+
+    size_t done = 0;
+    for (const auto& [recording, in_order] : by_file) {
+        recording->load();
+        if (!recording->trace().was_recorded()) continue;
+        const u64 resolution = recording->trace().resolution();
+        ExitDecoder decoder = recording->decoder();
+        for (const auto& [begin, finding] : in_order) {
+            ++done;
+            if (status_is_due())
+                show_status(fmt::format("Decoding exit {} of {}", done, findings.size()));
+            const u64 latency = finding->exit.latency();
+            trace_vcpu(*finding, decoder,
+                       with_slices ? std::max(resolution, latency / slices_across) : forever);
+            for (ThreadTree& thread : finding->others) {
+                ExitDecoder own_decoder = recording->decoder();
+                trace_thread(*finding, own_decoder, thread);
+            }
+            finding->resolution = resolution;
+        }
+        if (by_file.size() > 1) recording->unload();
+    }
+    clear_status();
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+// Finds the cgroup whose limit holds a task back, and tells the recorder its name and the limit.
+#pragma once
+
+#include "state.h"
+
+static __always_inline struct cgroup* parent_of(struct cgroup* cgroup) {
+    return BPF_CORE_READ(cgroup, self.parent, cgroup);
+}
+
+// Returns a key for it. The limit is read now, since lifting it is what ends many a stall.
+static __noinline __u64 describe_cgroup(struct cgroup* cgroup, __u32 controller, __u64 first,
+                                        __u64 second) {
+    const __u64 id = (__u64)hash((__u64)cgroup, controller) << 32 | hash(first, second);
+    if (!is_news(id, bpf_ktime_get_ns())) return id;
+    struct probe_cgroup* out = bpf_ringbuf_reserve(&messages, sizeof(*out), 0);
+    if (!out) return id;
+    out->type = PROBE_CGROUP;
+    out->controller = controller;
+    out->id = id;
+    out->limits[0] = first;
+    out->limits[1] = second;
+    out->levels = BPF_CORE_READ(cgroup, level);
+    for (int i = 0; i < PROBE_CGROUP_LEVELS; i++, cgroup = parent_of(cgroup))
+        bpf_probe_read_kernel_str(out->names[i], PROBE_CGROUP_NAME,
+                                  BPF_CORE_READ(cgroup, kn, name));
+    bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
+    return id;
+}
+
+// Newer kernels throttle a group's tasks one by one, as each leaves the kernel.
+static __always_inline bool is_throttled(struct task_struct* task) {
+    if (bpf_core_field_exists(task->throttled)) return task->throttled;
+    if (!bpf_core_field_exists(task->se.cfs_rq->throttle_count)) return false;
+    const int first_fair_priority = 100;
+    return task->se.cfs_rq->throttle_count > 0 && task->prio >= first_fair_priority;
+}
+
+static __noinline __u64 throttled_cgroup(struct task_struct* task) {
+    if (!bpf_core_field_exists(task->se.cfs_rq->throttle_count)) return 0;
+    struct sched_entity* entity = &task->se;
+    struct task_group* group = 0;
+    for (int i = 0; i < PROBE_CGROUP_LEVELS && entity && !group; i++) {
+        struct cfs_rq* queue = BPF_CORE_READ(entity, cfs_rq);
+        if (BPF_CORE_READ_BITFIELD_PROBED(queue, throttled)) group = BPF_CORE_READ(queue, tg);
+        entity = BPF_CORE_READ(entity, parent);
+    }
+    if (!group) return 0;
+    return describe_cgroup(BPF_CORE_READ(group, css.cgroup), PROBE_CPU,
+                           BPF_CORE_READ(group, cfs_bandwidth.quota),
+                           BPF_CORE_READ(group, cfs_bandwidth.period));
+}
+
+static __always_inline struct cgroup_subsys_state* state_of(struct task_struct* task, int id) {
+    const struct css_set* set = BPF_CORE_READ(task, cgroups);
+    const char* states = (const char*)set + bpf_core_field_offset(set->subsys);
+    struct cgroup_subsys_state* state = 0;
+    bpf_probe_read_kernel(&state, sizeof(void*), states + id * sizeof(void*));
+    return state;
+}
+
+static __noinline __u64 frozen_cgroup(struct task_struct* task, bool is_version_1) {
+    struct cgroup* cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+    if (is_version_1) {
+        if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, freezer_cgrp_id)) return 0;
+        const struct cgroup_subsys_state* state =
+            state_of(task, bpf_core_enum_value(enum cgroup_subsys_id, freezer_cgrp_id));
+        return describe_cgroup(BPF_CORE_READ(state, cgroup), PROBE_FREEZER, 0, 0);
+    }
+    for (int i = 0; i < PROBE_CGROUP_LEVELS && cgroup; i++, cgroup = parent_of(cgroup))
+        if (BPF_CORE_READ_BITFIELD_PROBED(cgroup, freezer.freeze))
+            return describe_cgroup(cgroup, PROBE_FREEZER, 0, 0);
+    return 0;
+}
+
+// The innermost one that is at its limit, or nearly so.
+static __noinline __u64 full_memory_cgroup(struct task_struct* task) {
+    if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, memory_cgrp_id)) return 0;
+    struct cgroup_subsys_state* state =
+        state_of(task, bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id));
+    for (int i = 0; i < PROBE_CGROUP_LEVELS && state; i++, state = BPF_CORE_READ(state, parent)) {
+        // It begins with its state.
+        const struct mem_cgroup* group = (const struct mem_cgroup*)state;
+        const __u64 high = BPF_CORE_READ(group, memory.high);
+        const __u64 max = BPF_CORE_READ(group, memory.max);
+        const __u64 usage = BPF_CORE_READ(group, memory.usage.counter);
+        if (usage + usage / 8 >= (high < max ? high : max))
+            return describe_cgroup(BPF_CORE_READ(state, cgroup), PROBE_MEMORY, high, max);
+    }
+    return 0;
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+// The few fields of the kernel that the probes read. libbpf finds their real places at load.
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/types.h>
+#include <stdbool.h>
+
+// These need the types above.
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+enum {
+    TASK_INTERRUPTIBLE = 0x1,
+    TASK_STOPPED = 0x4,
+    TASK_TRACED = 0x8,
+    TASK_DEAD = 0x80,
+    TASK_WAKING = 0x200,
+    TASK_FROZEN = 0x8000,
+};
+enum { PF_VCPU = 0x1, PF_IO_WORKER = 0x10, PF_KTHREAD = 0x200000 };
+enum { TIMER_SOFTIRQ = 1, NET_TX_SOFTIRQ, NET_RX_SOFTIRQ };
+enum { SIGKILL = 9, SIGSTOP = 19, SIGTTOU = 22 };
+enum { FUTEX_WAIT = 0, FUTEX_LOCK_PI = 6, FUTEX_WAIT_BITSET = 9, FUTEX_PRIVATE = 128 };
+enum { SYSCALL_FUTEX = 202, PAGE_SIZE = 4096 };
+
+enum cgroup_subsys_id { memory_cgrp_id, freezer_cgrp_id };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct pt_regs {
+    unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
+    unsigned long orig_ax, ip, sp;
+};
+
+typedef struct {
+    unsigned long sig[1];
+} sigset_t;
+
+struct kernfs_node {
+    const char* name;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup* cgroup;
+    struct cgroup_subsys_state* parent;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self;
+    struct kernfs_node* kn;
+    int level;
+    struct cgroup_freezer_state {
+        bool freeze;
+    } freezer;
+};
+
+struct css_set {
+    struct cgroup_subsys_state* subsys[1];
+    struct cgroup* dfl_cgrp;
+};
+
+struct mem_cgroup {
+    struct page_counter {
+        struct {
+            long long counter;
+        } usage;
+        unsigned long high, max;
+    } memory;
+};
+
+struct task_group {
+    struct cgroup_subsys_state css;
+    struct cfs_bandwidth {
+        long long period;
+        __u64 quota;
+    } cfs_bandwidth;
+};
+
+struct cfs_rq {
+    struct task_group* tg;
+    int throttled, throttle_count;
+};
+
+struct sched_entity {
+    struct sched_entity* parent;
+    struct cfs_rq* cfs_rq;
+};
+
+struct task_struct {
+    struct thread_info {
+        __u32 cpu;
+    } thread_info;
+    unsigned int __state, flags, on_cpu;
+    int prio, pid, tgid;
+    struct sched_entity se;
+    bool throttled;
+    unsigned in_iowait : 1, frozen : 1;
+    unsigned long nvcsw, nivcsw;
+    struct task_struct* parent;
+    struct css_set* cgroups;
+    struct hlist_head {
+        struct hlist_node* first;
+    } preempt_notifiers;
+    sigset_t blocked;
+    struct sigpending {
+        sigset_t signal;
+    } pending;
+    struct thread_struct {
+        unsigned long sp;
+    } thread;
+};
+
+struct gendisk {
+    int major, first_minor;
+};
+
+struct request_queue {
+    struct gendisk* disk;
+};
+
+struct request {
+    struct request_queue* q;
+};
+
+struct irqaction {
+    int (*handler)(int, void*);
+};
+
+struct hrtimer {
+    enum hrtimer_restart { HRTIMER_NORESTART } (*function)(struct hrtimer*);
+};
+
+struct bpf_iter__task {
+    struct task_struct* task;
+};
+
+struct pcpu_hot {
+    int preempt_count;
+};
+
+#pragma clang attribute pop
+
+// Each kernel has one of the two.
+extern const int __preempt_count __ksym __weak;
+extern const struct pcpu_hot pcpu_hot __ksym __weak;

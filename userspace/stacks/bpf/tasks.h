@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+// Describes a task: why it is off its CPU, and its stacks.
+#pragma once
+
+#include "cgroups.h"
+
+// Each CPU takes at most 2,000 captures a second, and 200 in a burst.
+#define CAPTURE_COST (MILLISECOND / 2)
+#define CAPTURE_BURST (200 * CAPTURE_COST)
+
+enum capture_part { KERNEL_STACK = 1, USER_STACK = 2, UNLIMITED = 4 };
+
+static __always_inline bool has_user_code(struct task_struct* task) {
+    return !(task->flags & (PF_KTHREAD | PF_IO_WORKER));
+}
+
+static __always_inline struct pt_regs* user_registers(struct task_struct* task) {
+    return (struct pt_regs*)bpf_task_pt_regs(task);
+}
+
+static __always_inline __u32 place_of(struct task_struct* task) {
+    const struct pt_regs* registers = user_registers(task);
+    return hash(registers->sp, registers->ip);
+}
+
+static __always_inline __u32 switches_of(struct task_struct* task) {
+    return task->nvcsw + task->nivcsw;
+}
+
+// KVM alone gives a thread a preempt notifier, and a halt is its one common sleep of this kind.
+static __always_inline bool is_halting(struct task_struct* task, unsigned int state) {
+    return state == TASK_INTERRUPTIBLE && task->preempt_notifiers.first;
+}
+
+// glibc, GLib and Rust all wait for a mutex with 2, which means that it is taken and wanted.
+static __always_inline bool is_wait_for_lock(const struct pt_regs* registers) {
+    if (registers->orig_ax != SYSCALL_FUTEX) return false;
+    const __u32 operation = registers->si & ~FUTEX_PRIVATE;
+    const bool is_plain_wait = operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
+    return operation == FUTEX_LOCK_PI || (is_plain_wait && (__u32)registers->dx == 2);
+}
+
+static __noinline void describe_sleep(struct task_struct* task, unsigned int state,
+                                      struct probe_event* event) {
+    const struct pt_regs* registers = user_registers(task);
+    event->standing.place = place_of(task);
+    event->standing.kernel_place = task->thread.sp;
+    event->state = PROBE_ASLEEP;
+    if (state & TASK_STOPPED) {
+        event->state = PROBE_STOPPED;
+    } else if (state & TASK_TRACED) {
+        event->state = PROBE_TRACED;
+        event->standing.object = task->parent->pid;
+    } else if ((state & TASK_FROZEN) || BPF_CORE_READ_BITFIELD(task, frozen)) {
+        event->state = PROBE_FROZEN;
+        event->standing.object = frozen_cgroup(task, state & TASK_FROZEN);
+    } else if (BPF_CORE_READ_BITFIELD(task, in_iowait)) {
+        event->state = PROBE_ASLEEP_FOR_IO;
+    } else if (has_user_code(task) && registers->orig_ax == SYSCALL_FUTEX) {
+        event->state = is_wait_for_lock(registers) ? PROBE_ASLEEP_ON_LOCK : PROBE_ASLEEP_ON_FUTEX;
+        event->standing.object = registers->di;
+    }
+}
+
+static __always_inline void describe_wait_for_cpu(struct task_struct* task,
+                                                  struct probe_event* event) {
+    event->state = PROBE_READY;
+    if (!is_throttled(task)) return;
+    event->state = PROBE_THROTTLED;
+    if (is_vcpu(task->pid) || is_watched(task->tgid, event->time))
+        event->standing.object = throttled_cgroup(task);
+}
+
+static __always_inline void begin_event(struct probe_event* event, __u8 type,
+                                        struct task_struct* task) {
+    event->time = bpf_ktime_get_ns();
+    event->type = type;
+    event->tid = task->pid;
+    event->pid = task->tgid;
+    event->cpu = task->thread_info.cpu;
+    event->switches = switches_of(task);
+}
+
+static __always_inline bool spend_budget(__u64 now) {
+    struct context* context = this_context();
+    if (!context || context->budget_used_until > now + CAPTURE_BURST) return false;
+    if (context->budget_used_until < now) context->budget_used_until = now;
+    context->budget_used_until += CAPTURE_COST;
+    return true;
+}
+
+static __always_inline void copy_registers(const struct pt_regs* from, __u64* to) {
+    to[0] = from->ax;
+    to[1] = from->dx;
+    to[2] = from->cx;
+    to[3] = from->bx;
+    to[4] = from->si;
+    to[5] = from->di;
+    to[6] = from->bp;
+    to[7] = from->sp;
+    to[8] = from->r8;
+    to[9] = from->r9;
+    to[10] = from->r10;
+    to[11] = from->r11;
+    to[12] = from->r12;
+    to[13] = from->r13;
+    to[14] = from->r14;
+    to[15] = from->r15;
+    to[16] = from->ip;
+}
+
+// Up to the first page that is not there. It never waits for one.
+static __always_inline __u32 copy_stack(__u64 from, __u8* to) {
+    __u64 size = PAGE_SIZE - from % PAGE_SIZE;
+    if (bpf_probe_read_user(to, size, (void*)from)) return 0;
+    for (int page = 1; page < PROBE_STACK_BYTES / PAGE_SIZE; page++) {
+        // The compiler would add with an "or", whose bounds the verifier cannot follow.
+        barrier_var(size);
+        if (bpf_probe_read_user(to + size, PAGE_SIZE, (void*)(from + size))) break;
+        size += PAGE_SIZE;
+    }
+    return size;
+}
+
+// A user stack can be read only from within its own process.
+static __noinline void capture(void* hook, struct task_struct* task, __u32 type, __u32 parts) {
+    struct task_struct* current = bpf_get_current_task_btf();
+    const __u64 now = bpf_ktime_get_ns();
+    if (!(parts & UNLIMITED) && !spend_budget(now)) return;
+    struct probe_capture* out = 0;
+    __u32 stack_bytes = 0;
+    if ((parts & USER_STACK) && has_user_code(task) && task->tgid == current->tgid) {
+        out = bpf_ringbuf_reserve(&messages, sizeof(*out) + PROBE_STACK_BYTES, 0);
+        if (out) stack_bytes = copy_stack(user_registers(task)->sp, (__u8*)(out + 1));
+    } else {
+        out = bpf_ringbuf_reserve(&messages, sizeof(*out), 0);
+    }
+    if (!out) return;
+
+    long size = 0;
+    if ((parts & KERNEL_STACK) && type == PROBE_SLEEP)
+        size = bpf_get_task_stack(task, out->kernel, sizeof(out->kernel), 0);
+    else if (parts & KERNEL_STACK)
+        size = bpf_get_stack(hook, out->kernel, sizeof(out->kernel), 0);
+    out->type = type;
+    out->tid = task->pid;
+    out->pid = task->tgid;
+    out->place = place_of(task);
+    out->kernel_place = task->thread.sp;
+    out->kernel_frames = size > 0 ? (__u64)size / sizeof(out->kernel[0]) : 0;
+    out->stack_bytes = stack_bytes;
+    out->switches = switches_of(task);
+    out->waits_for_lock = is_wait_for_lock(user_registers(task));
+    out->time = now;
+    out->memory_cgroup = parts & KERNEL_STACK ? full_memory_cgroup(task) : 0;
+    copy_registers(user_registers(task), out->registers);
+    if (!has_user_code(task)) out->registers[PROBE_IP] = 0;
+    bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
+}

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include "stacks/follow.h"
+#include "stacks/probes.h"
+
+namespace kvmpt {
+
+// From sysfs and the kernel. Each is looked up once, so use the result for one chain only.
+HostNames live_host_names(Probes& probes);
+
+}  // namespace kvmpt

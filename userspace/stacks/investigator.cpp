@@ -1,0 +1,287 @@
+// SPDX-License-Identifier: GPL-2.0
+// Decides when the probes take stacks, and when a chain is made.
+#include "stacks/investigator.h"
+
+#include <sys/resource.h>
+
+#include "sources/cpus.h"
+#include "stacks/host_names.h"
+#include "stacks/sleepers.h"
+
+namespace kvmpt {
+namespace {
+
+// A paused VM may stay so for days, and a storm looks the same all along.
+constexpr u64 longest_watch = 30 * second, longest_watch_of_storm = 3 * second;
+// The probes stop by themselves if the recorder does.
+constexpr u64 watch_lease = 2 * second;
+// What sent a vCPU out of its guest is looked for this far back.
+constexpr u64 longest_lead = 1 * second;
+constexpr u64 samples_for_each_age = 64, longest_tick = 10 * millisecond;
+constexpr size_t most_watches = 64;
+constexpr int unwinders_niceness = 5;
+
+template <typename T>
+bool is_ready(const std::future<T>& future) {
+    return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+u64 unknown_time(const Chain& chain) {
+    u64 time = 0;
+    for_each_hop(chain.hops,
+                 [&](const Hop& hop) { time += hop.kind == Hop::Kind::unknown ? hop.time : 0; });
+    return time;
+}
+
+}  // namespace
+
+Investigator::Investigator(Probes& probes, u64 threshold, ProcessTable& processes, Clock clock)
+    : probes_(probes),
+      watch_after_(watch_after(threshold)),
+      processes_(processes),
+      clock_(std::move(clock)),
+      tickless_cpus_(isolated_cpus()) {}
+
+// The reading that took the least time is the one that nothing came between.
+void Investigator::set_clocks() {
+    u64 least_delay = forever;
+    for (int attempt = 0; attempt < 3; ++attempt) {
+        const u64 before = monotonic_now();
+        const u64 on_stall_clock = clock_();
+        now_ = monotonic_now();
+        if (now_ - before >= least_delay) continue;
+        least_delay = now_ - before;
+        stall_clock_offset_ = on_stall_clock - (before + least_delay / 2);
+    }
+}
+
+// All of the stall between two times but its halts.
+Question Investigator::question_of(const Stall& stall, u64 since, u64 until) const {
+    Question question{.pid = stall.pid,
+                      .tid = stall.tid,
+                      .unsampled_lead = watch_after_ + 3 * longest_tick,
+                      .is_unfinished = stall.ending == Exit::Ending::open && !stall.storm};
+    std::vector<Question::Part>& parts = question.parts;
+    u64 reached = stall.begin;
+    const auto add_until = [&](u64 end, bool is_for_page) {
+        const u64 begin = std::exchange(reached, end);
+        const Interval when =
+            Interval{begin - stall_clock_offset_, end - stall_clock_offset_}.within({since, until});
+        if (!when.length()) return;
+        if (!parts.empty() && parts.back().when.end == when.begin &&
+            parts.back().is_for_page == is_for_page)
+            parts.back().when.end = when.end;
+        else
+            parts.push_back({when, is_for_page});
+    };
+    for (const Stretch& stretch : stall.stretches) {
+        add_until(stretch.begin, false);
+        if (info_of(stretch.phase).is_idle)
+            reached = stretch.end;
+        else
+            add_until(stretch.end, stretch.is_for_page);
+    }
+    add_until(stall.end, false);
+    if (parts.empty()) return question;
+    const u64 first = parts.front().when.begin;
+    question.left_guest = first - std::min(first, longest_lead);
+    if (stall.guest_since)
+        question.left_guest =
+            std::max(question.left_guest, stall.guest_since - stall_clock_offset_);
+    return question;
+}
+
+// Each ring is read once, so all that it has of the last moments is taken at the first time.
+void Investigator::read_history(u64 since) {
+    if (history_since_ == forever) {
+        history_since_ = std::min(since, now_ - std::min(now_, longest_lead));
+        history_.set_known_since(history_since_);
+    }
+    probes_.read_history(history_since_, history_);
+}
+
+Investigator::Watch& Investigator::watch_of(const Stall& stall) {
+    const auto known =
+        std::ranges::find_if(watches_, [&](const Watch& one) { return one.is_of(stall); });
+    if (known != watches_.end()) return *known;
+    return watches_.emplace_back(Watch{.stall = stall, .began = now_});
+}
+
+void Investigator::look_at_process(Watch& watch) {
+    probes_.read_captures(captures_);
+    watch.looked_at = monotonic_now();
+    probes_.look_at_process(watch.stall.pid);
+    watch.sleepers =
+        std::async(std::launch::async, read_sleepers, probes_.read_captures(captures_));
+}
+
+// Returns whether there were any to take.
+bool Investigator::take_sleepers(Watch& watch) {
+    if (!watch.sleepers.valid() || !is_ready(watch.sleepers)) return false;
+    for (Capture& capture : watch.sleepers.get()) captures_.add(std::move(capture));
+    return true;
+}
+
+void Investigator::make_chain(const Stall& stall, const Question& question,
+                              bool replaces_a_good_one) {
+    if (question.parts.empty()) return;
+    const HostNames names = live_host_names(probes_);
+    UnwindingJob job{follow(question, history_, captures_, names)};
+    Chain& chain = job.raw.chain;
+    if (replaces_a_good_one && 2 * unknown_time(chain) > chain.time()) return;
+    chain.tid = stall.tid;
+    chain.begin = stall.begin;
+
+    for (const auto& [kernel, user] : job.raw.stacks) {
+        Stack& stack = chain.stacks.emplace_back();
+        job.mappings.try_emplace(user->head.pid, processes_[user->head.pid].code);
+        if (!kernel) continue;
+        stack.kernel = kernel_frames_of(kernel->head, names.kernel_function);
+        stack.memory = captures_.limit(kernel->head.memory_cgroup);
+    }
+    const u64 notable_time = chain.time() / 10;
+    const auto settle_runs = [&](Hop& hop) {
+        if (!hop.tid || hop.tid == stall.tid || hop.time < notable_time) hop.runs.clear();
+        for (Hop::Run& run : hop.runs) {
+            run.begin += stall_clock_offset_;
+            run.end += stall_clock_offset_;
+            culprits_runs_.push_back(run);
+        }
+    };
+    for (auto* hops : {&chain.hops, &chain.kicks, &chain.threads}) for_each_hop(*hops, settle_runs);
+
+    chains_.push_back(std::async(std::launch::async, [job = std::move(job)]() mutable {
+        setpriority(PRIO_PROCESS, gettid(), unwinders_niceness);
+        return unwind(std::move(job));
+    }));
+}
+
+// Whoever used the CPU while the thread was not allowed to, or gave it up at once, is not to blame.
+void Investigator::clear_bystanders(Stall& stall) const {
+    struct Verdict {
+        u64 all = 0, cleared = 0;
+        Party instead;
+    };
+    std::map<Party, Verdict> verdicts;
+    for (Stretch& stretch : stall.stretches) {
+        if (stretch.phase != Phase::waiting) continue;
+        const Interval when{stretch.begin - stall_clock_offset_, stretch.end - stall_clock_offset_};
+        u64 throttled = 0, waking = 0;
+        for (const History::Span& span : history_.spans(stall.tid, when)) {
+            if (span.state == PROBE_THROTTLED) throttled += span.when.length();
+            if (span.is_cost_of_waking()) waking += span.when.length();
+        }
+        Verdict& verdict = verdicts[stretch.other];
+        verdict.all += when.length();
+        if (2 * (throttled + waking) <= when.length()) continue;
+        verdict.cleared += when.length();
+        stretch.other =
+            verdict.instead = {throttled > waking ? Party::Kind::quota : Party::Kind::unknown};
+    }
+    // The waits that are only summed are taken to be like those that are listed.
+    for (const auto& [party, verdict] : verdicts)
+        if (2 * verdict.cleared > verdict.all)
+            if (const auto sum = stall.unlisted_waits.extract({Wait::Kind::cpu, party}))
+                stall.unlisted_waits[{Wait::Kind::cpu, verdict.instead}] += sum.mapped();
+}
+
+void Investigator::investigate(Stall& stall) {
+    set_clocks();
+    Watch& watch = watch_of(stall);
+    const bool is_known = watch.next_chain != forever;
+    const Question whole = question_of(stall, stall.storm ? watch.began : 0, forever);
+    read_history(whole.parts.empty() ? now_ : whole.left_guest);
+    probes_.read_captures(captures_);
+    take_sleepers(watch);
+    clear_bystanders(stall);
+
+    if (stall.ending == Exit::Ending::open && !is_known) {
+        watch.stall = stall;
+        watch.next_chain = now_;
+    } else if (stall.ending == Exit::Ending::entry || !watch.has_expired) {
+        watch.next_chain = forever;
+        make_chain(stall, whole, watch.has_expired);
+    }
+}
+
+void Investigator::attend(Watch& watch) {
+    const Stall& stall = watch.stall;
+    const u64 age = now_ - watch.began;
+    const u64 lifetime = stall.storm ? longest_watch_of_storm : longest_watch;
+    const Stretch last = stall.stretches.empty() ? Stretch() : stall.stretches.back();
+    // No event tells of the end of a throttling.
+    if (last.phase == Phase::waiting) probes_.look_at_thread(stall.tid);
+    if (last.on_cpu && !stall.storm && tickless_cpus_.contains(last.cpu)) probes_.sample(last.cpu);
+
+    // A lock's holder is in its memory, so the chain waits for that to be read.
+    if (take_sleepers(watch) && watch.looked_at >= watch.next_chain) {
+        make_chain(stall, question_of(stall, stall.storm ? watch.began : 0, watch.looked_at));
+        watch.has_expired = age >= lifetime;
+        watch.next_chain = std::min(now_ + std::max(3 * age, 1 * second), watch.began + lifetime);
+    } else if (!watch.sleepers.valid() && (!watch.looked_at || now_ >= watch.next_chain)) {
+        look_at_process(watch);
+    }
+    // The rate limit may have kept it from being caught.
+    if (age >= lifetime && watch.next_chain == forever) watch.has_expired = true;
+}
+
+std::vector<u32> Investigator::expired_pids() const {
+    std::vector<u32> pids;
+    for (const Watch& watch : watches_)
+        if (watch.has_expired) pids.push_back(watch.stall.pid);
+    return pids;
+}
+
+// Keeps only what could help with the end of a stall that is no longer watched.
+void Investigator::rest() {
+    if (std::exchange(history_since_, forever) != forever) {
+        probes_.watch(0, millisecond);
+        history_.keep_only(expired_pids());
+    }
+    if (tidy_timer_.fire(now_))
+        captures_.forget(now_ - std::min(now_, longest_lead), expired_pids());
+}
+
+void Investigator::watch(std::span<const Stall> open) {
+    now_ = monotonic_now();
+    probes_.read_captures(captures_);
+    const auto is_active = [](const Watch& one) { return !one.has_expired; };
+    size_t active = std::ranges::count_if(watches_, is_active);
+    for (Watch& watch : watches_) watch.is_open = false;
+    for (const Stall& stall : open) {
+        const auto is_of_it = [&](const Watch& one) { return one.is_of(stall); };
+        if (!std::ranges::any_of(watches_, is_of_it) && active++ >= most_watches) continue;
+        Watch& watch = watch_of(stall);
+        watch.is_open = true;
+        if (!watch.has_expired) watch.stall = stall;
+    }
+    for (Watch& watch : watches_)
+        if (!watch.is_open && watch.sleepers.valid())
+            unwanted_.push_back(std::move(watch.sleepers));
+    std::erase_if(watches_, [](const Watch& one) { return !one.is_open; });
+    std::erase_if(unwanted_, is_ready<std::vector<Capture>>);
+    if (std::ranges::none_of(watches_, is_active)) return rest();
+
+    set_clocks();
+    u64 youngest = forever, oldest = 0;
+    for (const Watch& watch : watches_) {
+        if (watch.has_expired) continue;
+        youngest = std::min(youngest, now_ - watch.began);
+        oldest = std::max(oldest, watch.stall.latency());
+    }
+    probes_.watch(now_ + watch_lease, std::max(millisecond, youngest / samples_for_each_age));
+    const u64 needed_since = now_ - std::min(now_, oldest + longest_lead);
+    read_history(needed_since);
+    for (Watch& watch : watches_)
+        if (!watch.has_expired) attend(watch);
+    if (tidy_timer_.fire(now_)) captures_.forget(needed_since, expired_pids());
+}
+
+std::vector<UnwoundChain> Investigator::take_chains(bool waits) {
+    std::vector<UnwoundChain> chains;
+    for (; !chains_.empty() && (waits || is_ready(chains_.front())); chains_.pop_front())
+        chains.push_back(chains_.front().get());
+    return chains;
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <deque>
+#include <future>
+
+#include "base/periodic.h"
+#include "model/exit.h"
+#include "sources/process_table.h"
+#include "stacks/probes.h"
+#include "stacks/unwinding.h"
+
+namespace kvmpt {
+
+// Watches the host while an exit is slow, and makes the chain of each stall that is caught.
+// What could wait for a stalled process runs on other threads.
+class Investigator {
+public:
+    using Clock = std::function<u64()>;  // gives the present on the stalls' clock
+
+    // How long an exit lasts before it is watched.
+    static u64 watch_after(u64 threshold) { return std::min(threshold / 4, 50 * millisecond); }
+
+    Investigator(Probes& probes, u64 threshold, ProcessTable& processes, Clock clock);
+
+    void on_vcpu_thread(u32 tid, bool is_alive) { probes_.set_vcpu(tid, is_alive); }
+    // A stall that was caught. One that has not ended gets a chain now and then until it does.
+    // This corrects whom its waits for a CPU were behind.
+    void investigate(Stall& stall);
+    // Call it at each poll, after investigate(), with all that is older than watch_after().
+    void watch(std::span<const Stall> open);
+
+    // Where and when the threads that stalls waited for have run, since the last call.
+    std::vector<Hop::Run> take_culprits_runs() { return std::exchange(culprits_runs_, {}); }
+    std::vector<UnwoundChain> take_chains(bool waits);
+
+private:
+    struct Watch {
+        Stall stall;
+        u64 began = 0, next_chain = forever;
+        bool is_open = false, has_expired = false;
+        std::future<std::vector<Capture>> sleepers;
+        u64 looked_at = 0;  // when those sleepers were seen
+
+        [[nodiscard]] bool is_of(const Stall& other) const {
+            return stall.tid == other.tid && stall.begin == other.begin;
+        }
+    };
+
+    void set_clocks();
+    Watch& watch_of(const Stall& stall);
+    [[nodiscard]] Question question_of(const Stall& stall, u64 since, u64 until) const;
+    void read_history(u64 since);
+    void look_at_process(Watch& watch);
+    bool take_sleepers(Watch& watch);
+    void attend(Watch& watch);
+    void make_chain(const Stall& stall, const Question& question, bool replaces_a_good_one = false);
+    void clear_bystanders(Stall& stall) const;
+    [[nodiscard]] std::vector<u32> expired_pids() const;
+    void rest();
+
+    Probes& probes_;
+    u64 watch_after_;
+    ProcessTable& processes_;
+    Clock clock_;
+    std::set<u32> tickless_cpus_;
+    // The probes use CLOCK_MONOTONIC, and so do all times here but those of a Stall.
+    u64 now_ = 0, stall_clock_offset_ = 0;
+    History history_;
+    Captures captures_;
+    u64 history_since_ = forever;  // it has all from then on
+    Periodic tidy_timer_{1 * second};
+    std::deque<Watch> watches_;
+    std::deque<std::future<std::vector<Capture>>> unwanted_;  // an unfinished one cannot be dropped
+    std::vector<Hop::Run> culprits_runs_;
+    std::deque<std::future<UnwoundChain>> chains_;
+};
+
+}  // namespace kvmpt

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "symbols/stack_names.h"
+
+#include "base/text.h"
+
+namespace kvmpt {
+namespace {
+
+Function kernel_function(std::string_view frame) {
+    const std::vector<std::string_view> parts = split(frame, " []");
+    return function_for(parts.empty() ? frame : parts[0],
+                        std::string(parts.size() > 1 ? parts[1] : "kernel"),
+                        Function::Home::kernel);
+}
+
+}  // namespace
+
+Function StackNames::function_at(const CodeFile& file, u64 offset) {
+    const perfdata::CodeMapping mapping{.path = file.path, .build_id = file.build_id};
+    const Image& image =
+        images_.try_emplace(file.build_id + file.path, recording_, mapping, debug_paths_)
+            .first->second;
+    return function_for(image.symbol_at(offset).name, image.name(), image.home());
+}
+
+std::vector<CallPath> StackNames::paths_of(const Chain& chain) {
+    std::vector<CallPath> paths;
+    for (const Stack& stack : chain.stacks) {
+        CallPath& path = paths.emplace_back();
+        for (const std::string& frame : stack.kernel) path.push_back(kernel_function(frame));
+        for (const Stack::Frame& frame : stack.user)
+            path.push_back(function_at(chain.files[frame.file], frame.offset));
+        std::erase_if(path, std::mem_fn(&Function::is_thunk));
+        std::ranges::reverse(path);
+    }
+    return paths;
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <map>
+
+#include "model/chain.h"
+#include "model/function.h"
+#include "symbols/image.h"
+
+namespace kvmpt {
+
+// Names the frames of chains from a recording's images.
+class StackNames {
+public:
+    StackNames(fs::path recording, std::vector<fs::path> debug_paths)
+        : recording_(std::move(recording)), debug_paths_(std::move(debug_paths)) {}
+
+    // For each of the chain's stacks.
+    std::vector<CallPath> paths_of(const Chain& chain);
+
+private:
+    Function function_at(const CodeFile& file, u64 offset);
+
+    fs::path recording_;
+    std::vector<fs::path> debug_paths_;
+    std::map<std::string, Image> images_;
+};
+
+}  // namespace kvmpt
