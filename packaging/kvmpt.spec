@@ -6,7 +6,7 @@ License:        GPL-2.0-only
 Source0:        kvmpt.tar.gz
 ExclusiveArch:  x86_64
 
-BuildRequires:  elfutils cmake gcc-c++ make pkgconf
+BuildRequires:  bpftool clang elfutils cmake gcc-c++ make pkgconf
 BuildRequires:  cmake(CLI11) cmake(fmt) cmake(nlohmann_json)
 BuildRequires:  pkgconfig(libbpf) pkgconfig(libdw) pkgconfig(libelf) pkgconfig(libnl-genl-3.0)
 BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libzstd) pkgconfig(ncursesw)
@@ -17,8 +17,8 @@ Suggests:       perf
 
 %description
 kvmpt records the VM exits of a KVM host, and the host's control flow from
-Intel Processor Trace, into a file that perf reads. It explains slow exits down
-to the host function, and keeps the guests out of the trace.
+Intel Processor Trace, into a file that perf reads. It follows a stalled vCPU to
+the root cause, with or without that trace, and keeps the guests out of it.
 
 This package has the program, and a flight recorder service that is off until
 it is enabled.

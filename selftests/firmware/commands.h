@@ -13,6 +13,6 @@ enum guest_command {
     GUEST_USE_FRESH_MEMORY = 'f',
 };
 
-enum { GUEST_SECRET_PAGE = 16 << 20, GUEST_MEGABYTES = 40 };
+enum { GUEST_SECRET_PAGE = 4 << 20 };
 
 #endif

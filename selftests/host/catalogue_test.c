@@ -60,27 +60,20 @@ static void idle_guest(void) {
 
 static void busy_guest(void) { let_it_last(); }
 
-static void drain_of_slow_disk(void) {
-    qemu_do(&qemu, "qemu-io slow \"aio_read -q 0 4k\"");
-    qemu_do(&qemu, "qemu-io slow aio_flush");
-}
+static void threaded_read_of_slow_disk(void) { qemu_do(&qemu, "qemu-io slow \"read -q 0 4k\""); }
 
 static void native_read_of_slow_disk(void) { qemu_do(&qemu, "qemu-io null \"read -q 0 4k\""); }
 
-// How many bytes the monitor adds up in a stall's time.
-static uint64_t bytes_to_sum;
-
-static void calibrate_sum(void) {
-    uint64_t time = 0;
-    for (bytes_to_sum = 5000; time < 250000000;) {
-        const uint64_t began = perf_now();
-        qemu_do(&qemu, "sum 0x100000 %lu", bytes_to_sum *= 2);
-        time = perf_now() - began;
-    }
-    bytes_to_sum = bytes_to_sum * 2 * STALL_MS * 1000000 / time;
+static uint64_t time_to_sum(uint64_t bytes) {
+    const uint64_t began = perf_now();
+    qemu_do(&qemu, "sum 0 %lu", bytes);
+    return perf_now() - began;
 }
 
-static void long_computation(void) { qemu_do(&qemu, "sum 0x100000 %lu", bytes_to_sum); }
+static void long_computation(void) {
+    const uint64_t enough = time_to_sum(1) + STALL_MS * 1000000UL;
+    for (uint64_t bytes = 20000; time_to_sum(bytes) < enough;) bytes *= 2;
+}
 
 static pid_t start_late_reader(const char* pipe, int milliseconds) {
     const pid_t reader = start_task("reader", MAIN_CPU);
@@ -133,9 +126,12 @@ static void swap_in(void) {
     qemu_do(&qemu, "gpa2hva %d", GUEST_SECRET_PAGE);
     const struct iovec page = {(void*)number_after(") is "), 4096};
     const int process = (int)syscall(SYS_pidfd_open, qemu.pid, 0);
-    // The first may only split a huge page.
-    for (int i = 0; i < 3; i++) {
-        if (syscall(SYS_process_madvise, process, &page, 1, MADV_PAGEOUT, 0) < 0) err(1, "madvise");
+    char byte = 0;
+    // A page that was just written out may stay in the swap cache. A clean one goes at once.
+    for (int pass = 0; pass < 2; pass++) {
+        if (process_vm_readv(qemu.pid, &(struct iovec){&byte, 1}, 1, &page, 1, 0) != 1 ||
+            syscall(SYS_process_madvise, process, &page, 1, MADV_PAGEOUT, 0) < 0)
+            err(1, "page out");
         usleep(50000);
     }
     close(process);
@@ -198,7 +194,7 @@ static void stop_of_idle_guest(void) {
 static void snapshot(void) { qemu_do(&qemu, "savevm one"); }
 
 static bool migration_says(const char* text) {
-    usleep(200000);
+    usleep(500000);
     qemu_do(&qemu, "info migrate");
     return strcasestr(output, text);
 }
@@ -265,8 +261,7 @@ static void prepare_host(void) {
     must("mount -t cgroup2 none /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir -p " VM
          " spare && "
          "echo +cpu +memory | tee cgroup.subtree_control machines/cgroup.subtree_control && "
-         "echo 1 >spare/cpu.idle && echo 0 >/proc/sys/vm/page-cluster && "
-         "echo 0 >/sys/module/zswap/parameters/enabled");
+         "echo 1 >spare/cpu.idle && echo 0 >/proc/sys/vm/page-cluster");
     must(
         "modprobe brd rd_nr=3 rd_size=16384 && modprobe dm-delay && /busybox/mkswap /dev/ram0 && "
         "qemu-img create -f qcow2 /dev/ram2 1M && mkfifo dump && "
@@ -274,7 +269,7 @@ static void prepare_host(void) {
         STALL_MS);
     make_delayed_disk("slowswap", 0, STALL_MS, 0);
     make_delayed_disk("slowdisk", 1, STALL_MS, 0);
-    make_delayed_disk("snapshots", 2, 0, STALL_MS / 40);
+    make_delayed_disk("snapshots", 2, 0, STALL_MS / 20);
     must("/busybox/swapon /dev/dm-0");
 }
 
@@ -308,11 +303,9 @@ static void record_catalogue(struct scene* in, const char* options) {
     stop_recorder(in, SIGINT);
 
     start_recorder(in, options);
-    calibrate_sum();
-    let_it_last();
     PLAY(idle_guest);
     PLAY(busy_guest);
-    PLAY(drain_of_slow_disk);
+    PLAY(threaded_read_of_slow_disk);
     PLAY(native_read_of_slow_disk);
     PLAY(long_computation);
     PLAY(write_to_full_pipe);

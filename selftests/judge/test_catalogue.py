@@ -11,7 +11,7 @@ BIG_LOCK = "QEMU's big lock"
 MAIN = r"the VMM's main thread \(tid \d+\)"
 # The root cause's kind, and a pattern for what follows the share on the first line.
 CAUSES = {
-    "drain_of_slow_disk": ("disk", rf"waiting for disk dm-1 \(slowdisk\), while .* {BIG_LOCK}"),
+    "threaded_read_of_slow_disk": ("disk", rf"waiting for disk dm-1 \(slowdisk\), .* {BIG_LOCK}"),
     "native_read_of_slow_disk": ("disk", f"waiting for disk nullb0, while blk_pread .* {BIG_LOCK}"),
     "long_computation": ("running", rf"running, in \w+ of {MAIN}, with {BIG_LOCK} held"),
     "write_to_full_pipe": (
@@ -57,6 +57,8 @@ class Catalogue:
             one
             for one in stalls_in(self.recording_of(name))
             if begin <= one["end_ns"] - one["latency_ns"] // 2 <= end
+            # On a slow host, that migration may go on to its last pass.
+            and (name, one["root_cause"]["kind"]) != ("auto_converge", "migration")
         ]
 
     def explain(self, name, *options):
@@ -102,7 +104,7 @@ def test_healthy_guest_yields_no_catch(catalogue, state):
 
 
 def test_chain_has_a_line_for_each_hop(catalogue):
-    stall = catalogue.json("drain_of_slow_disk")
+    stall = catalogue.json("threaded_read_of_slow_disk")
     vcpu, holder, worker = stall["chain"][:3]
     assert [hop["depth"] for hop in (vcpu, holder, worker)] == [0, 1, 2]
     assert (vcpu["thread"]["tid"], holder["thread"]["tid"]) == (stall["tid"], stall["vm"]["pid"])

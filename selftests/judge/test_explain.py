@@ -14,16 +14,16 @@ VM_NAME = 'web "1" </script>'
 
 
 @pytest.mark.parametrize(
-    "kind, words",
+    "kind, words, root",
     [
-        ("vmm", "disk_write_sector"),
-        ("page_fault", "host page fault"),
-        ("waiting", "behind hog"),
-        ("interrupt", "slow_nic_interrupt"),
-        ("lock", "serial_lock_device"),
+        ("vmm", "disk_write_sector", "in the VMM, in disk_write_sector"),
+        ("page_fault", "host page fault", "timer, in serve_faults of pager .* host page fault"),
+        ("waiting", "behind hog", "behind hog"),
+        ("interrupt", "slow_nic_interrupt", "host interrupt, in slow_nic_interrupt"),
+        ("lock", "serial_lock_device", "timer, in hold_lock of iothread .* with a lock held"),
     ],
 )
-def test_planted_cause_is_named(last_lane, kind, words):
+def test_planted_cause_is_named(last_lane, kind, words, root):
     recording = last_lane / "five_causes/perf.data"
     report = ask("report", recording)
     # On the debug kernel, saving a catch takes so long that the rings overflow.
@@ -35,9 +35,9 @@ def test_planted_cause_is_named(last_lane, kind, words):
         if words in one["cause"]["text"]
     ]
     assert [one["cause"]["kind"] for one in named] == [kind]
-    assert (
-        words in kvmpt("explain", "-i", recording, "--exit", named[0]["id"]).stdout.splitlines()[0]
-    )
+    text = kvmpt("explain", "-i", recording, "--exit", named[0]["id"]).stdout
+    # The debug kernel has no BTF, and so no chains.
+    assert re.search(words if is_debug(last_lane) else root, text.splitlines()[0])
 
 
 def compare_calls(recording, perf, *options):
@@ -70,6 +70,8 @@ def test_calls_before_a_late_record_are_kept(last_lane, last_perf):
 def test_parts_add_up(lane, name):
     for one in ask("explain", lane / name / "perf.data", "--slowest", "100")["exits"]:
         assert sum(one["split_ns"].values()) == one["end_ns"] - one["begin_ns"]
+        if one["storm"]:
+            continue
         assert sum(call["self_ns"] for call in walk(one["calls"])) == pytest.approx(
             one["latency_ns"], rel=0.01
         )

@@ -66,7 +66,7 @@ private:
 };
 
 struct FakeTrace : TraceCapture {
-    std::optional<u64> snapshot(u32, u64 since) override {
+    std::optional<u64> snapshot(u32, u64 since, u64) override {
         windows.push_back(since);
         return since;
     }

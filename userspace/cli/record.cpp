@@ -74,7 +74,7 @@ void RecordArguments::declare(Options& declared) {
     declared.flag("--require-pt", require_pt, "Fail where PT cannot be used");
     declared.flag("--snapshot", options.snapshot, "Save trace only on SIGUSR2 and at the end");
     declared.time("--slower-than", options.slower_than,
-                  "Save trace only for exits slower than this");
+                  "Save only longer stalls, with their causes");
     declared.size("--keep", options.keep, "Rotate files, and keep this much of them");
     declared.text("--metrics", "FILE", options.metrics, "Keep a Prometheus text file up to date");
     declared.flag("--guest-state", options.guest_state,

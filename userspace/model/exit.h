@@ -73,6 +73,11 @@ struct Exit {
     [[nodiscard]] bool has_latency() const {
         return ending == Ending::entry || ending == Ending::open;
     }
+    [[nodiscard]] bool lacks_stretches() const {
+        return std::ranges::adjacent_find(stretches, [](const Stretch& one, const Stretch& next) {
+                   return one.end < next.begin;
+               }) != stretches.end();
+    }
     [[nodiscard]] WaitTimes waits() const {
         WaitTimes times = unlisted_waits;
         for (const Stretch& stretch : stretches)

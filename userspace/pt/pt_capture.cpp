@@ -152,11 +152,12 @@ void PtCapture::drain(u64 now, bool is_checkpoint) {
     last_drain_ = now;
 }
 
-std::optional<u64> PtCapture::snapshot(u32 cpu, u64 since) {
+std::optional<u64> PtCapture::snapshot(u32 cpu, u64 since, u64 until) {
     const auto buffer = rings_.find(cpu);
     if (buffer == rings_.end()) return {};
     const Clock clock = source_.clock().value_or(Clock{});
-    const std::optional<u64> start = buffer->second.snapshot(clock.to_tsc(since));
+    const std::optional<u64> start =
+        buffer->second.snapshot(clock.to_tsc(since), clock.to_tsc(until));
     return start ? std::optional(clock.to_time(*start)) : start;
 }
 

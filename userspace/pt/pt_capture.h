@@ -38,7 +38,7 @@ public:
 
     void start(const Destination& destination) override;
     void drain(u64 now, bool is_checkpoint) override;
-    std::optional<u64> snapshot(u32 cpu, u64 since) override;
+    std::optional<u64> snapshot(u32 cpu, u64 since, u64 until) override;
     void snapshot_all() override;
     void on_new_file() override;
     void stop() override;

@@ -18,8 +18,8 @@ public:
     virtual void start(const Destination&) {}
     // Saves what has come. At a checkpoint, that is all that can be had without doing harm.
     virtual void drain(u64 /*now*/, bool /*is_checkpoint*/) {}
-    // Saves a CPU's trace since a time, and returns the time at which what it saved begins.
-    virtual std::optional<u64> snapshot(u32 /*cpu*/, u64 /*since*/) { return {}; }
+    // Saves a CPU's trace between two times, and returns the time at which what it saved begins.
+    virtual std::optional<u64> snapshot(u32 /*cpu*/, u64 /*since*/, u64 /*until*/) { return {}; }
     virtual void snapshot_all() {}
     virtual void on_new_file() {}
     virtual void stop() {}

@@ -18,7 +18,8 @@
 namespace kvmpt {
 namespace {
 
-constexpr u64 usual_wait = 10 * millisecond, shortest_wait = 2 * millisecond;
+constexpr u64 usual_wait = 10 * millisecond, shortest_wait = 2 * millisecond,
+              longest_wait = 20 * millisecond;
 constexpr int niceness = -15;
 
 PtCapture::Options trace_options(const RecordOptions& options) {
@@ -137,9 +138,8 @@ std::string Session::progress(const Recorder& recorder) const {
 
 void Session::record(Recorder& recorder) {
     // A flight recorder races the overwriting of the trace and of the scheduler's history.
-    const u64 wait = flight_ && (trace_->is_tracing() || probes_)
-                         ? std::clamp(options_.slower_than, shortest_wait, usual_wait)
-                         : usual_wait;
+    const u64 wait =
+        flight_ ? std::clamp(options_.slower_than / 2, shortest_wait, longest_wait) : usual_wait;
     const auto is_time_up = [&] {
         return options_.duration && recorder.elapsed() >= options_.duration;
     };

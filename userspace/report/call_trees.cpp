@@ -10,6 +10,8 @@
 namespace kvmpt {
 namespace {
 
+constexpr u64 least_telling_trace = 5 * millisecond;
+
 void add_self_times(const Call& call, TimeSplit& code, u64& gaps) {
     if (call.is_code()) code.add(call.self_split);
     if (call.kind == Call::Kind::gap) gaps += call.self;
@@ -21,6 +23,13 @@ u64 time_in_gaps(const Call& tree) {
     u64 gaps = 0;
     add_self_times(tree, code, gaps);
     return gaps;
+}
+
+u64 time_on_cpu(const Call& tree) {
+    TimeSplit code;
+    u64 gaps = 0;
+    add_self_times(tree, code, gaps);
+    return code.total() + gaps;
 }
 
 std::string busiest_function(const Call& tree) {
@@ -59,9 +68,22 @@ void trace_thread(const Finding& finding, ExitDecoder& decoder, ThreadTree& thre
         visit.split[Phase::vmm] = run.end - run.begin;
         tree.merge(decoder.decode(visit).tree);
     }
-    if (2 * (tree.total - time_in_gaps(tree)) < thread.tree.total) return;
+    // What was overwritten is not worth a line: the tree is of the thread's last moments anyway.
+    for (Call& call : std::exchange(tree.children, {})) {
+        if (call.kind == Call::Kind::gap)
+            tree.total -= call.total;
+        else
+            tree.children.push_back(std::move(call));
+    }
+    const u64 traced = tree.total - time_in_gaps(tree);
+    const bool has_most = 2 * traced >= thread.tree.total;
+    if (!has_most &&
+        (traced < least_telling_trace || 2 * time_on_cpu(thread.tree) < thread.tree.total))
+        return;
     add_callers(tree, thread.tid, finding.evidence);
-    thread = {thread.tid, tree, true, busiest_function(tree)};
+    if (has_most || thread.function.empty()) thread.function = busiest_function(tree);
+    thread.tree = std::move(tree);
+    thread.is_from_trace = true;
 }
 
 void trace_vcpu(Finding& finding, ExitDecoder& decoder, u64 shortest_slice) {

@@ -94,7 +94,7 @@ std::string name_of(const Absence& absence, const Facts& facts) {
         case Absence::Kind::unsampled: return "[gap: no stack was taken]";
         case Absence::Kind::unlisted: break;
     }
-    return "[gap: runs between many waits, not decoded]";
+    return "[gap: waits that are only summed]";
 }
 
 AbsenceNamer absence_namer(const Facts& facts) {

@@ -200,8 +200,11 @@ private:
             text = knows_reader ? write + ", whose reader was " + text : write + place();
             story_.advice = "Make the reader keep up, or write to a file.";
         }
-        if (find_wait({Purpose::swap})) {
-            text += find_wait({Purpose::page}) ? ", to swap in guest memory" : ", to swap in";
+        if (const auto swap = find_wait({Purpose::swap})) {
+            const bool is_guests =
+                find_wait({Purpose::page}) ||
+                finding_.evidence.shows(*path_[*swap], Trait::resolves_guest_fault);
+            text += is_guests ? ", to swap in guest memory" : ", to swap in";
             story_.advice = "Keep the VM out of swap with memory.swap.max, or free some memory.";
         } else if (find_wait({Purpose::page})) {
             text += ", in a host page fault on guest memory";

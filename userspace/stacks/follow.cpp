@@ -13,7 +13,7 @@ using Hops = std::vector<Hop>;
 
 // Past these, time counts as unknown.
 constexpr size_t deepest = 12, most_hops = 1000, most_siblings = 200;
-constexpr size_t most_kicks = 6, most_threads_listed = 100, most_runs_kept = 64;
+constexpr size_t most_kicks = 6, most_threads_listed = 100;
 
 bool is_same_way(const Hop& one, const Hop& other) {
     const auto way = [](const Hop& hop) {
@@ -30,6 +30,19 @@ Hop::Sleep sleep_of(const Span& span) {
         case PROBE_ASLEEP_ON_LOCK: return Hop::Sleep::lock;
         default: return Hop::Sleep::plain;
     }
+}
+
+// A trace buffer holds no more of a busy CPU.
+void keep_latest_runs(std::vector<Hop::Run>& runs) {
+    constexpr size_t most_runs = 64;
+    u64 room = 100 * millisecond;
+    auto first = runs.end();
+    while (first != runs.begin() && room && size_t(runs.end() - first) < most_runs) {
+        --first;
+        first->begin = first->end - std::min(room, first->end - first->begin);
+        room -= first->end - first->begin;
+    }
+    runs.erase(runs.begin(), first);
 }
 
 bool is_stop_signal(u32 signal) { return signal >= SIGSTOP && signal <= SIGTTOU; }
@@ -290,8 +303,7 @@ private:
     void complete(Hop& hop) {
         if (hop.kind == Hop::Kind::running && hop.tid) add_samples(hop);
         if (hop.kind == Hop::Kind::asleep && !hop.samples.empty()) hop.samples[0].time = hop.time;
-        if (hop.runs.size() > most_runs_kept)
-            hop.runs.erase(hop.runs.begin(), hop.runs.end() - most_runs_kept);
+        keep_latest_runs(hop.runs);
         for (const u32 tid : {hop.tid, hop.other})
             if (tid) out_.chain.tasks[tid] = history_.task(tid);
     }

@@ -17,7 +17,7 @@ constexpr u64 longest_watch = 30 * second, longest_watch_of_storm = 3 * second;
 constexpr u64 watch_lease = 2 * second;
 // What sent a vCPU out of its guest is looked for this far back.
 constexpr u64 longest_lead = 1 * second;
-constexpr u64 samples_for_each_age = 64, longest_tick = 10 * millisecond;
+constexpr u64 samples_for_each_age = 32, longest_tick = 10 * millisecond;
 constexpr size_t most_watches = 64;
 constexpr int unwinders_niceness = 5;
 
@@ -40,7 +40,9 @@ Investigator::Investigator(Probes& probes, u64 threshold, ProcessTable& processe
       watch_after_(watch_after(threshold)),
       processes_(processes),
       clock_(std::move(clock)),
-      tickless_cpus_(isolated_cpus()) {}
+      tickless_cpus_(isolated_cpus()) {
+    probes_.watch(0, shortest_sample_period());
+}
 
 // The reading that took the least time is the one that nothing came between.
 void Investigator::set_clocks() {
@@ -59,7 +61,7 @@ void Investigator::set_clocks() {
 Question Investigator::question_of(const Stall& stall, u64 since, u64 until) const {
     Question question{.pid = stall.pid,
                       .tid = stall.tid,
-                      .unsampled_lead = watch_after_ + 3 * longest_tick,
+                      .unsampled_lead = watch_after_ + 4 * longest_tick,
                       .is_unfinished = stall.ending == Exit::Ending::open && !stall.storm};
     std::vector<Question::Part>& parts = question.parts;
     u64 reached = stall.begin;
@@ -235,7 +237,7 @@ std::vector<u32> Investigator::expired_pids() const {
 // Keeps only what could help with the end of a stall that is no longer watched.
 void Investigator::rest() {
     if (std::exchange(history_since_, forever) != forever) {
-        probes_.watch(0, millisecond);
+        probes_.watch(0, shortest_sample_period());
         history_.keep_only(expired_pids());
     }
     if (tidy_timer_.fire(now_))
@@ -269,7 +271,8 @@ void Investigator::watch(std::span<const Stall> open) {
         youngest = std::min(youngest, now_ - watch.began);
         oldest = std::max(oldest, watch.stall.latency());
     }
-    probes_.watch(now_ + watch_lease, std::max(millisecond, youngest / samples_for_each_age));
+    probes_.watch(now_ + watch_lease,
+                  std::max(shortest_sample_period(), youngest / samples_for_each_age));
     const u64 needed_since = now_ - std::min(now_, oldest + longest_lead);
     read_history(needed_since);
     for (Watch& watch : watches_)

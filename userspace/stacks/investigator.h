@@ -47,6 +47,9 @@ private:
         }
     };
 
+    [[nodiscard]] u64 shortest_sample_period() const {
+        return std::max(millisecond, watch_after_ / 4);
+    }
     void set_clocks();
     Watch& watch_of(const Stall& stall);
     [[nodiscard]] Question question_of(const Stall& stall, u64 since, u64 until) const;

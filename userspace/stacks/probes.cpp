@@ -61,7 +61,6 @@ Probes::Probes(u64 long_sleep)
     };
     messages_.reset(ring_buffer__new(bpf_map__fd(programs_->maps.messages), take, this, nullptr));
     check(messages_ ? 0 : -1, "map the ring of stacks");
-    watch(0, millisecond);
 }
 
 Probes::~Probes() = default;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "pt/decode/unlisted.h"
+
 namespace kvmpt {
 namespace {
 
@@ -29,56 +31,6 @@ void add_absence(const Stretch& stretch, TreeBuilder& tree) {
     const std::optional<Wait> wait = stretch.wait();
     tree.begin_absence(wait ? Absence{Absence::Kind::wait, *wait} : Absence{Absence::Kind::halt});
     tree.spend(stretch.end, stretch.phase);
-}
-
-// What the exit's split has, and its tree does not.
-TimeSplit unlisted_time(const Exit& exit) {
-    TimeSplit rest = exit.split;
-    for (const Stretch& stretch : exit.stretches)
-        rest[stretch.phase] -= std::min(rest[stretch.phase], stretch.length());
-    for (const PhaseInfo& info : phases)
-        if (info.is_idle) rest[info.phase] = 0;
-    return rest;
-}
-
-// The calls down to the longest absence of this kind, or none.
-std::vector<Call*> path_to_longest(Call& tree, Call::Kind kind) {
-    std::vector<Call*> best;
-    for (Call& child : tree.children) {
-        std::vector<Call*> path =
-            child.kind == kind ? std::vector{&child} : path_to_longest(child, kind);
-        if (!path.empty() && (best.empty() || path.back()->total > best.back()->total))
-            best = std::move(path);
-    }
-    if (!best.empty()) best.insert(best.begin(), &tree);
-    return best;
-}
-
-// An exit of hundreds of waits lists only the first and the last ones. The sum of the others goes
-// where those were spent.
-void add_unlisted(const Exit& exit, const AbsenceNamer& name_absence, Call& tree) {
-    TimeSplit rest = unlisted_time(exit);
-    const auto add = [&](const Absence& absence, const TimeSplit& split,
-                         std::vector<Call*> callers) {
-        if (callers.empty()) callers = {&tree};
-        for (Call* caller : callers) caller->total += split.total();
-        callers.back()->add_child({.name = name_absence(absence),
-                                   .kind = absence.call_kind(),
-                                   .total = split.total(),
-                                   .self = split.total(),
-                                   .self_split = split});
-    };
-    for (const auto& [wait, time] : exit.unlisted_waits) {
-        const Absence absence{Absence::Kind::wait, wait};
-        const Phase phase = wait.kind == Wait::Kind::cpu ? Phase::waiting : Phase::blocked;
-        TimeSplit split;
-        split[phase] = std::min(time, rest[phase]);
-        rest[phase] -= split[phase];
-        std::vector<Call*> callers = path_to_longest(tree, absence.call_kind());
-        if (!callers.empty()) callers.pop_back();
-        add(absence, split, std::move(callers));
-    }
-    if (rest.total()) add({Absence::Kind::unlisted}, rest, {});
 }
 
 }  // namespace
@@ -174,7 +126,7 @@ DecodedExit ExitDecoder::decode(const Exit& exit, u64 shortest_slice) {
         rest = rest.subspan(count);
     }
     out.tree = tree.finish();
-    add_unlisted(exit, name_absence_, out.tree);
+    if (exit.lacks_stretches()) add_unlisted(exit, name_absence_, out.tree);
     return out;
 }
 

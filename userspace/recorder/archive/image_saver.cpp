@@ -52,6 +52,7 @@ CodeMapping ImageSaver::as_recorded(CodeMapping mapping) {
 }
 
 bool ImageSaver::save(const CodeMapping& unidentified) {
+    if (saved_.contains(unidentified.build_id)) return false;
     const CodeMapping mapping = identified(unidentified);
     if (!is_vdso(mapping) && !is_file(mapping)) return false;
     const fs::path name = name_for(mapping);

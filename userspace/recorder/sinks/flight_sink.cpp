@@ -59,9 +59,10 @@ void FlightSink::start(u64 now) {
     ArchiveSink::start(now);
 }
 
-void FlightSink::save_window(u32 cpu, u64 from, u64 now) {
-    const u64 trace_begins = trace_.snapshot(cpu, from).value_or(from);
-    from = std::min(from - std::min(from, lead_in), trace_begins);
+void FlightSink::save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now) {
+    u64 from = windows.front().begin - std::min(windows.front().begin, lead_in);
+    for (const auto& [begin, end] : windows)
+        from = std::min(from, trace_.snapshot(cpu, begin, end).value_or(from));
     from = std::max(from, now - std::min(now, horizon));
 
     RecordingWriter& writer = archive_.writer();
@@ -77,39 +78,36 @@ void FlightSink::save_window(u32 cpu, u64 from, u64 now) {
     for (const Event& event : std::exchange(recent.events, {})) writer.add({&event, 1});
 }
 
-// The states that showed it at the catch may be gone at the storm's end.
-void FlightSink::find_target(Stall& storm) {
-    if (const auto earlier = open_storms_.extract(storm.tid);
-        earlier && earlier.mapped().begin == storm.begin) {
-        storm.storm->target = earlier.mapped().storm->target;
-        storm.storm->address = earlier.mapped().storm->address;
-    }
+void FlightSink::find_target(Stall& storm) const {
     StormTarget target(storm);
     for (const auto& [cpu, recent] : cpus_)
         for (const GuestState& state : recent.states) target.add(state);
     target.conclude();
-    if (storm.ending == Exit::Ending::open) open_storms_[storm.tid] = storm;
 }
 
 void FlightSink::save_catches(u64 now) {
     std::vector<Stall> catches = trigger_.take_catches();
     std::ranges::move(storm_trigger_.take_catches(), std::back_inserter(catches));
-    std::map<u32, u64> first_use;  // of each CPU
-    const auto use = [&](u32 cpu, u64 time) {
-        u64& from = first_use.try_emplace(cpu, forever).first->second;
-        from = std::min(from, time);
-    };
+    Windows windows;
     for (Stall& stall : catches) {
+        const auto known = unfinished_.find(stall.tid);
+        const bool was_caught = known != unfinished_.end() && known->second.begin == stall.begin;
+        windows.add(stall, was_caught ? known->second.end : 0);
+        // The states that showed a storm's target at its catch may be gone at its end.
+        if (was_caught && stall.storm && known->second.storm) {
+            stall.storm->target = known->second.storm->target;
+            stall.storm->address = known->second.storm->address;
+        }
+        if (was_caught) unfinished_.erase(known);
         if (stall.storm) find_target(stall);
         if (investigator_) investigator_->investigate(stall);
-        for (const Stretch& stretch : stall.stretches)
-            if (stretch.on_cpu) use(stretch.cpu, stretch.begin);
+        if (stall.ending == Exit::Ending::open && !was_caught) unfinished_[stall.tid] = stall;
     }
     if (investigator_)
         for (const Hop::Run& run : investigator_->take_culprits_runs())
-            if (trace_.is_tracing()) use(run.cpu, run.begin);
+            if (trace_.is_tracing()) windows.add(run.cpu, run.begin, run.end);
 
-    for (const auto& [cpu, from] : first_use) save_window(cpu, from, now);
+    for (const auto& [cpu, of_cpu] : windows.joined()) save_windows(cpu, of_cpu, now);
     for (const Stall& stall : catches) {
         archive_.writer().introduce(stall.vm);
         archive_.writer().add(Note(stall));
@@ -167,6 +165,8 @@ void FlightSink::end_file(u64 now, bool is_last) {
     if (is_last) storms_.finish(now);
     save_catches(now);
     save_chains(true);
+    // The next file lacks what was saved of them.
+    for (auto& [tid, stall] : unfinished_) stall.end = 0;
     end_period(now);
 }
 

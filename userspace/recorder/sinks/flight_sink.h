@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "recorder/sinks/archive_sink.h"
+#include "recorder/sinks/windows.h"
 #include "recorder/triggers/slow_stall.h"
 #include "recorder/triggers/storms.h"
 #include "stacks/investigator.h"
@@ -46,17 +47,17 @@ private:
 
     bool prepare_checkpoint(u64 now, bool has_grown) override;
     void end_file(u64 now, bool is_last) override;
-    void find_target(Stall& storm);
+    void find_target(Stall& storm) const;
     void save_catches(u64 now);
     void save_chains(bool waits);
-    void save_window(u32 cpu, u64 from, u64 now);
+    void save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now);
     void end_period(u64 now);
 
     // Each has a rate limit of its own, so that storms cannot crowd out slow exits.
     SlowStallTrigger trigger_, storm_trigger_;
     Storms storms_;
     Investigator* investigator_;
-    std::map<u32, Stall> open_storms_;  // by thread, as they were caught
+    std::map<u32, Stall> unfinished_;  // by thread, as they were caught
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;

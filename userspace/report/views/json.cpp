@@ -154,6 +154,7 @@ Json describe(const std::vector<Finding>& findings) {
         if (finding.tree) {
             out["resolution_ns"] = finding.resolution;
             out["calls_from"] = finding.tree_is_from_trace ? "trace" : "stacks";
+            out["calls_are_scaled"] = finding.tree_is_from_trace && exit.lacks_stretches();
             out["calls"] = describe(*finding.tree)["children"];
         }
         list.push_back(std::move(out));

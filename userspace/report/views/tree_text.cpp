@@ -93,6 +93,14 @@ std::string split_text(const Stall& exit) {
     return fmt::format("{}", fmt::join(parts, ", "));
 }
 
+std::string heading_of_own_tree(const Finding& finding) {
+    if (!finding.tree_is_from_trace)
+        return thread_name(finding, finding.exit.tid) + ", from stacks";
+    if (finding.exit.lacks_stretches()) return "FUNCTION (scaled up from the first and last waits)";
+    return finding.others.empty() ? "FUNCTION"
+                                  : thread_name(finding, finding.exit.tid) + ", from the trace";
+}
+
 void print_chain(const Finding& finding, const Story& story, size_t width) {
     if (!story.chain.empty()) fmt::print("\n");
     for (const Story::Line& line : story.chain) {
@@ -135,21 +143,20 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
                wrapped("  " + when + split_text(exit), width));
     print_chain(finding, story, width);
 
-    const auto print_tree = [&](u32 tid, const Call& tree, bool is_from_trace) {
-        const std::string whose = finding.evidence.chain
-                                      ? fmt::format(" of {}, from {}", thread_name(finding, tid),
-                                                    is_from_trace ? "the trace" : "stacks")
-                                      : "";
+    const auto print_tree = [&](const Call& tree, const std::string& heading, u64 all) {
         fmt::print("\n{}\n",
-                   clipped(fmt::format("{:>8}{:>8}  FUNCTION{}", "TOTAL", "SELF", whose), width));
-        const u64 all =
-            is_from_trace && tid == exit.tid ? exit.latency() : finding.explained_time();
+                   clipped(fmt::format("{:>8}{:>8}  {}", "TOTAL", "SELF", heading), width));
         TreePrinter(u64(fold_below * double(all)), finding.resolution, width)
             .print_children(tree, 0);
     };
-    if (finding.tree) print_tree(exit.tid, *finding.tree, finding.tree_is_from_trace);
-    for (const ThreadTree& other : finding.others)
-        print_tree(other.tid, other.tree, other.is_from_trace);
+    if (finding.tree) print_tree(*finding.tree, heading_of_own_tree(finding), finding.tree->total);
+    for (const ThreadTree& other : finding.others) {
+        const std::string source = other.is_from_trace
+                                       ? "its last " + format_time(other.tree.total) + " of trace"
+                                       : "stacks";
+        print_tree(other.tree, fmt::format("{}, from {}", thread_name(finding, other.tid), source),
+                   other.tree.total);
+    }
 }
 
 void print_comparison(const Comparison& comparison, size_t width) {

@@ -38,7 +38,7 @@ static __always_inline void note_running(struct task_struct* task) {
 static __always_inline void on_sleep(void* hook, struct task_struct* task,
                                      const struct probe_event* event) {
     struct blocked_vcpu* vcpu = blocked_vcpu_of(event->pid);
-    if (is_vcpu(event->tid) && (!vcpu->tid || event->time - vcpu->since > 200 * MILLISECOND))
+    if (is_vcpu(event->tid) && (!vcpu->tid || event->time - vcpu->since > LONGEST_OWN_WATCH))
         *vcpu = (struct blocked_vcpu){event->pid, event->tid, event->time};
     if (is_watched(event->pid, event->time) && has_user_code(task) &&
         is_news((__u64)event->tid << 32 | event->standing.place, event->time))

@@ -7,6 +7,9 @@
 
 #define MILLISECOND 1000000ULL
 
+// How long a blocked vCPU alone keeps its process watched.
+#define LONGEST_OWN_WATCH (10000 * MILLISECOND)
+
 // The recorder sets these before the load.
 const volatile __u32 ring_slots = 1, recorder_pid = 0;
 const volatile __u64 long_sleep = 0;  // of a vCPU, after which its process is watched
@@ -91,13 +94,13 @@ static __always_inline struct blocked_vcpu* blocked_vcpu_of(__u32 pid) {
     return &blocked_vcpus[pid % 1024];
 }
 
-// The recorder sees a slow exit only at its next poll, so until then a blocked vCPU speaks for
-// its own process.
+// The recorder sees a slow exit only at its next poll, and may be starved itself, so a blocked
+// vCPU speaks for its own process.
 static __always_inline bool is_watched(__u32 pid, __u64 now) {
     if (now < watch_until) return pid && pid != recorder_pid;
     const struct blocked_vcpu* vcpu = blocked_vcpu_of(pid);
     const __u64 blocked = now - vcpu->since;
-    return vcpu->tid && vcpu->pid == pid && blocked >= long_sleep && blocked < 200 * MILLISECOND;
+    return vcpu->tid && vcpu->pid == pid && blocked >= long_sleep && blocked < LONGEST_OWN_WATCH;
 }
 
 static __always_inline __u32 hash(__u64 first, __u64 second) {
