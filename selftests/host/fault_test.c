@@ -34,13 +34,14 @@ SCENE(pmi_with_skid) {
 
 SCENE(full_buffer_on_each_cpu) {
     NEEDS_RIG();
-    begin(here, "--aux-size 256K", "");
+    // A smaller one would also fill by itself, in one turn of an emulated CPU.
+    begin(here, is_debug_kernel() ? "--aux-size 256K" : "--aux-size 2M", "");
     for (int cpu = 0; cpu < 2; cpu++) {
         const uint64_t stops = rig(RIG_BUFFER_STOPS, cpu);
         move_guests(here, cpu);
         wait_until_traced(cpu);
         freeze(here->recorder);
-        advance_guests(here, 2000);
+        advance_guests(here, repeats(4000));
         TH_LOG("CPU %d stopped %lu times by itself", cpu, rig(RIG_BUFFER_STOPS, cpu) - stops);
         kill(here->recorder, SIGCONT);
         wait_until_traced(cpu);

@@ -46,6 +46,9 @@ struct Event {
     [[nodiscard]] bool is_entry_or_exit() const {
         return kind == Kind::entry || kind == Kind::exit;
     }
+    [[nodiscard]] bool is_hand_over() const {
+        return kind == Kind::to_vmm || kind == Kind::from_vmm;
+    }
 };
 
 enum class Access : u8 { unknown, read, write, execute };

@@ -14,7 +14,7 @@ public:
     void add(const Event& event) {
         if (!pending_.empty() && event.time < pending_.back().time)
             run_starts_.push_back(pending_.size());
-        pending_.push_back(event);
+        pending_.emplace_back(event);
     }
 
     // Passes on the events up to `time`, as one span. None that early may be added later.

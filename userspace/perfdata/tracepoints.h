@@ -12,10 +12,15 @@ struct Field {
     u32 offset = 0, size = 0;
 
     [[nodiscard]] u64 read(Bytes raw) const {
-        u64 value = 0;
-        if (u64(offset) + size <= raw.size() && size)
-            memcpy(&value, &raw[offset], std::min(size, 8U));
-        return value;
+        if (u64(offset) + size > raw.size()) return 0;
+        // A copy of a fixed size is one instruction.
+        const auto as = [&](auto value) -> u64 {
+            memcpy(&value, &raw[offset], sizeof(value));
+            return value;
+        };
+        if (size >= 4) return size >= 8 ? as(u64()) : as(u32());
+        if (size >= 2) return as(u16());
+        return size ? as(u8()) : 0;
     }
 };
 

@@ -122,7 +122,7 @@ void RecordingWriter::add_switch(const Event& event) {
                      {event.pid, event.tid, event.time, event.cpu, 0, event_id(Stream::sideband)}});
 }
 
-// The hot loop. Encodes the marks, and the entries and exits of the labelled vCPU, and returns the
+// The hot loop. Encodes the hand-overs, and the entries and exits of the labelled vCPU, and returns the
 // first event that is neither. There must be room for as many marks as events.
 const Event* RecordingWriter::add_run(std::span<const Event> events) {
     const Label label = label_;
@@ -134,8 +134,8 @@ const Event* RecordingWriter::add_run(std::span<const Event> events) {
     const Event* event = events.data();
     for (; event != events.end().base(); ++event) {
         if (!event->is_entry_or_exit()) {
-            if (storage_of(event->kind) != Storage::mark || event->value > Mark::max_value) break;
-            *mark++ = Mark::of(event->time, event->tid, event->kind, event->value);
+            if (!event->is_hand_over()) break;
+            *mark++ = Mark::of(event->time, event->tid, event->kind, u32(event->value));
         } else if (!label.is_of(*event)) {
             break;
         } else if (event->kind == Kind::entry) {
@@ -164,7 +164,7 @@ const Event* RecordingWriter::add_run(std::span<const Event> events) {
 void RecordingWriter::add_alone(const Event& event) {
     switch (storage_of(event.kind)) {
         case Storage::mark:
-            marks_[mark_count_++] = Mark::of(event.time, event.tid, event.kind, Mark::max_value);
+            marks_[mark_count_++] = Mark::of(event.time, event.tid, event.kind, std::min(event.value, Mark::max_value));
             break;
         case Storage::cpu_mark:
             marks_[mark_count_++] = Mark::of(event.time, event.cpu, event.kind, 0);

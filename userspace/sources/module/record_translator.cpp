@@ -57,11 +57,12 @@ Access access_of(const GuestState& state) {
          slot += sizeof(kvmpt_record), ++event) {
         memcpy(static_cast<void*>(event), slot, sizeof(kvmpt_record));
         if (event->pid != known.pid || (event->flags & KVMPT_F_AFTER_GAP)) break;
-        if (event->is_entry_or_exit()) {
+        if (!event->is_hand_over()) {
             if (event->vm != known.token) break;
-            count += event->kind == Kind::exit;
-        } else if (event->kind != Kind::to_vmm && event->kind != Kind::from_vmm) {
-            break;
+            if (event->kind == Kind::exit)
+                ++count;
+            else if (event->kind != Kind::entry)
+                break;
         }
         event->time = clock.to_time(event->time);
         event->vm = known.vm;
