@@ -140,6 +140,14 @@ static void swap_in(void) {
 
 static void real_time_neighbour(void) { finish(start_real_time_hog(VCPU_CPU), 0); }
 
+static void long_interrupt(void) {
+    char milliseconds[16];
+    snprintf(milliseconds, sizeof(milliseconds), "%d", STALL_MS);
+    move_to_cpu(0, VCPU_CPU);
+    put("/sys/module/long_interrupt/parameters/milliseconds", milliseconds);
+    move_to_cpu(0, MAIN_CPU);
+}
+
 static void cpu_quota(void) {
     put("/sys/fs/cgroup/machines/cpu.max", "2000 1000000");
     let_it_last();
@@ -270,7 +278,7 @@ static void prepare_host(void) {
     make_delayed_disk("slowswap", 0, STALL_MS, 0);
     make_delayed_disk("slowdisk", 1, STALL_MS, 0);
     make_delayed_disk("snapshots", 2, 0, STALL_MS / 20);
-    must("/busybox/swapon /dev/dm-0");
+    must("/busybox/swapon /dev/dm-0 && /busybox/insmod $RIG_MODULES/rig/long_interrupt.ko");
 }
 
 static pid_t start_bystander(void) {
@@ -291,6 +299,15 @@ static void start_vm(void) {
     put(VM "/cgroup.procs", pid);
 }
 
+// It may use any CPU, as it would for an operator.
+static void start_free_recorder(struct scene* in, const char* options) {
+    cpu_set_t any;
+    memset(&any, 0xff, sizeof(any));
+    sched_setaffinity(0, sizeof(any), &any);
+    start_recorder(in, options);
+    move_to_cpu(0, MAIN_CPU);
+}
+
 static void record_catalogue(struct scene* in, const char* options) {
     prepare_host();
     move_to_cpu(0, MAIN_CPU);
@@ -298,11 +315,11 @@ static void record_catalogue(struct scene* in, const char* options) {
     const pid_t bystander = start_bystander();
 
     // Where guest state is recorded, a storm gets its port too.
-    start_recorder(in, THRESHOLD "-o with-state --guest-state --no-pt");
+    start_free_recorder(in, THRESHOLD "-o with-state --guest-state --no-pt");
     play("polling_with_guest_state", polling_of_full_uart);
     stop_recorder(in, SIGINT);
 
-    start_recorder(in, options);
+    start_free_recorder(in, options);
     PLAY(idle_guest);
     PLAY(busy_guest);
     PLAY(threaded_read_of_slow_disk);
@@ -314,6 +331,7 @@ static void record_catalogue(struct scene* in, const char* options) {
     PLAY(polling_of_full_uart);
     PLAY(swap_in);
     PLAY(real_time_neighbour);
+    PLAY(long_interrupt);
     PLAY(cpu_quota);
     PLAY(frozen_cgroup);
     PLAY(stop_signal);

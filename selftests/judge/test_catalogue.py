@@ -24,6 +24,7 @@ CAUSES = {
     "polling_with_guest_state": ("storm", r"in a storm .* at port 0x3fd \(the serial port COM1\)"),
     "swap_in": ("disk", r"waiting for disk dm-0 \(slowswap\), to swap in guest memory"),
     "real_time_neighbour": ("neighbour", r"waiting for a CPU behind hog .* real-time priority 7$"),
+    "long_interrupt": ("interrupt", "in a host interrupt, in slow_nic_interrupt"),
     "cpu_quota": ("cpu_quota", r"throttled .* cgroup /machines \(cpu.max 2000 1000000\)"),
     "memory_high": ("memory_limit", r"throttled .* cgroup /machines/web1 \(memory.high 1.* MiB\)"),
     "frozen_cgroup": ("frozen", "frozen with cgroup /machines$"),
@@ -53,13 +54,16 @@ class Catalogue:
     def stalls(self, name):
         """Those whose middle is in that part of the catalogue, the longest first."""
         begin, end = self.spans[name]
-        return [
+        found = [
             one
             for one in stalls_in(self.recording_of(name))
             if begin <= one["end_ns"] - one["latency_ns"] // 2 <= end
-            # On a slow host, that migration may go on to its last pass.
-            and (name, one["root_cause"]["kind"]) != ("auto_converge", "migration")
         ]
+        # Starting a migration stalls a slow host too, and it may go on to its last pass. The
+        # guest's sleeps are the stalls in which no other thread has a part.
+        if name == "auto_converge":
+            return [one for one in found if all(hop["depth"] == 0 for hop in one["chain"])]
+        return found
 
     def explain(self, name, *options):
         chosen = "-i", self.recording_of(name), "--exit", self.stalls(name)[0]["id"]
@@ -86,7 +90,7 @@ def test_first_line_has_the_root_cause(catalogue, stall):
     kind, words = CAUSES[stall]
     text = catalogue.explain(stall)
     share, cause = re.match(r".*? exits?: (\d+)% (.*)", text).groups()
-    assert re.match(words, cause) and int(share) >= 50, text[:2000]
+    assert re.match(words, cause) and int(share) >= 50, text.split("TOTAL")[0]
     assert catalogue.stalls(stall)[0]["root_cause"]["kind"] == kind
     assert "+0x" not in cause and "To change: " in text
     # A tree may show its small share of the CPU.

@@ -30,6 +30,7 @@ protected:
                      .pid = pid_of(from),
                      .other = to,
                      .other_pid = pid_of(to),
+                     .detail = priorities.contains(to) ? priorities[to] : 120,
                      .cpu = cpu,
                      .switches = ++switches[from],
                      .other_switches = switches[to],
@@ -100,6 +101,7 @@ protected:
     History history;
     Captures captures;
     std::map<u32, u16> switches;
+    std::map<u32, u32> priorities;
     std::map<u32, std::pair<u8, u64>> sleeps;
     std::shared_ptr<const Chain> chain;
 };
@@ -168,6 +170,28 @@ TEST_F(Chains, BlameAQuotaOnlyWhileItThrottles) {
     switch_on(vcpu, 9000, 300, PROBE_ASLEEP, vcpu);
     EXPECT_THAT(roots(9000), UnorderedElementsAre(has(Root::cpu_quota, vcpu, 2000),
                                                   has(Root::neighbour, 300, 6000)));
+}
+
+TEST_F(Chains, DateAQueuedThreadsThrottlingFromItsSiblings) {
+    switch_on(vcpu, 1000, vcpu, PROBE_READY, first);
+    switch_on(vcpu, 1500, first, PROBE_THROTTLED, bystander);
+    see(vcpu, 6000, PROBE_THROTTLED);
+    switch_on(vcpu, 9000, bystander, PROBE_READY, vcpu);
+    EXPECT_THAT(roots(9000), UnorderedElementsAre(has(Root::neighbour, first, 500),
+                                                  has(Root::cpu_quota, vcpu, 7500)));
+}
+
+TEST_F(Chains, DoNotBlameWhoUsesTheGapOfRealTimeThrottling) {
+    priorities[vcpu] = 98;
+    switch_on(vcpu, 1000, vcpu, PROBE_READY, bystander);
+    switch_on(vcpu, 9000, bystander, PROBE_READY, vcpu);
+    EXPECT_THAT(roots(9000), ElementsAre(has(Root::real_time_throttling, vcpu, 8000)));
+}
+
+TEST_F(Chains, DoNotFollowWhoBrokeASleepOff) {
+    sleep(vcpu, 1000);
+    wake(vcpu, 5000, first, PROBE_BY_SIGNAL);
+    EXPECT_THAT(roots(5000), ElementsAre(has(Root::asleep, vcpu, 4000)));
 }
 
 TEST_F(Chains, CountAnEarlyWakeAsAWaitForACpu) {

@@ -36,8 +36,8 @@ TEST(Format, NumbersStay) {
                 ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11));
     using End = Hop::End;
     EXPECT_THAT(numbers(End::not_yet, End::task, End::interrupt, End::timer, End::disk, End::irq,
-                        End::network, End::deadlock),
-                ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+                        End::network, End::deadlock, End::signal),
+                ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8));
     EXPECT_THAT(numbers(Hop::Sleep::plain, Hop::Sleep::io, Hop::Sleep::futex, Hop::Sleep::lock),
                 ElementsAre(0, 1, 2, 3));
     using File = Limit::Kind;

@@ -33,7 +33,7 @@ void tell_of_no_exits(const Query& query) {
 
 class Explain : public Command {
 public:
-    Explain() : Command("explain", "Take slow exits to their root cause, with the host's calls") {}
+    Explain() : Command("explain", "Take stalls to their root cause") {}
 
     void declare(Options& options) override {
         arguments_.input.declare(options);

@@ -11,7 +11,8 @@ namespace {
 
 struct Knowledge {
     Trait trait;
-    // Parts of names, with spaces between them. A function needs only one.
+    // Parts of names, with spaces between them. A function needs only one. With "=" before it, a
+    // name must be whole.
     std::string_view names;
 };
 
@@ -33,7 +34,7 @@ constexpr auto knowledge = std::to_array<Knowledge>({
 
     // The C library, GLib, and code without a name
     {only_passes_time, "clock_gettime mutex_lock cond_wait cond_timedwait"},
-    {only_passes_time, "start_thread __libc_start __clone +0x"},
+    {only_passes_time, "start_thread __libc_start =_start =clone =clone3 =__clone =__clone3 +0x"},
     {sleeps_for_a_time, "usleep nanosleep cond_timedwait"},
 
     // QEMU
@@ -44,6 +45,7 @@ constexpr auto knowledge = std::to_array<Knowledge>({
     {parks_vcpu, "qemu_wait_io_event qemu_process_cpu_events"},
     {runs_queued_work, "process_queued_cpu_work"},
     {pauses_vcpus, "pause_all_vcpus"},
+    {serves_manager, "main_loop_wait handle_hmp_command qmp_dispatch qmp_stop"},
     {makes_snapshot, "save_snapshot load_snapshot"},
     {migrates, "migration_completion migration_stop_vm qemu_savevm_state_complete"},
     {dumps_memory, "qmp_dump_guest_memory"},
@@ -62,9 +64,9 @@ const auto& names_by_trait() {
 }  // namespace
 
 bool has_trait(std::string_view function, Trait trait) {
-    // The program's own entry is as telling as no name.
-    if (function == "_start") return trait == only_passes_time;
-    return std::ranges::any_of(names_by_trait().at(trait), std::bind_front(contains, function));
+    return std::ranges::any_of(names_by_trait().at(trait), [&](std::string_view name) {
+        return name.starts_with('=') ? function == name.substr(1) : contains(function, name);
+    });
 }
 
 bool has_trait(const Call& call, Trait trait) {

@@ -26,6 +26,7 @@ enum class Trait : u8 {
     runs_queued_work,  // for another thread, on a vCPU's
     sleeps_for_a_time,
     pauses_vcpus,
+    serves_manager,  // as opposed to the guest, or to an error
     makes_snapshot,
     migrates,
     dumps_memory,

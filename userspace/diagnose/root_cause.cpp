@@ -147,12 +147,36 @@ private:
                 end_at({Kind::handler, turn.time});
             else if (turn.kind != Hop::Kind::running)
                 end_at({Kind::unknown, turn.time});
+            else if (is_real_time_throttling(hop, turn))
+                end_throttled_wait(turn.time);
             else if (!turn.tid)
                 end_at({Kind::idle_cpu, turn.time});
             else
                 add_neighbour(turn);
             path_.pop_back();
         }
+    }
+
+    [[nodiscard]] bool is_real_time(u32 tid) const {
+        const std::map<u32, Chain::Task>& tasks = evidence_.chain->tasks;
+        return tasks.contains(tid) && tasks.at(tid).is_real_time();
+    }
+
+    // An ordinary task keeps a real-time one waiting only by kernel code that does not yield.
+    [[nodiscard]] bool is_real_time_throttling(const Hop& waiter, const Hop& turn) const {
+        if (!is_real_time(waiter.tid) || is_real_time(turn.tid)) return false;
+        u64 in_kernel = 0;
+        for (const Hop::Sample& sample : turn.samples)
+            if (!evidence_.chain->stacks[sample.stack].kernel.empty()) in_kernel += sample.time;
+        return 10 * in_kernel < 9 * turn.time;
+    }
+
+    // Who used the gap is no part of the way there.
+    void end_throttled_wait(u64 time) {
+        const Hop* turn = path_.back();
+        path_.pop_back();
+        end_at({Kind::real_time_throttling, time});
+        path_.push_back(turn);
     }
 
     void add_neighbour(const Hop& turn) {
@@ -199,8 +223,9 @@ private:
         // own, only its thread pauses a VM.
         const bool is_by_other_thread = shows(kick, Trait::pauses_vcpus) &&
                                         kick.tid != stall_.pid && !shows(kick, Trait::serves_exit);
-        return is_by_other_thread || shows(kick, Trait::migrates) ? Kind::pause_for_migration
-                                                                  : Kind::pause;
+        if (is_by_other_thread || shows(kick, Trait::migrates)) return Kind::pause_for_migration;
+        const bool is_stop = shows(kick, Trait::pauses_vcpus) && shows(kick, Trait::serves_manager);
+        return is_stop ? Kind::pause_for_stop : Kind::pause;
     }
 
     [[nodiscard]] RootCause pause_of(const Hop& hop) const {

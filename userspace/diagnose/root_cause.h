@@ -15,13 +15,15 @@ struct RootCause {
         handler,
         neighbour,  // other tasks had the CPU
         idle_cpu,
+        real_time_throttling,
         wake_ups,
         cpu_quota,
         memory_limit,
         freeze,
         stop_signal,
         debugger,
-        pause,  // by the VM's manager, for no reason that shows
+        pause,  // by the VMM, for no reason that shows
+        pause_for_stop,
         pause_for_snapshot,
         pause_for_migration,
         pause_for_dump,

@@ -61,7 +61,7 @@ struct Hop {
     };
     enum class Sleep : u8 { plain, io, futex, lock };
     // What ended a sleep.
-    enum class End : u8 { not_yet, task, interrupt, timer, disk, irq, network, deadlock };
+    enum class End : u8 { not_yet, task, interrupt, timer, disk, irq, network, deadlock, signal };
 
     struct Sample {
         u32 stack = 0;  // in the chain's list
@@ -90,6 +90,8 @@ struct Chain {
     struct Task {
         u32 pid = 0;
         int priority = 120;  // the kernel's: deadline below 0, real-time below 100, then 120 + nice
+
+        [[nodiscard]] bool is_real_time() const { return priority < 100; }
     };
 
     // These two name the stall.

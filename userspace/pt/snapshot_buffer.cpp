@@ -89,10 +89,14 @@ std::optional<u64> SnapshotBuffer::snapshot(u64 tsc, u64 until) {
 
     // One PSB more than the time asks for: a run of code can begin just before its record.
     std::optional<SyncPoint> start, previous;
-    for (auto sync = find_sync_point(window, *psb, __rdtsc()); sync;
-         sync = find_sync_point(window, sync->position + psb_size, sync->tsc)) {
+    for (auto sync = find_sync_point(window, *psb, __rdtsc()); sync;) {
         if (!start || sync->tsc <= tsc) start = previous ? previous : sync;
         previous = sync;
+        u64 next = sync->position + psb_size;
+        // Past the start, only the last one matters.
+        if (sync->tsc > tsc)
+            next = std::max(next, window.size() - std::min<u64>(window.size(), 2 * psb_reach));
+        sync = find_sync_point(window, next, sync->tsc);
     }
     if (!start || !previous) return {};
     window_tsc_ = start->tsc > last_sync_tsc_ ? start->tsc : std::min(window_tsc_, start->tsc);

@@ -2,6 +2,7 @@
 // Puts the live source, the trace and the sinks together, and tells the user how it goes.
 #include "recorder/session.h"
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "base/terminal.h"
@@ -112,8 +113,7 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
         options, source_.vms(), source_.processes(), losses_);
     if (probes_) {
         // A core dump would hold the copies of stacks.
-        const rlimit no_core{};
-        setrlimit(RLIMIT_CORE, &no_core);
+        prctl(PR_SET_DUMPABLE, 0);
         investigator_.emplace(*probes_, options.slower_than, source_.processes(),
                               std::bind_front(&ModuleSource::present, &source_));
     }

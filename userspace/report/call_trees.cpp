@@ -43,7 +43,7 @@ std::string busiest_function(const Call& tree) {
 // What a pause's thread did counts only where the pause was for it.
 const std::vector<Hop>& hops_of_others(const Finding& finding) {
     const RootCause& root = finding.roots.front();
-    const bool is_for_work = root.kick && root.kind != RootCause::Kind::pause;
+    const bool is_for_work = root.kick && root.kind != RootCause::Kind::pause_for_stop;
     return is_for_work ? root.kick->behind : finding.evidence.chain->hops;
 }
 
@@ -111,7 +111,9 @@ void add_stack_trees(Finding& finding) {
         finding.cause = diagnose(finding.exit, &*finding.tree);
 
     const RootCause::Kind kind = finding.roots[0].kind;
-    if (kind == RootCause::Kind::pause || kind == RootCause::Kind::auto_converge) return;
+    using enum RootCause::Kind;
+    // Whoever else ran or slept meanwhile has no part in these.
+    if (kind == pause_for_stop || kind == auto_converge || kind == real_time_throttling) return;
     const std::vector<Hop>& hops = hops_of_others(finding);
     for_each_hop(hops, [&](const Hop& hop) {
         const bool is_new = hop.tid != finding.exit.tid &&

@@ -15,7 +15,7 @@ bool Finding::is_notable(const Hop& hop) const {
            (!roots.empty() && std::ranges::count(roots[0].path, &hop));
 }
 
-void Slowest::keep(Recording& recording, const Stall& stall) {
+void Slowest::keep(Ranking& kept, Recording& recording, const Stall& stall) const {
     Finding finding{
         .recording = &recording, .exit = stall, .evidence = {recording.chain_of(stall)}};
     // A stall that was open when one file ended is in the next one too.
@@ -23,19 +23,21 @@ void Slowest::keep(Recording& recording, const Stall& stall) {
         return old.second.exit.begin == stall.begin && old.second.exit.tid == stall.tid;
     };
     const auto earlier =
-        recording.facts().is_flight() ? std::ranges::find_if(kept_, is_same) : kept_.end();
-    if (earlier != kept_.end()) {
+        recording.facts().is_flight() ? std::ranges::find_if(kept, is_same) : kept.end();
+    if (earlier != kept.end()) {
         if (!finding.evidence.chain) finding.evidence = earlier->second.evidence;
-        kept_.erase(earlier);
+        kept.erase(earlier);
     }
-    kept_.emplace(stall.latency(), std::move(finding));
-    if (kept_.size() > limit_) kept_.erase(std::prev(kept_.end()));
+    kept.emplace(stall.latency(), std::move(finding));
+    if (kept.size() > limit_) kept.erase(std::prev(kept.end()));
 }
 
 std::vector<Finding> Slowest::findings() const {
     std::vector<Finding> list;
     std::map<Recording*, StackNames> names;
-    for (const auto& [latency, kept] : kept_) {
+    Ranking all = exits_;
+    all.insert(storms_.begin(), storms_.end());
+    for (const auto& [latency, kept] : all) {
         Finding& finding = list.emplace_back(kept);
         Evidence& evidence = finding.evidence;
         if (evidence.chain) {

@@ -38,24 +38,28 @@ struct Finding {
     [[nodiscard]] bool is_notable(const Hop& hop) const;
 };
 
-// Keeps the stalls with the highest latency, across recordings.
+// Keeps the stalls with the highest latency, across recordings. Storms are often far longer than
+// any exit, so they have as many places again, and take none from the exits.
 class Slowest {
 public:
     explicit Slowest(size_t limit) : limit_(limit) {}
 
     void add(Recording& recording, const Stall& stall) {
+        Ranking& kept = stall.storm ? storms_ : exits_;
         const bool is_slow_enough =
-            kept_.size() < limit_ || (limit_ && stall.latency() > kept_.rbegin()->first);
-        if (is_slow_enough && stall.has_latency()) keep(recording, stall);
+            kept.size() < limit_ || (limit_ && stall.latency() > kept.rbegin()->first);
+        if (is_slow_enough && stall.has_latency()) keep(kept, recording, stall);
     }
     // The slowest first, each with all that its records and its stacks show.
     [[nodiscard]] std::vector<Finding> findings() const;
 
 private:
-    void keep(Recording& recording, const Stall& stall);
+    using Ranking = std::multimap<u64, Finding, std::greater<>>;
+
+    void keep(Ranking& kept, Recording& recording, const Stall& stall) const;
 
     size_t limit_;
-    std::multimap<u64, Finding, std::greater<>> kept_;
+    Ranking exits_, storms_;
 };
 
 }  // namespace kvmpt

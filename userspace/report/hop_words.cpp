@@ -30,6 +30,7 @@ std::string sleep_text(const Finding& finding, const Hop& hop) {
         case Hop::End::irq: return "waited for IRQ " + hop.name;
         case Hop::End::network: return "waited for the network";
         case Hop::End::interrupt: return "waited for an interrupt";
+        case Hop::End::signal: return "slept until a signal came";
         case Hop::End::not_yet:
             return hop.sleep == Hop::Sleep::io ? "still waits for a disk" : "still sleeps";
         default: return "slept";

@@ -20,12 +20,13 @@ struct Words {
 
 constexpr auto words = std::to_array<Words>({
     {Kind::unknown, "unknown",
-     "Nothing can be blamed. Catch it again, with the recorder under chrt -f 1."},
+     "Nothing can be blamed. Catch it again, with the recorder under chrt -R -f 1."},
     {Kind::running, "running", "Make that code quicker, or move it out of the vCPU's way."},
     {Kind::handler, "interrupt", "Move that interrupt to another CPU, or look into its driver."},
     {Kind::neighbour, "neighbour", "Pin the two to different CPUs, or lower the other's priority."},
-    {Kind::idle_cpu, "idle_cpu",
-     "Look at real-time throttling, and at the CPU's deep idle states."},
+    {Kind::idle_cpu, "idle_cpu", "Look at the CPU's deep idle states, and at core scheduling."},
+    {Kind::real_time_throttling, "real_time_throttling",
+     "Give it a CPU that no ordinary task needs, and see sched_rt_runtime_us."},
     {Kind::wake_ups, "wake_ups",
      "Make it sleep less often, or keep its CPU out of deep idle states."},
     {Kind::cpu_quota, "cpu_quota", "Raise that cgroup's cpu.max, or shorten its period."},
@@ -34,7 +35,8 @@ constexpr auto words = std::to_array<Words>({
     {Kind::stop_signal, "stopped",
      "Keep the sender from stopping the process; SIGCONT lets it go on."},
     {Kind::debugger, "debugger", "Detach the debugger, or let the process go on."},
-    {Kind::pause, "paused", "Look for a stop or an I/O error in the log of the VM's manager."},
+    {Kind::pause, "paused", "Look for a stop, a reset or an I/O error in the VMM's log."},
+    {Kind::pause_for_stop, "paused", "Find in the manager's log who asked for the stop."},
     {Kind::pause_for_snapshot, "snapshot", "Take snapshots without memory, or to a faster disk."},
     {Kind::pause_for_migration, "migration",
      "Lower the migration's downtime-limit, or give it more bandwidth."},
@@ -60,7 +62,8 @@ public:
         : finding_(finding), root_(finding.roots.front()), path_(root_.path) {}
 
     Story tell() {
-        const Words& known = *std::ranges::find(words, root_.kind, &Words::kind);
+        const Kind kind = ran_unseen() ? Kind::unknown : root_.kind;
+        const Words& known = *std::ranges::find(words, kind, &Words::kind);
         story_ = {.key = known.key, .share = share(), .advice = known.advice};
         if (!path_.empty()) story_.function = function_of(finding_, *path_.back());
         story_.text = in_context(end_text());
@@ -80,6 +83,10 @@ private:
         const Phase phase = finding_.cause.phase;
         const bool ran = phase == Phase::kvm || phase == Phase::vmm;
         return is_own() && ran && (root_.kind == Kind::running || root_.kind == Kind::unknown);
+    }
+
+    [[nodiscard]] bool ran_unseen() const {
+        return defers_to_cause() && !finding_.cause.gap.empty();
     }
 
     [[nodiscard]] double share() const {
@@ -102,14 +109,16 @@ private:
     }
 
     [[nodiscard]] std::string neighbours_text() const {
-        const u32 tid = root_.neighbours.front().party.tid;
-        const auto others = std::ranges::count_if(root_.neighbours, [&](const Cause::Share& one) {
-            return one.party.tid != tid && 20 * one.time >= root_.time;
-        });
-        const std::string priority = priority_text(finding_, tid);
-        return "waiting for a CPU behind " + name(tid) +
-               (priority.empty() ? "" : " at " + priority) +
-               (others ? " and " + count_of(others, "other") : "");
+        const auto& [party, time] = root_.neighbours.front();
+        const std::string priority = priority_text(finding_, party.tid);
+        const std::string longest = name(party.tid) + (priority.empty() ? "" : " at " + priority);
+        const size_t count = root_.neighbours.size();
+        if (10 * time >= 9 * root_.time) return "waiting for a CPU behind " + longest;
+        if (3 * time >= root_.time)
+            return fmt::format("waiting for a CPU behind {} and {}", longest,
+                               count_of(count - 1, "other"));
+        return fmt::format("waiting for a CPU behind {}, none of which had a third",
+                           count_of(count, "task"));
     }
 
     [[nodiscard]] std::string storm_text() const {
@@ -126,6 +135,7 @@ private:
 
     [[nodiscard]] std::string sleep_text(const Hop& last) const {
         if (last.kind == Hop::Kind::page) return "waiting for a page that has not come yet";
+        if (last.end == Hop::End::signal) return "asleep until a signal came" + place();
         if (last.end != Hop::End::not_yet) return "waiting for an interrupt" + place();
         if (last.sleep == Hop::Sleep::lock)
             return "still on a lock whose holder is unknown" + place();
@@ -135,6 +145,8 @@ private:
 
     [[nodiscard]] std::string end_text() const {
         if (root_.kind == Kind::storm) return storm_text();
+        if (ran_unseen())
+            return "unknown: its thread had a CPU, but no stack or trace shows what for";
         if (defers_to_cause()) return finding_.cause_text();
         const Hop& last = *path_.back();
         switch (root_.kind) {
@@ -149,7 +161,10 @@ private:
             case Kind::freeze: return "frozen with " + limit_text(root_.limit);
             case Kind::stop_signal: return stop_text(last);
             case Kind::debugger: return "stopped by its debugger " + name(last.other);
-            case Kind::pause: return "paused by the VM's manager, with a stop";
+            case Kind::real_time_throttling:
+                return "held back by the kernel's real-time throttling";
+            case Kind::pause: return "paused by its VMM";
+            case Kind::pause_for_stop: return "paused by the VM's manager, with a stop";
             case Kind::pause_for_snapshot: return "paused by the VM's manager, for a snapshot";
             case Kind::pause_for_migration:
                 return "paused by the VM's manager, for the last pass of a migration";
@@ -160,7 +175,11 @@ private:
             case Kind::full_backend:
                 return "retrying a character device's write to a full pipe or socket" + place();
             case Kind::timer: return "asleep on a timer" + place();
-            case Kind::disk: return "waiting for disk " + last.name;
+            case Kind::disk: {
+                const bool is_own_io =
+                    is_own() && purpose_of(last, finding_.evidence) == Purpose::other;
+                return "waiting for disk " + last.name + (is_own_io ? place() : "");
+            }
             case Kind::irq: return "waiting for the device of IRQ " + last.name + place();
             case Kind::network: return "waiting for the network" + place();
             case Kind::asleep: return sleep_text(last);
@@ -239,7 +258,7 @@ private:
                 add_lines(hop->behind, depth + 1);
             if (!root || !root->kick) continue;
             add_line(*root->kick, depth + 1);
-            if (root->kind != Kind::pause) add_lines(root->kick->behind, depth + 1);
+            if (root->kind != Kind::pause_for_stop) add_lines(root->kick->behind, depth + 1);
         }
     }
 

@@ -128,10 +128,13 @@ bool is_file(const perfdata::CodeMapping& mapping) {
 }
 
 Fd open_mapped_file(const perfdata::CodeMapping& mapping) {
-    for (const std::string& path :
-         {fmt::format("/proc/{}/map_files/{:x}-{:x}", mapping.pid, mapping.start,
-                      mapping.start + mapping.size),
-          fmt::format("/proc/{}/root{}", mapping.pid, mapping.path), mapping.path}) {
+    std::array paths{fmt::format("/proc/{}/map_files/{:x}-{:x}", mapping.pid, mapping.start,
+                                 mapping.start + mapping.size),
+                     fmt::format("/proc/{}/root{}", mapping.pid, mapping.path), mapping.path};
+    // The first waits for the process's memory map, which may be what has stalled. An id proves
+    // any file to be the right one.
+    if (!mapping.build_id.empty()) std::swap(paths[0], paths[1]);
+    for (const std::string& path : paths) {
         std::error_code gone;
         if (!fs::is_regular_file(path, gone)) continue;
         if (Fd file = try_open(path);

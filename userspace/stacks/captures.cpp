@@ -46,13 +46,25 @@ void Captures::add(const probe_cgroup& cgroup) {
     limits_[cgroup.id] = limit_of(cgroup);
 }
 
-// Every other one goes, of the threads that have many.
+// Every other one goes of the threads that have many, and then the oldest. A kick is often all that
+// tells why a VM was paused, and stays.
 void Captures::thin_out() {
+    std::vector<u64> times;
     for (auto& [tid, captures] : threads_) {
-        if (captures.size() < 2 * least_kept_of_a_thread) continue;
+        const bool has_many = captures.size() >= 2 * least_kept_of_a_thread;
         size_t index = 0;
-        std::erase_if(captures, [&](const SharedCapture&) { return index++ % 2; });
+        std::erase_if(captures, [&](const SharedCapture& capture) {
+            return has_many && capture->head.type != PROBE_KICK && index++ % 2;
+        });
+        for (const SharedCapture& capture : captures) times.push_back(capture->head.time);
     }
+    count_bytes();
+    if (4 * bytes_ < 3 * most_bytes) return;
+    std::ranges::sort(times);
+    for (auto& [tid, captures] : threads_)
+        std::erase_if(captures, [&](const SharedCapture& capture) {
+            return capture->head.type != PROBE_KICK && capture->head.time < times[times.size() / 2];
+        });
     count_bytes();
 }
 

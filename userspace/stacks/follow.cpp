@@ -190,8 +190,9 @@ private:
         using enum Hop::End;
         if (!waker) return {.end = not_yet};
         switch (waker->source) {
-            case PROBE_BY_TASK:
-            case PROBE_BY_SIGNAL: return {.end = waker->tid ? task : interrupt};
+            case PROBE_BY_TASK: return {.end = waker->tid ? task : interrupt};
+            // Its sender broke the sleep off, and is not what it was for.
+            case PROBE_BY_SIGNAL: return {.end = Hop::End::signal};
             case PROBE_BY_TIMER: return {.end = timer};
             case PROBE_BY_DISK: return {.end = disk, .name = names_.disk(waker->detail)};
             case PROBE_BY_IRQ: return {.end = irq, .name = names_.irq(waker->detail)};

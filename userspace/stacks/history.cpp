@@ -35,7 +35,7 @@ u64 keep_latest(std::vector<Item>& items, size_t count) {
 // event is missing, the time is unknown and not given to what came before.
 class History::Walk {
 public:
-    explicit Walk(Interval when) : when_(when) {}
+    Walk(const History& history, Interval when) : history_(history), when_(when) {}
 
     // The first moment also says what came before it.
     void begin(const Moment& first, u64 known_since) {
@@ -127,14 +127,24 @@ private:
         if (present_.is_asleep() && seen.is_asleep()) learn_of_sleep(moment);
         if (!seen.is_ready()) return;
         if (present_.is_asleep()) present_.state = PROBE_READY;
-        if (present_.is_ready() && present_.state != seen.state) change(moment, seen.state);
+        if (present_.is_ready() && present_.state != seen.state) {
+            // A thread that was queued was throttled along with the one that ran.
+            Moment since = moment;
+            if (seen.state == PROBE_THROTTLED)
+                since.time = history_.first_throttling(
+                    moment.cpu, {std::max(present_.when.begin, last_sight_), moment.time});
+            change(since, seen.state);
+        }
+        last_sight_ = moment.time;
         if (present_.state == PROBE_THROTTLED && !present_.standing.object)
             present_.standing.object = moment.standing.object;
     }
 
+    const History& history_;
     Interval when_;
     Span present_;
     std::optional<u64> woken_at_;
+    u64 last_sight_ = 0;
     std::vector<Span> spans_;
 };
 
@@ -153,7 +163,8 @@ void History::add_switch(const probe_event& event) {
     add_moment(event.other, event.other_pid,
                {event.time, {}, {}, event.cpu, event.other_switches, came, PROBE_RUNNING});
     if (event.other) threads_[event.other].task.priority = int(event.detail);
-    insert_in_order(cpus_[event.cpu].switches, {event.time, event.tid, event.other});
+    insert_in_order(cpus_[event.cpu].switches,
+                    {event.time, event.tid, event.other, event.state == PROBE_THROTTLED});
 }
 
 void History::add_wake(const probe_event& event) {
@@ -191,6 +202,7 @@ void History::add(const probe_event& event) {
         case PROBE_LONG_HANDLER: insert_in_order(threads_[event.tid].long_handlers, event); break;
         default: insert_in_order(page_events_, event); break;
     }
+    if (event.state == PROBE_THROTTLED) throttlings_[event.pid] = event.time;
     if (++entries_ > most_entries) trim();
 }
 
@@ -221,12 +233,36 @@ void History::trim() {
     }
 }
 
+void History::forget_before(u64 time, const std::vector<u32>& kept_pids) {
+    const auto cut = [&](auto& items) {
+        const auto is_old = [&](const auto& item) { return item.time < time; };
+        items.erase(items.begin(), std::ranges::find_if_not(items, is_old));
+    };
+    for (auto& [tid, thread] : threads_) {
+        if (std::ranges::count(kept_pids, thread.task.pid)) continue;
+        cut(thread.moments);
+        cut(thread.long_handlers);
+    }
+    for (auto& [number, cpu] : cpus_) cut(cpu.switches);
+    for (auto& [lock, releases] : releases_)
+        if (!std::ranges::count(kept_pids, lock.first)) cut(releases);
+    std::erase_if(signals_, [&](const probe_event& signal) {
+        return signal.time < time && !std::ranges::count(kept_pids, signal.pid);
+    });
+    cut(page_events_);
+    std::erase_if(throttlings_, [&](const auto& one) { return one.second < time; });
+    std::erase_if(threads_, [](const auto& one) { return one.second.moments.empty(); });
+    std::erase_if(releases_, [](const auto& one) { return one.second.empty(); });
+    set_known_since(time);
+}
+
 void History::keep_only(const std::vector<u32>& pids) {
     const auto is_kept = [&](u32 pid) { return std::ranges::count(pids, pid) != 0; };
     std::erase_if(threads_, [&](const auto& one) { return !is_kept(one.second.task.pid); });
     std::erase_if(releases_, [&](const auto& one) { return !is_kept(one.first.first); });
     std::erase_if(signals_, [&](const probe_event& one) { return !is_kept(one.pid); });
     cpus_.clear();
+    throttlings_.clear();
     page_events_ = {};
     if (pids.empty()) entries_ = 0;
 }
@@ -235,15 +271,12 @@ std::vector<History::Span> History::spans(u32 tid, Interval when) const {
     const auto found = threads_.find(tid);
     if (found == threads_.end()) return {{.when = when}};
     const Thread& thread = found->second;
-    const auto is_switch = [](const Moment& moment) {
-        return moment.kind == Moment::Kind::came || moment.kind == Moment::Kind::left;
-    };
     auto moment = std::ranges::upper_bound(thread.moments, when.begin, {}, &Moment::time);
     if (moment != thread.moments.begin()) --moment;
-    while (moment != thread.moments.begin() && !is_switch(*moment)) --moment;
+    while (moment != thread.moments.begin() && !moment->is_switch()) --moment;
     while (moment != thread.moments.end() && moment->kind == Moment::Kind::moved) ++moment;
 
-    Walk walk(when);
+    Walk walk(*this, when);
     if (moment != thread.moments.end())
         walk.begin(*moment, std::max(known_since_, thread.trimmed_until));
     for (; moment != thread.moments.end() && !walk.is_done(); ++moment) walk.take(*moment);
@@ -284,6 +317,19 @@ std::optional<std::pair<u64, u32>> History::next_release(u32 pid, u64 lock, u64 
     const auto next = std::ranges::upper_bound(found->second, time, {}, &Release::time);
     if (next == found->second.end()) return {};
     return std::pair(next->time, next->tid);
+}
+
+u64 History::first_throttling(u16 cpu, Interval when) const {
+    if (!cpus_.contains(cpu)) return when.end;
+    const std::vector<Switch>& switches = cpus_.at(cpu).switches;
+    auto next = std::ranges::lower_bound(switches, when.begin, {}, &Switch::time);
+    for (; next != switches.end() && next->time < when.end; ++next)
+        if (next->is_throttling) return next->time;
+    return when.end;
+}
+
+u64 History::last_throttling(u32 pid) const {
+    return throttlings_.contains(pid) ? throttlings_.at(pid) : 0;
 }
 
 std::span<const probe_event> History::long_handlers(u32 tid) const {

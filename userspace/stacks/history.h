@@ -57,6 +57,8 @@ public:
     void note_running(u16 cpu, const probe_cpu& running);
     // Events before this time may be missing.
     void set_known_since(u64 time) { known_since_ = std::max(known_since_, time); }
+    // Forgets what no later time needs, but of these processes.
+    void forget_before(u64 time, const std::vector<u32>& kept_pids);
     // Forgets all but the threads of these processes.
     void keep_only(const std::vector<u32>& pids);
 
@@ -66,6 +68,8 @@ public:
     // When a lock is next given up, from `time` on, and by whom.
     [[nodiscard]] std::optional<std::pair<u64, u32>> next_release(u32 pid, u64 lock,
                                                                   u64 time) const;
+    // When any of its threads was last seen throttled; 0 if none was.
+    [[nodiscard]] u64 last_throttling(u32 pid) const;
     [[nodiscard]] const Events& signals() const { return signals_; }
     [[nodiscard]] const Events& page_events() const { return page_events_; }
     [[nodiscard]] std::span<const probe_event> long_handlers(u32 tid) const;
@@ -82,6 +86,8 @@ private:
         u16 cpu = 0, switches = 0;
         Kind kind{};
         u8 state = PROBE_UNKNOWN;
+
+        [[nodiscard]] bool is_switch() const { return kind == Kind::came || kind == Kind::left; }
     };
     struct Thread {
         Chain::Task task;
@@ -92,6 +98,7 @@ private:
     struct Switch {
         u64 time;
         u32 from, to;
+        bool is_throttling;  // of the one that left
     };
     struct Release {
         u64 time;
@@ -108,10 +115,13 @@ private:
     void add_switch(const probe_event& event);
     void add_wake(const probe_event& event);
     void trim();
+    // The first on that CPU within `when`, or else its end.
+    [[nodiscard]] u64 first_throttling(u16 cpu, Interval when) const;
 
     std::unordered_map<u32, Thread> threads_;
     std::unordered_map<u16, Cpu> cpus_;
     std::map<std::pair<u32, u64>, std::vector<Release>> releases_;  // by pid and lock
+    std::unordered_map<u32, u64> throttlings_;                      // by pid
     Events signals_, page_events_;
     u64 known_since_ = 0;
     size_t entries_ = 0;

@@ -18,6 +18,11 @@ constexpr u64 watch_lease = 2 * second;
 // What sent a vCPU out of its guest is looked for this far back.
 constexpr u64 longest_lead = 1 * second;
 constexpr u64 samples_for_each_age = 32, longest_tick = 10 * millisecond;
+// A host where exits often come near the threshold is watched for this part of its time.
+constexpr u64 time_for_each_near_miss = 10;
+// Both read other processes, whose memory map may be what has stalled.
+constexpr u64 longest_wait_for_sleepers = 2 * second, longest_wait_for_chains = 20 * second;
+constexpr u64 longest_quota_period = 1 * second;
 constexpr size_t most_watches = 64;
 constexpr int unwinders_niceness = 5;
 
@@ -40,7 +45,9 @@ Investigator::Investigator(Probes& probes, u64 threshold, ProcessTable& processe
       watch_after_(watch_after(threshold)),
       processes_(processes),
       clock_(std::move(clock)),
-      tickless_cpus_(isolated_cpus()) {
+      tickless_cpus_(isolated_cpus()),
+      most_patience_(std::max(2 * second, 2 * threshold)),
+      patience_(most_patience_) {
     probes_.watch(0, shortest_sample_period());
 }
 
@@ -112,7 +119,7 @@ Investigator::Watch& Investigator::watch_of(const Stall& stall) {
 void Investigator::look_at_process(Watch& watch) {
     probes_.read_captures(captures_);
     watch.looked_at = monotonic_now();
-    probes_.look_at_process(watch.stall.pid);
+    probes_.look_at_process(watch.stall.pid, true);
     watch.sleepers =
         std::async(std::launch::async, read_sleepers, probes_.read_captures(captures_));
 }
@@ -143,7 +150,10 @@ void Investigator::make_chain(const Stall& stall, const Question& question,
     }
     const u64 notable_time = chain.time() / 10;
     const auto settle_runs = [&](Hop& hop) {
-        if (!hop.tid || hop.tid == stall.tid || hop.time < notable_time) hop.runs.clear();
+        // Saving our own trace would only make us hold the CPU longer.
+        const bool is_ours = history_.task(hop.tid).pid == u32(getpid());
+        if (!hop.tid || hop.tid == stall.tid || is_ours || hop.time < notable_time)
+            hop.runs.clear();
         for (Hop::Run& run : hop.runs) {
             run.begin += stall_clock_offset_;
             run.end += stall_clock_offset_;
@@ -152,10 +162,11 @@ void Investigator::make_chain(const Stall& stall, const Question& question,
     };
     for (auto* hops : {&chain.hops, &chain.kicks, &chain.threads}) for_each_hop(*hops, settle_runs);
 
-    chains_.push_back(std::async(std::launch::async, [job = std::move(job)]() mutable {
-        setpriority(PRIO_PROCESS, gettid(), unwinders_niceness);
-        return unwind(std::move(job));
-    }));
+    chains_.emplace_back(stall.tid,
+                         std::async(std::launch::async, [job = std::move(job)]() mutable {
+                             setpriority(PRIO_PROCESS, gettid(), unwinders_niceness);
+                             return unwind(std::move(job));
+                         }));
 }
 
 // Whoever used the CPU while the thread was not allowed to, or gave it up at once, is not to blame.
@@ -190,7 +201,8 @@ void Investigator::clear_bystanders(Stall& stall) const {
 void Investigator::investigate(Stall& stall) {
     set_clocks();
     Watch& watch = watch_of(stall);
-    const bool is_known = watch.next_chain != forever;
+    const bool is_known = watch.was_caught();
+    if (!is_known) patience_ = std::min(most_patience_, patience_ + now_ - watch.began);
     const Question whole = question_of(stall, stall.storm ? watch.began : 0, forever);
     read_history(whole.parts.empty() ? now_ : whole.left_guest);
     probes_.read_captures(captures_);
@@ -198,6 +210,7 @@ void Investigator::investigate(Stall& stall) {
     clear_bystanders(stall);
 
     if (stall.ending == Exit::Ending::open && !is_known) {
+        if (std::exchange(watch.has_expired, false)) watch.began = now_;
         watch.stall = stall;
         watch.next_chain = now_;
     } else if (stall.ending == Exit::Ending::entry || !watch.has_expired) {
@@ -211,20 +224,28 @@ void Investigator::attend(Watch& watch) {
     const u64 age = now_ - watch.began;
     const u64 lifetime = stall.storm ? longest_watch_of_storm : longest_watch;
     const Stretch last = stall.stretches.empty() ? Stretch() : stall.stretches.back();
-    // No event tells of the end of a throttling.
-    if (last.phase == Phase::waiting) probes_.look_at_thread(stall.tid);
+    // No event tells of the end of a throttling, nor of its start for a thread that was queued.
+    if (history_.last_throttling(stall.pid) + longest_quota_period > now_)
+        probes_.look_at_process(stall.pid, false);
+    else if (last.phase == Phase::waiting)
+        probes_.look_at_thread(stall.tid);
     if (last.on_cpu && !stall.storm && tickless_cpus_.contains(last.cpu)) probes_.sample(last.cpu);
 
+    const bool needs_first_look = !watch.looked_at && last.phase == Phase::blocked;
     // A lock's holder is in its memory, so the chain waits for that to be read.
-    if (take_sleepers(watch) && watch.looked_at >= watch.next_chain) {
+    const bool is_held_up =
+        watch.sleepers.valid() && now_ > watch.looked_at + longest_wait_for_sleepers;
+    if (is_held_up && now_ >= watch.next_chain) watch.looked_at = now_;
+    if ((take_sleepers(watch) || is_held_up) && watch.looked_at >= watch.next_chain) {
         make_chain(stall, question_of(stall, stall.storm ? watch.began : 0, watch.looked_at));
+        watch.has_chain = true;
         watch.has_expired = age >= lifetime;
         watch.next_chain = std::min(now_ + std::max(3 * age, 1 * second), watch.began + lifetime);
-    } else if (!watch.sleepers.valid() && (!watch.looked_at || now_ >= watch.next_chain)) {
+    } else if (!watch.sleepers.valid() && (now_ >= watch.next_chain || needs_first_look)) {
         look_at_process(watch);
     }
     // The rate limit may have kept it from being caught.
-    if (age >= lifetime && watch.next_chain == forever) watch.has_expired = true;
+    if (age >= lifetime && !watch.was_caught()) watch.has_expired = true;
 }
 
 std::vector<u32> Investigator::expired_pids() const {
@@ -244,15 +265,26 @@ void Investigator::rest() {
         captures_.forget(now_ - std::min(now_, longest_lead), expired_pids());
 }
 
-void Investigator::watch(std::span<const Stall> open) {
-    now_ = monotonic_now();
-    probes_.read_captures(captures_);
-    const auto is_active = [](const Watch& one) { return !one.has_expired; };
-    size_t active = std::ranges::count_if(watches_, is_active);
+void Investigator::spend_patience() {
+    const u64 elapsed = now_ - std::exchange(last_poll_, now_);
+    patience_ = std::min(most_patience_, patience_ + elapsed / time_for_each_near_miss);
+    const auto is_near_miss = [](const Watch& one) {
+        return !one.has_expired && !one.was_caught();
+    };
+    if (std::ranges::any_of(watches_, is_near_miss)) patience_ -= std::min(patience_, elapsed);
+}
+
+void Investigator::update_watches(std::span<const Stall> open) {
+    size_t active = std::ranges::count(watches_, false, &Watch::has_expired);
     for (Watch& watch : watches_) watch.is_open = false;
     for (const Stall& stall : open) {
-        const auto is_of_it = [&](const Watch& one) { return one.is_of(stall); };
-        if (!std::ranges::any_of(watches_, is_of_it) && active++ >= most_watches) continue;
+        const auto known =
+            std::ranges::find_if(watches_, [&](const Watch& one) { return one.is_of(stall); });
+        const bool is_due = known != watches_.end() && (known->was_caught() || known->has_expired);
+        // Half, so that a watch that begins has the time to get to a catch.
+        const bool may_begin = 2 * patience_ > most_patience_ && active < most_watches;
+        if (!is_due && !(known == watches_.end() ? may_begin : patience_ > 0)) continue;
+        active += known == watches_.end();
         Watch& watch = watch_of(stall);
         watch.is_open = true;
         if (!watch.has_expired) watch.stall = stall;
@@ -262,7 +294,14 @@ void Investigator::watch(std::span<const Stall> open) {
             unwanted_.push_back(std::move(watch.sleepers));
     std::erase_if(watches_, [](const Watch& one) { return !one.is_open; });
     std::erase_if(unwanted_, is_ready<std::vector<Capture>>);
-    if (std::ranges::none_of(watches_, is_active)) return rest();
+}
+
+void Investigator::watch(std::span<const Stall> open) {
+    now_ = monotonic_now();
+    probes_.read_captures(captures_);
+    spend_patience();
+    update_watches(open);
+    if (std::ranges::all_of(watches_, &Watch::has_expired)) return rest();
 
     set_clocks();
     u64 youngest = forever, oldest = 0;
@@ -277,13 +316,29 @@ void Investigator::watch(std::span<const Stall> open) {
     read_history(needed_since);
     for (Watch& watch : watches_)
         if (!watch.has_expired) attend(watch);
-    if (tidy_timer_.fire(now_)) captures_.forget(needed_since, expired_pids());
+    if (!tidy_timer_.fire(now_)) return;
+    captures_.forget(needed_since, expired_pids());
+    history_.forget_before(needed_since, expired_pids());
 }
 
 std::vector<UnwoundChain> Investigator::take_chains(bool waits) {
+    // The file ends before their first look does.
+    for (Watch& watch : watches_)
+        if (waits && watch.was_caught() && !std::exchange(watch.has_chain, true))
+            make_chain(watch.stall,
+                       question_of(watch.stall, watch.stall.storm ? watch.began : 0, forever));
+    const auto deadline = std::chrono::steady_clock::now() +
+                          std::chrono::nanoseconds(waits ? longest_wait_for_chains : 0);
     std::vector<UnwoundChain> chains;
-    for (; !chains_.empty() && (waits || is_ready(chains_.front())); chains_.pop_front())
-        chains.push_back(chains_.front().get());
+    // One that is held up holds up only the later ones of its own thread, which replace it.
+    std::set<u32> held_up;
+    for (auto& [tid, chain] : chains_) {
+        if (held_up.contains(tid) || chain.wait_until(deadline) != std::future_status::ready)
+            held_up.insert(tid);
+        else
+            chains.push_back(chain.get());
+    }
+    std::erase_if(chains_, [](const auto& one) { return !one.second.valid(); });
     return chains;
 }
 

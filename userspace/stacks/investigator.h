@@ -32,16 +32,18 @@ public:
 
     // Where and when the threads that stalls waited for have run, since the last call.
     std::vector<Hop::Run> take_culprits_runs() { return std::exchange(culprits_runs_, {}); }
+    // With `waits`, each stall so far has one.
     std::vector<UnwoundChain> take_chains(bool waits);
 
 private:
     struct Watch {
         Stall stall;
         u64 began = 0, next_chain = forever;
-        bool is_open = false, has_expired = false;
+        bool is_open = false, has_chain = false, has_expired = false;
         std::future<std::vector<Capture>> sleepers;
         u64 looked_at = 0;  // when those sleepers were seen
 
+        [[nodiscard]] bool was_caught() const { return next_chain != forever; }
         [[nodiscard]] bool is_of(const Stall& other) const {
             return stall.tid == other.tid && stall.begin == other.begin;
         }
@@ -56,6 +58,8 @@ private:
     void read_history(u64 since);
     void look_at_process(Watch& watch);
     bool take_sleepers(Watch& watch);
+    void update_watches(std::span<const Stall> open);
+    void spend_patience();
     void attend(Watch& watch);
     void make_chain(const Stall& stall, const Question& question, bool replaces_a_good_one = false);
     void clear_bystanders(Stall& stall) const;
@@ -72,11 +76,14 @@ private:
     History history_;
     Captures captures_;
     u64 history_since_ = forever;  // it has all from then on
+    // How much longer exits may be watched that are not caught in the end.
+    u64 most_patience_, patience_, last_poll_ = 0;
     Periodic tidy_timer_{1 * second};
     std::deque<Watch> watches_;
     std::deque<std::future<std::vector<Capture>>> unwanted_;  // an unfinished one cannot be dropped
     std::vector<Hop::Run> culprits_runs_;
-    std::deque<std::future<UnwoundChain>> chains_;
+    // With the stall's thread.
+    std::deque<std::pair<u32, std::future<UnwoundChain>>> chains_;
 };
 
 }  // namespace kvmpt

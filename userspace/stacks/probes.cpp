@@ -131,11 +131,11 @@ std::vector<probe_capture> Probes::read_captures(Captures& into) {
 }
 
 // A thread that has ended meanwhile is just not seen.
-void Probes::look(u32 pid, u32 tid) {
+void Probes::look(u32 pid, u32 tid, bool takes_stacks) {
     bpf_iter_link_info tasks{.task = {.tid = tid, .pid = pid}};
     const bpf_iter_attach_opts options{
         .sz = sizeof(options), .link_info = &tasks, .link_info_len = sizeof(tasks)};
-    programs_->bss->look_wants_stacks = pid != 0;
+    programs_->bss->look_wants_stacks = takes_stacks;
     const Owned<bpf_link, bpf_link__destroy> link(
         bpf_program__attach_iter(programs_->progs.look_at_thread, &options));
     if (!link) return;
@@ -144,8 +144,8 @@ void Probes::look(u32 pid, u32 tid) {
     while (read(steps.get(), &nothing, 1) > 0) continue;
 }
 
-void Probes::look_at_thread(u32 tid) { look(0, tid); }
-void Probes::look_at_process(u32 pid) { look(pid, 0); }
+void Probes::look_at_thread(u32 tid) { look(0, tid, false); }
+void Probes::look_at_process(u32 pid, bool takes_stacks) { look(pid, 0, takes_stacks); }
 
 void Probes::sample(u32 cpu) {
     bpf_test_run_opts options{.sz = sizeof(options), .flags = BPF_F_TEST_RUN_ON_CPU, .cpu = cpu};

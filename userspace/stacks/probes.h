@@ -26,9 +26,9 @@ public:
     // Returns the captures of sleeping threads that lack their user stack.
     std::vector<probe_capture> read_captures(Captures& into);
 
-    // These have an event made of where a thread stands. The second takes its stack too.
+    // These have an event made of where each thread stands.
     void look_at_thread(u32 tid);
-    void look_at_process(u32 pid);
+    void look_at_process(u32 pid, bool takes_stacks);
     // Interrupts that CPU.
     void sample(u32 cpu);
     // "function" or "function [module]".
@@ -40,7 +40,7 @@ private:
         void operator()(ring_buffer* ring) const;
     };
 
-    void look(u32 pid, u32 tid);
+    void look(u32 pid, u32 tid, bool takes_stacks);
     void read_ring(u32 cpu, u64 since, History& into);
     void take_message(Bytes message);
 

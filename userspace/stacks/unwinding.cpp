@@ -22,6 +22,11 @@ u32 index_of(const perfdata::CodeMapping& mapping, std::vector<perfdata::CodeMap
     return files.size() - 1;
 }
 
+bool is_entry_of_interrupt(std::string_view function) {
+    return function.starts_with("asm_sysvec_") || function.starts_with("asm_fred_entry") ||
+           function == "asm_common_interrupt";
+}
+
 // Samples of a loop often have the same stack.
 void merge_equal_stacks(Chain& chain) {
     std::vector<Stack> distinct;
@@ -52,7 +57,7 @@ std::vector<std::string> kernel_frames_of(const probe_capture& capture,
         std::string name = name_of(address - std::exchange(is_return_address, true));
         if (!is_in_sampler) {
             frames.push_back(std::move(name));
-        } else if (name.starts_with("asm_sysvec_") || name == "asm_common_interrupt") {
+        } else if (is_entry_of_interrupt(name)) {
             is_in_sampler = false;
             is_return_address = false;
         }

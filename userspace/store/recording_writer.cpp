@@ -122,8 +122,8 @@ void RecordingWriter::add_switch(const Event& event) {
                      {event.pid, event.tid, event.time, event.cpu, 0, event_id(Stream::sideband)}});
 }
 
-// The hot loop. Encodes the hand-overs, and the entries and exits of the labelled vCPU, and returns the
-// first event that is neither. There must be room for as many marks as events.
+// The hot loop. Encodes the hand-overs, and the entries and exits of the labelled vCPU, and returns
+// the first event that is neither. There must be room for as many marks as events.
 const Event* RecordingWriter::add_run(std::span<const Event> events) {
     const Label label = label_;
     const SampleHead entry_head = head_of<EntrySample>(Stream::entry, label.slot),
@@ -164,7 +164,8 @@ const Event* RecordingWriter::add_run(std::span<const Event> events) {
 void RecordingWriter::add_alone(const Event& event) {
     switch (storage_of(event.kind)) {
         case Storage::mark:
-            marks_[mark_count_++] = Mark::of(event.time, event.tid, event.kind, std::min(event.value, Mark::max_value));
+            marks_[mark_count_++] =
+                Mark::of(event.time, event.tid, event.kind, std::min(event.value, Mark::max_value));
             break;
         case Storage::cpu_mark:
             marks_[mark_count_++] = Mark::of(event.time, event.cpu, event.kind, 0);

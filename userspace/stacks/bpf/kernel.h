@@ -132,6 +132,15 @@ struct hrtimer {
     enum hrtimer_restart { HRTIMER_NORESTART } (*function)(struct hrtimer*);
 };
 
+struct llist_head {
+    struct llist_node* first;
+};
+
+// It begins with its node.
+struct irq_work {
+    void (*func)(struct irq_work*);
+};
+
 struct bpf_iter__task {
     struct task_struct* task;
 };
@@ -142,6 +151,7 @@ struct pcpu_hot {
 
 #pragma clang attribute pop
 
+extern const struct llist_head raised_list __ksym __weak;
 // Each kernel has one of the two.
 extern const int __preempt_count __ksym __weak;
 extern const struct pcpu_hot pcpu_hot __ksym __weak;

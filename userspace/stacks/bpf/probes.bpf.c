@@ -192,6 +192,17 @@ int BPF_PROG(on_irq, int irq, struct irqaction* action) {
     return 0;
 }
 
+// What a driver left for later. Of several, the last one that was queued gives the name.
+SEC("tp_btf/irq_work_entry")
+int on_irq_work(void* hook) {
+    struct context* context = this_context();
+    if (!context || !&raised_list) return 0;
+    const struct llist_head* list = bpf_this_cpu_ptr(&raised_list);
+    const struct irq_work* work = (const struct irq_work*)BPF_CORE_READ(list, first);
+    begin_handler(context, (struct purpose){PROBE_BY_INTERRUPT}, (__u64)BPF_CORE_READ(work, func));
+    return 0;
+}
+
 static __always_inline int end_handler(void) {
     struct context* context = this_context();
     if (!context || !context->handler_began) return 0;
@@ -210,6 +221,9 @@ int on_timer_end(void* hook) { return end_handler(); }
 
 SEC("tp_btf/irq_handler_exit")
 int on_irq_end(void* hook) { return end_handler(); }
+
+SEC("tp_btf/irq_work_exit")
+int on_irq_work_end(void* hook) { return end_handler(); }
 
 SEC("tp_btf/softirq_entry")
 int BPF_PROG(on_softirq, unsigned int kind) {
