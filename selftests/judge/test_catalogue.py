@@ -118,7 +118,9 @@ def test_chain_has_a_line_for_each_hop(catalogue):
 
 
 def test_culprit_has_its_tree_with_all_callers(catalogue):
-    (holder,) = catalogue.json("long_computation")["other_calls"]
+    stall = catalogue.json("long_computation")
+    holder = stall["other_calls"][0]
+    assert holder["thread"]["tid"] == stall["vm"]["pid"]
     names = {call["name"] for call in walk(holder["calls"])}
     assert {"main_loop_wait", "address_space_ldub"} <= names
     assert holder["calls_from"] == ("trace" if catalogue.has_pt else "stacks")

@@ -79,8 +79,10 @@ protected:
     std::map<std::pair<Root, u32>, u64> roots(u64 end, bool is_unfinished = false) {
         const HostNames names{[](u32) { return "sda"; }, [](u32) { return "9"; },
                               [](u64) { return "slow_handler"; }};
-        const Question question{
-            .pid = vmm, .tid = vcpu, .parts = {{{1000, end}}}, .is_unfinished = is_unfinished};
+        const Question question{.pid = vmm,
+                                .tid = vcpu,
+                                .parts = {{{1000, end}}},
+                                .standing_time = is_unfinished ? std::optional(end) : std::nullopt};
         RawChain raw = follow(question, history, captures, names);
         raw.chain.stacks.resize(raw.stacks.size());
         // It must survive the file.

@@ -63,7 +63,7 @@ public:
             else
                 follow(question_.tid, part.when, chain.hops);
         }
-        if (question_.is_unfinished) list_threads(whole.end);
+        if (question_.standing_time) list_threads(*question_.standing_time);
         for (Hops* hops : {&chain.hops, &chain.kicks, &chain.threads})
             for_each_hop(*hops, [&](Hop& hop) { complete(hop); });
         return std::move(out_);

@@ -16,10 +16,10 @@ struct Question {
     };
 
     u32 pid = 0, tid = 0;
-    std::vector<Part> parts;  // in order, and not empty
-    u64 left_guest = 0;       // a signal from then on may be why it did not go back
-    u64 unsampled_lead = 0;   // how long a thread may run before its first sample
-    bool is_unfinished = false;
+    std::vector<Part> parts;           // in order, and not empty
+    u64 left_guest = 0;                // a signal from then on may be why it did not go back
+    u64 unsampled_lead = 0;            // how long a thread may run before its first sample
+    std::optional<u64> standing_time;  // for listing the threads of a stall that has not ended
 };
 
 // The host's names for what the events have as numbers.

@@ -66,10 +66,8 @@ void Investigator::set_clocks() {
 
 // All of the stall between two times but its halts.
 Question Investigator::question_of(const Stall& stall, u64 since, u64 until) const {
-    Question question{.pid = stall.pid,
-                      .tid = stall.tid,
-                      .unsampled_lead = watch_after_ + 4 * longest_tick,
-                      .is_unfinished = stall.ending == Exit::Ending::open && !stall.storm};
+    Question question{
+        .pid = stall.pid, .tid = stall.tid, .unsampled_lead = watch_after_ + 4 * longest_tick};
     std::vector<Question::Part>& parts = question.parts;
     u64 reached = stall.begin;
     const auto add_until = [&](u64 end, bool is_for_page) {
@@ -131,13 +129,17 @@ bool Investigator::take_sleepers(Watch& watch) {
     return true;
 }
 
-void Investigator::make_chain(const Stall& stall, const Question& question,
-                              bool replaces_a_good_one) {
+void Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until) {
+    Question question = question_of(stall, stall.storm ? watch.began : 0, until);
     if (question.parts.empty()) return;
+    // By the stall's end, its VM may be dying.
+    if (stall.ending == Exit::Ending::open && !stall.storm && watch.looked_at)
+        question.standing_time = watch.looked_at;
     const HostNames names = live_host_names(probes_);
     UnwindingJob job{follow(question, history_, captures_, names)};
     Chain& chain = job.raw.chain;
-    if (replaces_a_good_one && 2 * unknown_time(chain) > chain.time()) return;
+    // The one from the time that was watched is better than that.
+    if (watch.has_expired && watch.has_chain && 2 * unknown_time(chain) > chain.time()) return;
     chain.tid = stall.tid;
     chain.begin = stall.begin;
 
@@ -215,7 +217,7 @@ void Investigator::investigate(Stall& stall) {
         watch.next_chain = now_;
     } else if (stall.ending == Exit::Ending::entry || !watch.has_expired) {
         watch.next_chain = forever;
-        make_chain(stall, whole, watch.has_expired);
+        make_chain(watch, stall, forever);
     }
 }
 
@@ -237,7 +239,7 @@ void Investigator::attend(Watch& watch) {
         watch.sleepers.valid() && now_ > watch.looked_at + longest_wait_for_sleepers;
     if (is_held_up && now_ >= watch.next_chain) watch.looked_at = now_;
     if ((take_sleepers(watch) || is_held_up) && watch.looked_at >= watch.next_chain) {
-        make_chain(stall, question_of(stall, stall.storm ? watch.began : 0, watch.looked_at));
+        make_chain(watch, stall, watch.looked_at);
         watch.has_chain = true;
         watch.has_expired = age >= lifetime;
         watch.next_chain = std::min(now_ + std::max(3 * age, 1 * second), watch.began + lifetime);
@@ -325,8 +327,7 @@ std::vector<UnwoundChain> Investigator::take_chains(bool waits) {
     // The file ends before their first look does.
     for (Watch& watch : watches_)
         if (waits && watch.was_caught() && !std::exchange(watch.has_chain, true))
-            make_chain(watch.stall,
-                       question_of(watch.stall, watch.stall.storm ? watch.began : 0, forever));
+            make_chain(watch, watch.stall, forever);
     const auto deadline = std::chrono::steady_clock::now() +
                           std::chrono::nanoseconds(waits ? longest_wait_for_chains : 0);
     std::vector<UnwoundChain> chains;

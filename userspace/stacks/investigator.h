@@ -61,7 +61,7 @@ private:
     void update_watches(std::span<const Stall> open);
     void spend_patience();
     void attend(Watch& watch);
-    void make_chain(const Stall& stall, const Question& question, bool replaces_a_good_one = false);
+    void make_chain(const Watch& watch, const Stall& stall, u64 until);
     void clear_bystanders(Stall& stall) const;
     [[nodiscard]] std::vector<u32> expired_pids() const;
     void rest();

@@ -71,8 +71,11 @@ void FlightSink::save_windows(u32 cpu, std::span<const Windows::Window> windows,
     if (const auto running = std::exchange(recent.running, {})) {
         const Event gap{.time = from, .kind = Kind::gap, .cpu = u16(cpu)};
         writer.add({&gap, 1});
-        writer.add({PERF_RECORD_ITRACE_START, 0, Builder().put(running->pid, running->tid).bytes()},
-                   {running->pid, running->tid, from, cpu}, Stream::pt);
+        // Stock perf refuses a record of an event that the file does not have.
+        if (trace_.is_tracing())
+            writer.add(
+                {PERF_RECORD_ITRACE_START, 0, Builder().put(running->pid, running->tid).bytes()},
+                {running->pid, running->tid, from, cpu}, Stream::pt);
     }
     for (const GuestState& state : std::exchange(recent.states, {})) writer.add(state);
     for (const Event& event : std::exchange(recent.events, {})) writer.add({&event, 1});
