@@ -207,7 +207,7 @@ std::vector<Check> check_basics(const Host& host) {
 std::vector<Check> check_pt(const Host& host, u64 aux_size) {
     if (!host.pt)
         return {{"pt", no_pt, "this host has no Intel PT",
-                 "Call trees need an Intel CPU, and usually bare metal."},
+                 "Call trees then come from stacks, with --slower-than."},
                 check_memlock(host, 0)};
     return {check_features(*host.pt), check_with_kvm(host),          check_tsc(host),
             check_pt_is_free(host),   check_memlock(host, aux_size), check_kernel_code(host)};

@@ -35,17 +35,6 @@ static_assert(marks_have_room_for_their_kinds());
 
 }  // namespace
 
-std::optional<Event> Mark::event() const {
-    const u32 subject = packed & ((1 << subject_bits) - 1);
-    const auto kind = Kind(packed >> subject_bits & ((1 << kind_bits) - 1));
-    const u64 value = packed >> (subject_bits + kind_bits);
-    if (storage_of(kind) == Storage::cpu_mark)
-        return Event{.time = time, .kind = kind, .cpu = u16(subject)};
-    if (storage_of(kind) != Storage::mark) return {};
-    return Event{
-        .time = time, .value = value == max_value ? forever : value, .tid = subject, .kind = kind};
-}
-
 std::optional<std::pair<u32, Bytes>> private_content(const perfdata::Record& record) {
     if (record.type != perfdata::record_ignored || record.body.size() < sizeof(PrivateHead))
         return {};

@@ -135,7 +135,18 @@ struct Mark {
         return {time, (value << kind_bits | u64(kind)) << subject_bits | subject};
     }
     // Empty for a kind of a later release.
-    [[nodiscard]] std::optional<Event> event() const;
+    [[nodiscard]] std::optional<Event> event() const {
+        const u32 subject = packed & ((1 << subject_bits) - 1);
+        const auto kind = Kind(packed >> subject_bits & ((1 << kind_bits) - 1));
+        const u64 value = packed >> (subject_bits + kind_bits);
+        if (storage_of(kind) == Storage::cpu_mark)
+            return Event{.time = time, .kind = kind, .cpu = u16(subject)};
+        if (storage_of(kind) != Storage::mark) return {};
+        return Event{.time = time,
+                     .value = value == max_value ? forever : value,
+                     .tid = subject,
+                     .kind = kind};
+    }
 };
 
 // Our record's content and the rest of its body, if `record` is one of ours.

@@ -13,8 +13,12 @@ namespace {
 
 class TreePrinter {
 public:
-    TreePrinter(u64 shortest, u64 resolution, size_t width)
-        : shortest_(shortest), resolution_(resolution), width_(width) {}
+    // A gap in a trace shows however short it is. Between samples, short ones are to be expected.
+    TreePrinter(u64 shortest, u64 resolution, size_t width, bool is_from_trace)
+        : shortest_(shortest),
+          resolution_(resolution),
+          width_(width),
+          is_from_trace_(is_from_trace) {}
 
     void print_children(const Call& parent, size_t depth) const {
         u64 folded_time = 0, folded_calls = 0;
@@ -35,7 +39,7 @@ public:
 
 private:
     [[nodiscard]] bool is_shown(const Call& call) const {
-        return call.total >= shortest_ || hides_gap(call);
+        return call.total >= shortest_ || (is_from_trace_ && hides_gap(call));
     }
 
     static bool hides_gap(const Call& call) {
@@ -67,6 +71,7 @@ private:
 
     u64 shortest_, resolution_;
     size_t width_;
+    bool is_from_trace_;
 };
 
 // Printable, and broken after commas, or else at spaces, unless `width` is 0.
@@ -143,19 +148,20 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
                wrapped("  " + when + split_text(exit), width));
     print_chain(finding, story, width);
 
-    const auto print_tree = [&](const Call& tree, const std::string& heading, u64 all) {
+    const auto print_tree = [&](const Call& tree, const std::string& heading, bool is_from_trace) {
         fmt::print("\n{}\n",
                    clipped(fmt::format("{:>8}{:>8}  {}", "TOTAL", "SELF", heading), width));
-        TreePrinter(u64(fold_below * double(all)), finding.resolution, width)
+        TreePrinter(u64(fold_below * double(tree.total)), finding.resolution, width, is_from_trace)
             .print_children(tree, 0);
     };
-    if (finding.tree) print_tree(*finding.tree, heading_of_own_tree(finding), finding.tree->total);
+    if (finding.tree)
+        print_tree(*finding.tree, heading_of_own_tree(finding), finding.tree_is_from_trace);
     for (const ThreadTree& other : finding.others) {
         const std::string source = other.is_from_trace
                                        ? "its last " + format_time(other.tree.total) + " of trace"
                                        : "stacks";
         print_tree(other.tree, fmt::format("{}, from {}", thread_name(finding, other.tid), source),
-                   other.tree.total);
+                   other.is_from_trace);
     }
 }
 
