@@ -212,14 +212,13 @@ static void auto_converge(void) {
     qemu_do(&qemu, "migrate_set_capability auto-converge on");
     qemu_do(&qemu, "migrate_set_parameter cpu-throttle-initial 99");
     qemu_do(&qemu, "migrate_set_parameter downtime-limit 1");
-    // A pass must outlast a sleep of the guest's, or the migration would converge.
-    qemu_do(&qemu, "migrate_set_parameter max-bandwidth 180K");
+    // It is called off within one pass of its first throttling, or it would converge.
+    qemu_do(&qemu, "migrate_set_parameter max-bandwidth 90K");
     qemu_do(&qemu, "migrate -d \"exec:cat >/dev/null\"");
     WAIT_FOR(migration_says("throttle"));
-    let_it_last();
     qemu_do(&qemu, "migrate_cancel");
-    WAIT_FOR(migration_says("cancelled") || strstr(output, "completed"));
-    qemu_do(&qemu, "cont");
+    WAIT_FOR(migration_says("cancelled"));
+    let_it_last();
     qemu_do(&qemu, "migrate_set_capability auto-converge off");
 }
 

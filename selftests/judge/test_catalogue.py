@@ -59,10 +59,9 @@ class Catalogue:
             for one in stalls_in(self.recording_of(name))
             if begin <= one["end_ns"] - one["latency_ns"] // 2 <= end
         ]
-        # Starting a migration stalls a slow host too, and it may go on to its last pass. The
-        # guest's sleeps are the stalls in which no other thread has a part.
+        # Starting a migration stalls a slow host too, with the main thread holding the lock.
         if name == "auto_converge":
-            return [one for one in found if all(hop["depth"] == 0 for hop in one["chain"])]
+            return [one for one in found if BIG_LOCK not in one["root_cause"]["text"]]
         return found
 
     def explain(self, name, *options):

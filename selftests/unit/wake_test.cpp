@@ -186,6 +186,19 @@ TEST(PageWaits, GuestThatHasOtherWorkIsNotStalled) {
         EXPECT_LT(stall.latency(), 2000U);
 }
 
+TEST(PageWaits, StayOpenAfterEachEvent) {
+    std::vector<Event> events = wait_for_page(600, 20, true);
+    events.resize(events.size() - 2);
+    ExitTracker tracker({}, [](const Stall&) {});
+    for (const Event& event : events) {
+        tracker.add(event);
+        u64 begin = 0;
+        tracker.visit_open(event.time, 100'000, [&](const Stall& stall) { begin = stall.begin; });
+        if (event.time < 103'000) continue;
+        ASSERT_EQ(begin, 1000U) << event.time;
+    }
+}
+
 TEST(PageWaits, PageThatNeverComesIsAnOpenStall) {
     std::vector<Event> events = wait_for_page(600, 20, false);
     events.resize(events.size() - 4);

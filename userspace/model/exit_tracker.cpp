@@ -125,22 +125,37 @@ void ExitTracker::look_for_early_wake(u32 tid, Thread& thread, const IsRunnable&
         thread.exit.dismiss_early_wake();
 }
 
+// Returns whether `settled_` now has the thread's present exit, as it stands.
+bool ExitTracker::settle_open_exit(u32 tid, Thread& thread, u64 now, u64 latency,
+                                   const IsRunnable& is_runnable) {
+    if (!thread.in_exit || now < thread.exit.current().begin) return false;
+    if (now - thread.exit.began() <= latency && !page_waits_.unfinished(tid)) return false;
+    if (thread.exit.may_be_polling() && now - thread.exit.began() < longest_halt_poll) return false;
+    if (now - thread.exit.current().begin > latency) look_for_early_wake(tid, thread, is_runnable);
+
+    thread.exit.settle(now, settled_);
+    Stretch* last = settled_.stretches.empty() ? nullptr : &settled_.stretches.back();
+    if (last && last->phase == Phase::waiting)
+        last->other = longest_on(last->cpu, last->begin, now);
+    return true;
+}
+
 void ExitTracker::visit_open(u64 now, u64 latency, const Take& visit,
                              const IsRunnable& is_runnable) {
     for (auto& [tid, thread] : threads_) {
-        if (!thread.in_exit || now < thread.exit.current().begin) continue;
         const Stall* so_far = page_waits_.unfinished(tid);
-        if (now - (so_far ? so_far->begin : thread.exit.began()) <= latency) continue;
-        if (thread.exit.may_be_polling() && now - thread.exit.began() < longest_halt_poll) continue;
-        if (now - thread.exit.current().begin > latency)
-            look_for_early_wake(tid, thread, is_runnable);
-
-        thread.exit.settle(now, settled_);
-        Stretch* last = settled_.stretches.empty() ? nullptr : &settled_.stretches.back();
-        if (last && last->phase == Phase::waiting)
-            last->other = longest_on(last->cpu, last->begin, now);
-        if (so_far) settled_ = page_waits_.stall_of(settled_);
-        if (settled_.latency() > latency) visit(settled_);
+        if (settle_open_exit(tid, thread, now, latency, is_runnable)) {
+            if (so_far) settled_ = page_waits_.stall_of(settled_);
+            if (settled_.latency() > latency) {
+                visit(settled_);
+                continue;
+            }
+        }
+        // A wait for a page goes on while the guest takes a tick.
+        if (!so_far || so_far->latency() <= latency) continue;
+        settled_ = *so_far;
+        settled_.ending = Exit::Ending::open;
+        visit(settled_);
     }
 }
 

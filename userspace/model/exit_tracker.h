@@ -43,6 +43,8 @@ private:
     void on_gap(const Event& event);
     void note_turn(const Event& switch_in);
     void end_exit(Thread& thread, u64 time, Exit::Ending ending);
+    bool settle_open_exit(u32 tid, Thread& thread, u64 now, u64 latency,
+                          const IsRunnable& is_runnable);
     static void look_for_early_wake(u32 tid, Thread& thread, const IsRunnable& is_runnable);
     [[nodiscard]] Party longest_on(u16 cpu, u64 begin, u64 end) const;
 
