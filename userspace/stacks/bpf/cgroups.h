@@ -55,7 +55,7 @@ static __always_inline struct cgroup_subsys_state* state_of(struct task_struct* 
     const struct css_set* set = BPF_CORE_READ(task, cgroups);
     const char* states = (const char*)set + bpf_core_field_offset(set->subsys);
     struct cgroup_subsys_state* state = 0;
-    bpf_probe_read_kernel(&state, sizeof(void*), states + id * sizeof(void*));
+    bpf_probe_read_kernel((void*)&state, sizeof(void*), states + id * sizeof(void*));
     return state;
 }
 
