@@ -59,9 +59,10 @@ class Catalogue:
             for one in stalls_in(self.recording_of(name))
             if begin <= one["end_ns"] - one["latency_ns"] // 2 <= end
         ]
-        # Starting a migration stalls a slow host too, with the main thread holding the lock.
+        # Starting a migration stalls a slow host too, on the lock or behind its new processes.
         if name == "auto_converge":
-            return [one for one in found if BIG_LOCK not in one["root_cause"]["text"]]
+            found = [one for one in found if BIG_LOCK not in one["root_cause"]["text"]]
+            return sorted(found, key=lambda one: -one["split_ns"]["blocked"])
         return found
 
     def explain(self, name, *options):

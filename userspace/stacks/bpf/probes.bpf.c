@@ -70,7 +70,8 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct* previous, struct 
     struct blocked_vcpu* vcpu = blocked_vcpu_of(event.other_pid);
     if (vcpu->tid && vcpu->tid == event.other) vcpu->tid = 0;
     struct context* context = this_context();
-    if (context) context->task.source = PROBE_BY_TASK;
+    if (context && context->completer == event.tid && event.state != PROBE_READY)
+        context->completer = 0;
     return 0;
 }
 
@@ -79,13 +80,12 @@ static __always_inline void describe_waker(struct probe_event* event) {
     struct context* context = this_context();
     if (!context) return;
     const struct purpose* purpose = present_purpose(context);
-    event->source = purpose->source;
-    event->detail = purpose->detail;
-    if (purpose->source != PROBE_BY_TASK) return;
-    if (purpose != &context->task) {
-        event->source = PROBE_BY_INTERRUPT;
+    if (purpose != &context->task || (context->completer && context->completer == current->pid)) {
+        event->source = purpose->source == PROBE_BY_TASK ? PROBE_BY_INTERRUPT : purpose->source;
+        event->detail = purpose->detail;
         return;
     }
+    event->source = PROBE_BY_TASK;
     event->other = current->pid;
     event->other_pid = current->tgid;
     event->other_switches = switches_of(current);
@@ -243,14 +243,16 @@ int on_softirq_end(void* hook) {
     return 0;
 }
 
-// The wake-ups that follow in the same handler, or kernel thread, are this disk's.
+// The wake-ups that follow in the same handler, or until this kernel thread sleeps, are the disk's.
 static __always_inline int complete_io(struct request_queue* queue) {
     struct context* context = this_context();
+    struct task_struct* current = bpf_get_current_task_btf();
     if (!context || !queue->disk) return 0;
     struct purpose* purpose = present_purpose(context);
     // These have no end that would clear it.
-    if (purpose == &context->task && has_user_code(bpf_get_current_task_btf())) return 0;
+    if (purpose == &context->task && has_user_code(current)) return 0;
     if (purpose == &context->hard && !context->handler_began) return 0;
+    if (purpose == &context->task) context->completer = current->pid;
     *purpose = (struct purpose){PROBE_BY_DISK, queue->disk->major << 20 | queue->disk->first_minor};
     return 0;
 }

@@ -54,6 +54,7 @@ struct purpose {
 // Only its own CPU uses it. A lost update costs one capture or one label.
 struct context {
     struct purpose task, soft, hard;
+    __u32 completer;  // the kernel thread that `task` is of; it may be preempted meanwhile
     __u64 handler, handler_began;  // in a hard interrupt's handler
     __u64 last_sample, budget_used_until;
     bool in_softirq;
