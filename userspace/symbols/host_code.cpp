@@ -73,8 +73,17 @@ void HostCode::read_kernel(u64 address, u64 time, Excerpt& excerpt) {
     if (std::ranges::none_of(std::span(excerpt.bytes).first(8), std::identity())) excerpt.size = 0;
 }
 
+const Function* HostCode::function_of(const Symbol& symbol) {
+    const Function*& function = kernel_functions_[&symbol];
+    if (!function)
+        function = intern(function_for(
+            symbol.name, symbol.module.empty() ? "kernel" : symbol.module, Function::Home::kernel));
+    return function;
+}
+
 void HostCode::name_kernel(u64 address, u64 time, Excerpt& excerpt) {
-    Symbol found{.name = "[kernel]"};
+    static const Symbol unknown{.name = "[kernel]"};
+    const Symbol* found = &unknown;
     if (const Symbol* symbol = symbol_before(kallsyms_, address); symbol && excerpt.size) {
         // Section markers share an address with the section's first function.
         const auto is_marker = [](const Symbol* one) {
@@ -83,17 +92,20 @@ void HostCode::name_kernel(u64 address, u64 time, Excerpt& excerpt) {
         while (is_marker(symbol) && symbol != kallsyms_.data() &&
                symbol[-1].address == symbol->address)
             --symbol;
-        found = *symbol;
+        found = symbol;
     }
-    if (const auto symbols = new_symbols_.find(address / page_size); symbols != new_symbols_.end())
-        for (const auto& [since, symbol] : symbols->second) {
-            if (address - symbol.address >= symbol.size) continue;
-            excerpt.changes_at(since, time);
-            if (since <= time) found = {symbol.address, symbol.size, symbol.name};
-        }
-    excerpt.function = intern(function_for(
-        found.name, found.module.empty() ? "kernel" : found.module, Function::Home::kernel));
-    excerpt.starts_function = address == found.address;
+    excerpt.function = function_of(*found);
+    excerpt.starts_function = address == found->address;
+
+    const auto symbols = new_symbols_.find(address / page_size);
+    if (symbols == new_symbols_.end()) return;
+    for (const auto& [since, symbol] : symbols->second) {
+        if (address - symbol.address >= symbol.size) continue;
+        excerpt.changes_at(since, time);
+        if (since > time) continue;
+        excerpt.function = intern(function_for(symbol.name, "kernel", Function::Home::kernel));
+        excerpt.starts_function = address == symbol.address;
+    }
 }
 
 const CodeMapping* HostCode::mapping_at(u64 address, u32 pid, u64 time, Excerpt& excerpt) const {

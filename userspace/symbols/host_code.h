@@ -49,6 +49,7 @@ private:
 
     void add_poke(const perfdata::TextPoke& poke, u64 time);
     void read_kernel(u64 address, u64 time, Excerpt& excerpt);
+    const Function* function_of(const Symbol& symbol);
     void name_kernel(u64 address, u64 time, Excerpt& excerpt);
     void read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt);
     const perfdata::CodeMapping* mapping_at(u64 address, u32 pid, u64 time, Excerpt& excerpt) const;
@@ -68,6 +69,7 @@ private:
     std::vector<Symbol> kallsyms_;
     std::map<std::string, Image> images_;
     std::set<Function> functions_;
+    std::unordered_map<const Symbol*, const Function*> kernel_functions_;
 };
 
 }  // namespace kvmpt
