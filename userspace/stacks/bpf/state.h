@@ -57,7 +57,7 @@ struct context {
     __u32 completer;  // the kernel thread that `task` is of; it may be preempted meanwhile
     __u64 handler, handler_began;  // in a hard interrupt's handler
     __u64 last_sample, budget_used_until;
-    bool in_softirq;
+    __u32 in_softirq;  // clang 14 would use a bool as an offset, which the verifier cannot bound
 };
 
 struct {
