@@ -12,30 +12,24 @@ namespace {
 
 constexpr u64 least_telling_trace = 5 * millisecond;
 
-void add_self_times(const Call& call, TimeSplit& code, u64& gaps) {
-    if (call.is_code()) code.add(call.self_split);
-    if (call.kind == Call::Kind::gap) gaps += call.self;
-    for (const Call& child : call.children) add_self_times(child, code, gaps);
-}
-
-u64 time_in_gaps(const Call& tree) {
+// Where a tree's time is, its waits aside.
+struct SelfTimes {
     TimeSplit code;
     u64 gaps = 0;
-    add_self_times(tree, code, gaps);
-    return gaps;
-}
 
-u64 time_on_cpu(const Call& tree) {
-    TimeSplit code;
-    u64 gaps = 0;
-    add_self_times(tree, code, gaps);
-    return code.total() + gaps;
-}
+    explicit SelfTimes(const Call& tree) { add(tree); }
+    [[nodiscard]] u64 on_cpu() const { return code.total() + gaps; }
+
+private:
+    void add(const Call& call) {
+        if (call.is_code()) code.add(call.self_split);
+        if (call.kind == Call::Kind::gap) gaps += call.self;
+        for (const Call& child : call.children) add(child);
+    }
+};
 
 std::string busiest_function(const Call& tree) {
-    TimeSplit code;
-    u64 gaps = 0;
-    add_self_times(tree, code, gaps);
+    const TimeSplit code = SelfTimes(tree).code;
     const Phase phase = code[Phase::kvm] > code[Phase::vmm] ? Phase::kvm : Phase::vmm;
     return refine({.kind = Cause::Kind::vmm, .phase = phase, .time = code[phase]}, tree).function;
 }
@@ -75,10 +69,10 @@ void trace_thread(const Finding& finding, ExitDecoder& decoder, ThreadTree& thre
         else
             tree.children.push_back(std::move(call));
     }
-    const u64 traced = tree.total - time_in_gaps(tree);
+    const u64 traced = tree.total - SelfTimes(tree).gaps;
     const bool has_most = 2 * traced >= thread.tree.total;
     if (!has_most &&
-        (traced < least_telling_trace || 2 * time_on_cpu(thread.tree) < thread.tree.total))
+        (traced < least_telling_trace || 2 * SelfTimes(thread.tree).on_cpu() < thread.tree.total))
         return;
     add_callers(tree, thread.tid, finding.evidence);
     if (has_most || thread.function.empty()) thread.function = busiest_function(tree);
@@ -90,8 +84,9 @@ void trace_vcpu(Finding& finding, ExitDecoder& decoder, u64 shortest_slice) {
     const Stall& stall = finding.exit;
     if (stall.storm) return;
     DecodedExit decoded = decoder.decode(stall, shortest_slice);
-    const u64 gaps = time_in_gaps(decoded.tree);
-    if (finding.tree && 4 * gaps > decoded.tree.total && gaps > time_in_gaps(*finding.tree)) return;
+    const u64 gaps = SelfTimes(decoded.tree).gaps;
+    if (finding.tree && 4 * gaps > decoded.tree.total && gaps > SelfTimes(*finding.tree).gaps)
+        return;
     if (finding.evidence.chain) add_callers(decoded.tree, stall.tid, finding.evidence);
     finding.cause = diagnose(stall, &decoded.tree);
     finding.tree = std::move(decoded.tree);
