@@ -45,22 +45,26 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS userspace/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS userspace/cli/*.cpp)
 list(REMOVE_ITEM core_sources ${cli_sources})
 
-# The BPF programs become a header in the program.
+# The BPF programs become headers in the program.
 find_program(clang NAMES clang-19 clang REQUIRED)
 find_program(bpftool bpftool PATHS /usr/sbin REQUIRED)
-file(GLOB bpf_sources CONFIGURE_DEPENDS userspace/stacks/bpf/*)
+file(GLOB bpf_sources CONFIGURE_DEPENDS userspace/*/bpf/*.[ch] include/*)
 file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/generated)
 set(bpf_options -target bpf -mcpu=v3 -O2 -g -Wall $<$<BOOL:${KVMPT_DEVELOP}>:-Werror>
                 -D__TARGET_ARCH_x86 -I/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
+                -I${CMAKE_SOURCE_DIR}/include -I${CMAKE_SOURCE_DIR}/userspace
                 -fdebug-prefix-map=${CMAKE_SOURCE_DIR}=. -fdebug-compilation-dir=.)
-add_custom_command(
-  OUTPUT generated/probes.skel.h
-  COMMAND ${clang} ${bpf_options} -c ${CMAKE_SOURCE_DIR}/userspace/stacks/bpf/probes.bpf.c -o probes.o
-  COMMAND ${bpftool} gen object probes.bpf.o probes.o
-  COMMAND ${bpftool} gen skeleton probes.bpf.o name probes_bpf >generated/probes.skel.h
-  DEPENDS ${bpf_sources}
-  COMMAND_EXPAND_LISTS)
-add_custom_target(skeleton DEPENDS generated/probes.skel.h)
+foreach(source stacks/bpf/probes sources/bpf/exits)
+  get_filename_component(name ${source} NAME)
+  add_custom_command(
+    OUTPUT generated/${name}.skel.h
+    COMMAND ${clang} ${bpf_options} -c ${CMAKE_SOURCE_DIR}/userspace/${source}.bpf.c -o ${name}.o
+    COMMAND ${bpftool} gen object ${name}.bpf.o ${name}.o
+    COMMAND ${bpftool} gen skeleton ${name}.bpf.o name ${name}_bpf >generated/${name}.skel.h
+    DEPENDS ${bpf_sources}
+    COMMAND_EXPAND_LISTS)
+endforeach()
+add_custom_target(skeleton DEPENDS generated/probes.skel.h generated/exits.skel.h)
 
 add_library(kvmpt_core STATIC ${core_sources})
 add_dependencies(kvmpt_core skeleton)

@@ -24,7 +24,8 @@ enum kvmpt_command {
 	KVMPT_CMD_PIN,
 	/*
 	 * Pins the module and starts making records, until this socket closes. Takes RING_SLOTS,
-	 * and may take OPTIONS. There is one subscriber at a time; the next gets EBUSY.
+	 * and may take OPTIONS. There is one subscriber at a time; the next gets EBUSY. Readers
+	 * that use OPEN do not count.
 	 */
 	KVMPT_CMD_SUBSCRIBE,
 	/*
@@ -37,6 +38,11 @@ enum kvmpt_command {
 	 * moves its aux_head up to the present. Disabling and enabling it would lose trace.
 	 */
 	KVMPT_CMD_FLUSH,
+	/*
+	 * For kvmpt's own program; see kvmpt_area.h. Takes SETTINGS, and replies with an FD whose
+	 * mapping has the records, until it is closed and unmapped.
+	 */
+	KVMPT_CMD_OPEN,
 };
 
 enum kvmpt_attribute {
@@ -53,6 +59,8 @@ enum kvmpt_attribute {
 	KVMPT_A_DROPPED_EXITS,	/* u64: the KVMPT_EXIT records among them */
 	KVMPT_A_RECORDS,	/* struct kvmpt_record[], oldest first, 4-byte aligned */
 	KVMPT_A_OPTIONS,	/* u32: KVMPT_WANT_* */
+	KVMPT_A_SETTINGS,	/* struct kvmpt_settings */
+	KVMPT_A_FD,		/* u32 */
 	__KVMPT_A_COUNT,
 };
 
@@ -60,6 +68,7 @@ enum kvmpt_attribute {
 
 #define KVMPT_MIN_RING_SLOTS	(1U << 6)
 #define KVMPT_MAX_RING_SLOTS	(1U << 20)
+#define KVMPT_MAX_READERS	16
 
 #define KVMPT_WANT_TSC		(1U << 0)	/* times are TSC values, which cost less */
 #define KVMPT_WANT_GUEST_STATE	(1U << 1)	/* GUEST_REGISTERS, GUEST_FAULT and MMIO records */
@@ -72,6 +81,8 @@ enum kvmpt_attribute {
 #define KVMPT_FEATURE_PT_WITH_KVM	(1U << 1)
 /* There are KVMPT_PAGE_* records. Without them, a wait for a page reads as a halt. */
 #define KVMPT_FEATURE_PAGE_WAITS	(1U << 2)
+/* There is OPEN, so several readers can run at once. */
+#define KVMPT_FEATURE_OPEN		(1U << 3)
 
 /* The values of KVM's own kvm_exit tracepoint. */
 #define KVMPT_ISA_VMX		1

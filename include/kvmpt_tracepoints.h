@@ -18,7 +18,7 @@
 #define KVMPT_PAUSE_TRACEPOINTS(X)					\
 	X(kvm_entry, "(kvm_vcpu*, 8) or (kvm_vcpu*)")
 
-/* Attached only while someone subscribes. */
+/* Attached only while there is a reader. */
 #define KVMPT_RECORD_TRACEPOINTS(X)					\
 	X(kvm_fpu, "(32)")						\
 	X(kvm_vcpu_wakeup, "(64, 8, 8)")				\

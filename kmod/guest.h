@@ -59,6 +59,16 @@ static __always_inline struct vmcb *current_vmcb(struct kvm_vcpu *vcpu)
 	return svm->vmcb;
 }
 
+static __always_inline struct vmcb *unchecked_vmcb(struct kvm_vcpu *vcpu)
+{
+	return container_of(vcpu, struct svm_prefix, vcpu)->vmcb;
+}
+
+static __always_inline u8 nested_flag(struct kvm_vcpu *vcpu)
+{
+	return vcpu->arch.hflags & HF_GUEST_MASK ? KVMPT_F_NESTED : 0;
+}
+
 static __always_inline u32 exit_reason(struct kvm_vcpu *vcpu, bool vmx)
 {
 	struct vmcb *vmcb;

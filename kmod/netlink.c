@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The generic netlink family. include/kvmpt.h describes the protocol. */
+#include <linux/file.h>
 #include <linux/module.h>
 #include <linux/pid_namespace.h>
 #include <net/genetlink.h>
 #include <net/sock.h>
 #include <asm/msr.h>
 
+#include "counting.h"
 #include "internal.h"
 #include "pause.h"
 #include "pt_lookup.h"
@@ -17,11 +19,11 @@ struct client {
 	u32 port;
 };
 
-/* Guards the next three, and the reading side of the rings. Taken in process context only. */
+/* Guards the next three, and the reading of the subscriber's rings. Process context only. */
 static DEFINE_MUTEX(lock);
 static LIST_HEAD(clients);
 static struct client *subscriber;
-static u32 ring_slots;
+static struct kvmpt_reader *subscription;
 
 static struct genl_family family;
 
@@ -86,10 +88,19 @@ static bool is_within_limits(const struct nlattr *attribute, struct netlink_ext_
 	return !nla_validate(attribute, attribute->nla_len, KVMPT_A_MAX, limits, extack);
 }
 
+static int refuse_reader(struct genl_info *info, long err)
+{
+	if (err == -EUSERS)
+		return refuse(info->extack, err, "there are 16 readers already");
+	return err;
+}
+
 static int subscribe(struct genl_info *info)
 {
 	struct nlattr *slots = info->attrs[KVMPT_A_RING_SLOTS];
 	struct nlattr *options = info->attrs[KVMPT_A_OPTIONS];
+	struct kvmpt_settings settings = {};
+	struct kvmpt_reader *reader;
 	int err;
 
 	if (options && !is_within_limits(options, info->extack))
@@ -102,16 +113,81 @@ static int subscribe(struct genl_info *info)
 	if (subscriber)
 		return refuse(info->extack, -EBUSY, "another recorder is subscribed");
 
-	ring_slots = nla_get_u32(slots);
+	settings.ring_slots = nla_get_u32(slots);
+	settings.options = options ? nla_get_u32(options) : 0;
 	err = pin(info);
-	if (!err)
-		err = kvmpt_rings_alloc(ring_slots);
-	if (!err)
-		err = kvmpt_records_start(options ? nla_get_u32(options) : 0);
 	if (err)
-		kvmpt_rings_free();
-	else
-		subscriber = find_client(genl_info_net(info), info->snd_portid);
+		return err;
+	reader = kvmpt_reader_start(&settings);
+	if (IS_ERR(reader))
+		return refuse_reader(info, PTR_ERR(reader));
+	subscription = reader;
+	subscriber = find_client(genl_info_net(info), info->snd_portid);
+	return 0;
+}
+
+static bool is_table_size(u32 size)
+{
+	return is_power_of_2(size) && size > KVMPT_FIRST_THREAD && size <= KVMPT_MAX_TABLE;
+}
+
+/* With these, no probe can reach outside the area. */
+static bool are_safe(const struct kvmpt_settings *settings)
+{
+	u64 least_row = sizeof(struct kvmpt_row) + kvmpt_buckets_needed(settings) * sizeof(u32);
+
+	if ((settings->options & ~KVMPT_WANT_ALL) || !is_power_of_2(settings->ring_slots) ||
+	    settings->ring_slots < KVMPT_MIN_RING_SLOTS || settings->ring_slots > KVMPT_MAX_RING_SLOTS)
+		return false;
+	if (!settings->threads)
+		return !settings->rows;
+	return is_table_size(settings->threads) && is_table_size(settings->rows) &&
+	       settings->row_size % 64 == 0 &&
+	       settings->row_size >= least_row && settings->row_size <= KVMPT_MAX_ROW_SIZE &&
+	       settings->mult && settings->longest_quick <= U64_MAX / settings->mult;
+}
+
+static int reply_with_fd(struct genl_info *info, int fd)
+{
+	struct sk_buff *reply = genlmsg_new(nla_total_size(sizeof(u32)), GFP_KERNEL);
+	void *header = reply ? genlmsg_put_reply(reply, info, &family, 0, KVMPT_CMD_OPEN) : NULL;
+
+	if (!header || nla_put_u32(reply, KVMPT_A_FD, fd)) {
+		nlmsg_free(reply);
+		return -ENOMEM;
+	}
+	genlmsg_end(reply, header);
+	return genlmsg_reply(reply, info);
+}
+
+/* A request runs in its sender, who gets the descriptor. */
+static int open_mapping(struct genl_info *info)
+{
+	struct nlattr *attribute = info->attrs[KVMPT_A_SETTINGS];
+	struct kvmpt_settings settings = {};
+	struct file *file;
+	int err, fd;
+
+	if (task_active_pid_ns(current) != &init_pid_ns)
+		return refuse(info->extack, -EPERM, "needs the initial pid namespace");
+	if (attribute)
+		nla_memcpy(&settings, attribute, sizeof(settings));
+	if (settings.version != KVMPT_AREA_VERSION)
+		return refuse(info->extack, -EOPNOTSUPP, "SETTINGS are not of this module's release");
+	if (!are_safe(&settings))
+		return refuse(info->extack, -EINVAL, "SETTINGS are out of range");
+	file = kvmpt_open_mapping(&settings);
+	if (IS_ERR(file))
+		return refuse_reader(info, PTR_ERR(file));
+	fd = get_unused_fd_flags(O_CLOEXEC);
+	err = fd < 0 ? fd : reply_with_fd(info, fd);
+	if (!err) {
+		fd_install(fd, file);
+		return 0;
+	}
+	if (fd >= 0)
+		put_unused_fd(fd);
+	fput(file);
 	return err;
 }
 
@@ -127,8 +203,7 @@ static int on_socket_release(struct notifier_block *block, unsigned long state, 
 	client = find_client(socket->net, socket->portid);
 	if (client) {
 		if (client == subscriber) {
-			kvmpt_records_stop();
-			kvmpt_rings_free();
+			kvmpt_reader_stop(subscription);
 			subscriber = NULL;
 		}
 		list_del(&client->node);
@@ -143,7 +218,7 @@ static int get_info(struct genl_info *info)
 {
 	bool vmx = boot_cpu_has(X86_FEATURE_VMX);
 	struct sk_buff *reply;
-	u32 features = KVMPT_FEATURE_PAGE_WAITS;
+	u32 features = KVMPT_FEATURE_PAGE_WAITS | KVMPT_FEATURE_OPEN;
 	void *header;
 	u64 misc;
 
@@ -188,6 +263,8 @@ static int handle_request(struct sk_buff *skb, struct genl_info *info)
 		return get_info(info);
 	if (info->genlhdr->cmd == KVMPT_CMD_FLUSH)
 		return flush(info);
+	if (info->genlhdr->cmd == KVMPT_CMD_OPEN)
+		return open_mapping(info);
 	mutex_lock(&lock);
 	err = info->genlhdr->cmd == KVMPT_CMD_PIN ? pin(info) : subscribe(info);
 	mutex_unlock(&lock);
@@ -204,34 +281,42 @@ struct cursor {
 /* Returns whether the CPU is finished; if not, @skb is full. */
 static bool put_batch(struct sk_buff *skb, struct netlink_callback *cb, struct cursor *cursor)
 {
-	struct kvmpt_ring_view view;
-	struct nlattr *records;
+	struct ring *ring = per_cpu_ptr(subscription->rings, cursor->cpu);
+	struct kvmpt_cpu *shared = ring->shared;
+	/* Both pair with the releases in the ring's writer. */
+	u64 head = smp_load_acquire(&shared->head), dropped = smp_load_acquire(&shared->dropped);
+	u64 tail = shared->tail;
+	struct kvmpt_record *records;
 	void *header;
-	u32 count;
+	u32 count, i;
 
-	kvmpt_ring_peek(cursor->cpu, &view);
 	if (!cursor->started)
-		cursor->end = view.head;
+		cursor->end = head;
 	cursor->started = true;
-	if (view.tail >= cursor->end && !view.new_drops)
+	if (tail >= cursor->end && dropped == ring->reported_drops)
 		return true;
 
 	header = genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &family,
 			     NLM_F_MULTI, KVMPT_CMD_READ);
 	if (!header || nla_put_u32(skb, KVMPT_A_CPU, cursor->cpu) ||
-	    nla_put_u64_64bit(skb, KVMPT_A_SEQUENCE, view.tail, KVMPT_A_PAD) ||
-	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED, view.dropped, KVMPT_A_PAD) ||
-	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED_EXITS, view.dropped_exits, KVMPT_A_PAD) ||
-	    skb_tailroom(skb) < nla_total_size(sizeof(struct kvmpt_record))) {
+	    nla_put_u64_64bit(skb, KVMPT_A_SEQUENCE, tail, KVMPT_A_PAD) ||
+	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED, dropped, KVMPT_A_PAD) ||
+	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED_EXITS, READ_ONCE(shared->dropped_exits),
+			      KVMPT_A_PAD) ||
+	    skb_tailroom(skb) < nla_total_size(sizeof(*records))) {
 		genlmsg_cancel(skb, header);
 		return false;
 	}
-	count = (min_t(int, skb_tailroom(skb), U16_MAX) - NLA_HDRLEN) / sizeof(struct kvmpt_record);
-	count = min_t(u64, count, view.head - view.tail);
-	records = nla_reserve(skb, KVMPT_A_RECORDS, count * sizeof(struct kvmpt_record));
-	kvmpt_ring_take(cursor->cpu, &view, nla_data(records), count);
+	count = (min_t(int, skb_tailroom(skb), U16_MAX) - NLA_HDRLEN) / sizeof(*records);
+	count = min_t(u64, count, head - tail);
+	records = nla_data(nla_reserve(skb, KVMPT_A_RECORDS, count * sizeof(*records)));
+	for (i = 0; i < count; i++)
+		memcpy(records + i, ring_slot(subscription, ring, tail + i), sizeof(*records));
 	genlmsg_end(skb, header);
-	return view.tail + count >= cursor->end;
+	ring->reported_drops = dropped;
+	/* Hands the slots back to the writer. */
+	smp_store_release(&shared->tail, tail + count);
+	return tail + count >= cursor->end;
 }
 
 static int start_read(struct netlink_callback *cb)
@@ -244,7 +329,7 @@ static int start_read(struct netlink_callback *cb)
 	if (subscriber &&
 	    subscriber == find_client(sock_net(cb->skb->sk), NETLINK_CB(cb->skb).portid))
 		/* For hot-added CPUs. If it fails, their records are counted as dropped. */
-		kvmpt_rings_alloc(ring_slots);
+		kvmpt_reader_cover_cpus(subscription);
 	else
 		err = refuse(cb->extack, -ENOTCONN, "subscribe first");
 	mutex_unlock(&lock);
@@ -270,6 +355,7 @@ static const struct nla_policy policy[KVMPT_A_MAX + 1] = {
 	[KVMPT_A_RING_SLOTS] = { .type = NLA_U32 },
 	[KVMPT_A_CPU] = { .type = NLA_U32 },
 	[KVMPT_A_OPTIONS] = { .type = NLA_U32 },
+	[KVMPT_A_SETTINGS] = { .type = NLA_BINARY },
 };
 
 static const struct genl_ops ops[] = {
@@ -278,6 +364,7 @@ static const struct genl_ops ops[] = {
 	{ .cmd = KVMPT_CMD_SUBSCRIBE, .doit = handle_request },
 	{ .cmd = KVMPT_CMD_READ, .start = start_read, .dumpit = read_records },
 	{ .cmd = KVMPT_CMD_FLUSH, .doit = handle_request },
+	{ .cmd = KVMPT_CMD_OPEN, .doit = handle_request },
 };
 
 static struct genl_family family __ro_after_init = {

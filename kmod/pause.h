@@ -18,10 +18,15 @@ void kvmpt_flush(void *owner);
 void kvmpt_resume_paused(void);
 u64 kvmpt_unpaused_entries(void);
 
+static __always_inline bool kvmpt_is_paused(void)
+{
+	return this_cpu_read(kvmpt_paused_id);
+}
+
 /* Safe under the runqueue lock, and with no pause before it. */
 static __always_inline void kvmpt_resume(void)
 {
-	if (this_cpu_read(kvmpt_paused_id))
+	if (kvmpt_is_paused())
 		kvmpt_resume_paused();
 }
 

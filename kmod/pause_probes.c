@@ -9,25 +9,76 @@
 #include "probes.h"
 #include "pt_lookup.h"
 #include "records.h"
+#include "short_cuts.h"
 
-/* IRQs are off, and stay so until the guest runs. */
-void kvmpt_on_kvm_entry(void *data, struct kvm_vcpu *vcpu, bool not_on_every_kernel)
+static __always_inline struct ring *lone_ring(void)
+{
+	return raw_cpu_ptr(READ_ONCE(kvmpt_lone_rings));
+}
+
+/* A probe ends with one of these rarer or longer ways, so that its usual one saves no registers. */
+static noinline void record_and_pause(struct kvm_vcpu *vcpu)
 {
 	kvmpt_record_entry(vcpu);
 	kvmpt_pause();
 }
 
+static noinline void count_and_pause(struct ring *ring, struct kvm_vcpu *vcpu)
+{
+	if (likely(count_entry(ring, vcpu)))
+		kvmpt_pause();
+	else
+		record_and_pause(vcpu);
+}
+
+/* IRQs are off, and stay so until the guest runs. */
+void kvmpt_on_kvm_entry(void *data, struct kvm_vcpu *vcpu, bool not_on_every_kernel)
+{
+	struct ring *ring = lone_ring();
+
+	if (likely(may_count_entry(ring)))
+		count_and_pause(ring, vcpu);
+	else if (write_entry(ring, vcpu) || !first_reader())
+		kvmpt_pause();
+	else
+		record_and_pause(vcpu);
+}
+
+static __always_inline void record_exit(struct kvm_vcpu *vcpu, u32 isa)
+{
+	if (!take_exit(lone_ring(), vcpu, isa) && first_reader())
+		kvmpt_record_exit(vcpu, isa);
+}
+
+static noinline void resume_and_record_exit(struct kvm_vcpu *vcpu, u32 isa)
+{
+	kvmpt_resume_paused();
+	record_exit(vcpu, isa);
+}
+
 void kvmpt_on_kvm_exit(void *data, struct kvm_vcpu *vcpu, u32 isa)
 {
-	kvmpt_resume();
-	kvmpt_record_exit(vcpu, isa);
+	if (kvmpt_is_paused())
+		resume_and_record_exit(vcpu, isa);
+	else
+		record_exit(vcpu, isa);
+}
+
+static noinline void resume_and_record_return(u32 reason)
+{
+	kvmpt_resume_paused();
+	kvmpt_record_hand_over(KVMPT_TO_VMM, reason);
 }
 
 /* After an entry with no exit, the thread either returns to its VMM or leaves the CPU. */
 void kvmpt_on_kvm_userspace_exit(void *data, u32 reason, int err)
 {
-	kvmpt_resume();
-	kvmpt_record_to_vmm(reason, err);
+	if (err == -EINTR)
+		reason = KVM_EXIT_INTR;
+	if (unlikely(kvmpt_is_paused()))
+		resume_and_record_return(reason);
+	else if (!take_hand_over(READ_ONCE(kvmpt_lone_rings), KVMPT_TO_VMM, reason) && first_reader())
+		kvmpt_record_hand_over(KVMPT_TO_VMM, reason);
 }
 
 /* IRQs are off. */
@@ -36,7 +87,8 @@ void kvmpt_on_sched_switch(void *data, bool preempt, struct task_struct *prev,
 {
 	kvmpt_resume();
 	kvmpt_forget_task();
-	kvmpt_record_switch(preempt, prev, prev_state);
+	if (first_reader())
+		kvmpt_record_switch(preempt, prev, next, prev_state);
 }
 
 int __init kvmpt_start_pausing(void)

@@ -1,56 +1,81 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * One ring of records per CPU, with one writer and one reader, and no lock between them. This is
- * the writer's side: call it on the ring's own CPU with IRQs off, and never from NMI.
+ * A reader's ring of records on each CPU, with one writer and no lock. Write on the ring's own CPU
+ * with IRQs off, and never from NMI.
  */
 #ifndef KVMPT_RING_H
 #define KVMPT_RING_H
 
-#include <linux/percpu.h>
-#include <kvmpt.h>
+#include "reader.h"
 
-struct ring {
-	/* Set by the reader, before it first raises @limit. */
-	struct kvmpt_record *slots;
-	u64 mask;
+struct kvm_vcpu;
+struct vmcb;
 
-	/* Written by the writer. */
-	u8 next_flags;
-	u64 head;
-	u64 dropped, dropped_exits;
+/* How far the usual steps of an exit have come. */
+enum kvmpt_stage { KVMPT_CLOSED, KVMPT_IN_GUEST, KVMPT_IN_KVM, KVMPT_IN_VMM, KVMPT_BACK_IN_KVM };
 
-	/* Written by the reader. @head may rise to @limit, which is 0 while there are no slots. */
-	u64 limit ____cacheline_aligned;
-	u64 tail, reported_drops;
+/*
+ * What lets short_cuts.h make the running thread's next records with few instructions. An entry that
+ * took no short cut fills it in, and the next such record or context switch closes it.
+ */
+struct short_cut {
+	/* For a reader that counts: the thread's place, and where its present exit is in the log. */
+	struct kvmpt_thread *thread;
+	struct kvmpt_step *exit;
+	enum kvmpt_stage stage;
+	/* For any other, free slots of the ring, and the entry's record. */
+	struct kvmpt_record *next, *end;
+	struct kvmpt_record entry;
+	/* These are only compared. */
+	struct kvm_vcpu *vcpu;
+	struct vmcb *vmcb;
 };
 
-DECLARE_PER_CPU_ALIGNED(struct ring, kvmpt_rings);
+/* Used by its own CPU, unless a comment says else. */
+struct ring {
+	struct short_cut cut;
+	struct kvmpt_reader *reader;
+	struct kvmpt_cpu *shared;
+	/* Set once, by reader.c. While there are no slots, all records are dropped. */
+	struct kvmpt_record *slots;
+	bool has_dropped;
+	/* netlink.c's own, for the subscriber. */
+	u64 reported_drops;
+};
 
-static inline bool ring_has_room(struct ring *ring, u64 new_head)
+/*
+ * The rings of the only reader, or else some whose short cuts are closed. It changes as the list
+ * of readers does.
+ */
+extern struct ring __percpu *kvmpt_lone_rings;
+
+static inline size_t ring_size(const struct kvmpt_reader *reader)
 {
-	/* The slots below @limit exist, and the reader has finished with them. */
-	return new_head <= smp_load_acquire(&ring->limit);
+	return PAGE_ALIGN(reader->settings.ring_slots * sizeof(struct kvmpt_record));
 }
 
-static inline void *ring_slot(struct ring *ring, u64 position)
+static inline void *ring_slot(struct kvmpt_reader *reader, struct ring *ring, u64 position)
 {
-	return &ring->slots[position & ring->mask];
+	return &ring->slots[position & (reader->settings.ring_slots - 1)];
 }
 
-static inline void ring_publish(struct ring *ring, u64 new_head)
+/* The reader can make up both ends, and then spoils only its own records. */
+static inline u64 ring_room(struct ring *ring, u64 head)
 {
-	ring->next_flags = 0;
-	/* Pairs with the acquire in kvmpt_ring_peek(). */
-	smp_store_release(&ring->head, new_head);
+	/* The reader has finished with the slots below its tail. */
+	u64 used = head - smp_load_acquire(&ring->shared->tail);
+
+	return ring->reader->settings.ring_slots - min_t(u64, used, ring->reader->settings.ring_slots);
 }
 
-static inline void ring_drop(struct ring *ring, u8 type)
+static inline void ring_close_short_cut(struct ring *ring)
 {
-	ring->next_flags = KVMPT_F_AFTER_GAP;
-	if (type == KVMPT_EXIT)
-		WRITE_ONCE(ring->dropped_exits, ring->dropped_exits + 1);
-	/* Last, so that a reader who sees this count has the exits in it too. */
-	smp_store_release(&ring->dropped, ring->dropped + 1);
+	ring->cut.stage = KVMPT_CLOSED;
+	ring->cut.end = NULL;
 }
+
+/* Writes a record and the @count details before it, or drops them all. */
+void kvmpt_ring_write(struct kvmpt_reader *reader, const struct kvmpt_record *record,
+		      const struct kvmpt_detail *details, u32 count);
 
 #endif

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "model/exit_tracker.h"
 #include "model/timeline.h"
-#include "sources/module/record_translator.h"
+#include "sources/live/record_translator.h"
 
 using namespace kvmpt;
 

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "perfdata/features.h"
-#include "sources/module/record_translator.h"
+#include "sources/live/record_translator.h"
 #include "store/recording_writer.h"
 
 using namespace kvmpt;
@@ -30,6 +30,7 @@ struct ToFile : EventListener {
                                 perfdata::encode_text("GenuineIntel,6,85,4")}}},
                  vms, losses) {}
     void on_events(std::span<const Event> events) override { output.add(events); }
+    void take_repeats(Repeats& repeats) override { output.add(repeats); }
 
     Vms vms{{1, {1, first_tid, 0, "bench"}}};
     Losses losses;
@@ -45,7 +46,7 @@ std::vector<u8> batch_for(u32 cpu, u64 number, std::minstd_rand& random) {
         const u64 value =
             type == KVMPT_EXIT ? std::array{1, 10, 30, 48, 49}[random() % 5] : KVM_EXIT_IO;
         records[i] = {time += random() % 1000, value,    first_tid, first_tid + cpu,
-                      type != KVMPT_TO_VMM,    u16(cpu), type,      KVMPT_F_VMX};
+type <= KVMPT_EXIT, u16(type <= KVMPT_EXIT ? cpu : 0), type, u8(type == KVMPT_EXIT ? KVMPT_F_VMX : 0)};
     }
     Builder body;
     const auto attribute = [&](u16 name, const auto& value) {

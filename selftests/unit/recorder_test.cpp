@@ -100,7 +100,7 @@ protected:
     // Returns how many stalls it caught.
     u64 record_flight(u64 threshold, bool is_killed = false) {
         options.slower_than = threshold;
-        FlightSink sink(open_archive(source.vms()), trace, 0, SlowStallTrigger(threshold, losses));
+        FlightSink sink(source, open_archive(source.vms()), trace, 0, SlowStallTrigger(threshold, losses));
         run(source, sink, is_killed);
         return sink.snapshots();
     }
@@ -223,7 +223,7 @@ TEST_F(Recordings, HoldAChainThatFitsNoRecord) {
     source.add_exits(1, 300 * millisecond, millisecond);
     source.add_exits(1, 5 * microsecond, millisecond);
     options.slower_than = 100 * millisecond;
-    FlightSink sink(open_archive(source.vms()), trace, 0,
+    FlightSink sink(source, open_archive(source.vms()), trace, 0,
                     SlowStallTrigger(100 * millisecond, losses));
     Chain chain{.tid = vcpu_thread, .begin = origin + 1 + millisecond};
     chain.hops.assign(5000, {.kind = Hop::Kind::interrupted, .time = 1, .name = "handler"});

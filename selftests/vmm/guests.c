@@ -103,6 +103,24 @@ void guest_halt(uint8_t* ram) {
     for (;;) __asm__ volatile("hlt");
 }
 
+void guest_working(uint8_t* ram) {
+    for (;;) {
+        for (uint32_t turns = diary.pace; turns; turns--) __asm__ volatile("");
+        OUT(PORT_ROUND, 0);
+    }
+}
+
+void guest_napping(uint8_t* ram) {
+    for (;;) {
+        OUT(PORT_ROUND, 0);
+        for (int i = 0; i < NAPS_PER_ROUND; i++) {
+            IRQS_OFF();
+            WRMSR(MSR_TIMER_NS, diary.pace);
+            IRQS_ON_AND_HALT();
+        }
+    }
+}
+
 static void set_tick(uint32_t nanoseconds) {
     IRQS_OFF();
     diary.tick_ns = nanoseconds;

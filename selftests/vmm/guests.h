@@ -9,7 +9,7 @@
 // A write to PORT_ROUND ends one round of a guest's loop. One to PORT_PLANT is a struct step.
 enum { PORT_ROUND = 0x10, PORT_DROP_SCRATCH, PORT_PLANT };
 enum { VECTOR_PAGE_FAULT = 14, VECTOR_TIMER = 0x20, VECTOR_PAGE_READY, VECTORS };
-enum { ROUNDS_BETWEEN_PLANTS = 20000, CPUIDS_PER_ROUND = 1000, ROUNDS_A_STEP = 20 };
+enum { ROUNDS_BETWEEN_PLANTS = 20000, CPUIDS_PER_ROUND = 1000, NAPS_PER_ROUND = 100, ROUNDS_A_STEP = 20 };
 
 enum plant {
     SLOW_DEVICE,
@@ -33,6 +33,7 @@ struct diary {
     // KVM writes these two, and wants them aligned.
     uint32_t page_fault_reason, page_token;
     bool page_has_come, timer_has_fired;
+    uint32_t pace;     // of guest_working() and guest_napping()
     uint32_t tick_ns;  // 0 while the guest wants no ticks
     uint64_t tsc_a_millisecond, own_physical_address;
     struct step steps[256];
@@ -47,6 +48,8 @@ void guest_cpuid(uint8_t* ram);    // nearly all stay in the kernel
 void guest_mixed(uint8_t* ram);    // I/O, CPUID, MSR, HLT, a page fault and MMIO
 void guest_timer(uint8_t* ram);    // writes the TSC deadline, which KVM handles on its fast path
 void guest_halt(uint8_t* ram);     // halts for good after one round
+void guest_working(uint8_t* ram);  // as guest_io(), with a loop of `pace` turns between exits
+void guest_napping(uint8_t* ram);  // halts for `pace` nanoseconds at a time
 void guest_planted(uint8_t* ram);  // asks for the first five plants
 void guest_clocked(uint8_t* ram);  // takes the diary's steps, and notes each gap in its time
 

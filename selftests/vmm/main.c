@@ -19,7 +19,9 @@
 
 static const char usage[] =
     "Usage: test-vmm [OPTION...]\n"
-    "  -guest NAME   io (the default), cpuid, mixed, timer, halt, planted or clocked\n"
+    "  -guest NAME   io (the default), cpuid, mixed, timer, halt, working, napping, planted\n"
+    "                or clocked\n"
+    "  -pace N       turns of the working guest's loop, or nanoseconds of a nap\n"
     "  -seed N, -plant N  what the clocked guest goes through: a mix, or one kind\n"
     "  -no-irqchip   the VMM does the halting; KVM has no APIC, and the guest no timer\n"
     "  -offline      each vCPU waits for a start-up IPI after its first round\n"
@@ -36,7 +38,7 @@ static const char usage[] =
 
 static struct {
     void (*guest)(uint8_t*);
-    long rounds, vms, vcpus, id_step, threads, seed, plant;
+    long rounds, vms, vcpus, id_step, threads, seed, plant, pace;
     uint64_t place, tsc;
     bool in_turn, bad_entry, stay, no_irqchip, offline;
 } options = {.guest = guest_io,
@@ -66,6 +68,7 @@ __attribute__((noinline)) static bool handle_port(const struct vcpu* vcpu) {
 static void* run_rounds(void* argument) {
     const struct vcpu* vcpu = argument;
 
+    ((struct diary*)(vcpu->machine->ram + DIARY))->pace = options.pace;
     if (options.guest == guest_clocked) diary_plan(vcpu, options.seed, (int)options.plant);
     if (options.guest == guest_planted || options.guest == guest_clocked)
         plants_prepare(vcpu->machine);
@@ -118,7 +121,7 @@ static void choose_guest(const char* name) {
         void (*code)(uint8_t*);
     } guests[] = {{"io", guest_io},          {"cpuid", guest_cpuid}, {"mixed", guest_mixed},
                   {"timer", guest_timer},    {"halt", guest_halt},   {"planted", guest_planted},
-                  {"clocked", guest_clocked}};
+                  {"clocked", guest_clocked}, {"working", guest_working}, {"napping", guest_napping}};
 
     options.guest = NULL;
     for (size_t i = 0; i < sizeof(guests) / sizeof(guests[0]); i++)
@@ -133,7 +136,7 @@ static void parse(int count, char** words) {
         {"threads", 1, 0, 't'},    {"place", 1, 0, 'p'},    {"tsc", 1, 0, 'T'},
         {"bad-entry", 0, 0, 'b'},  {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
         {"stay", 0, 0, 'S'},       {"seed", 1, 0, 'e'},     {"plant", 1, 0, 'l'},
-        {"no-irqchip", 0, 0, 'I'}, {"offline", 0, 0, 'o'},  {0}};
+        {"no-irqchip", 0, 0, 'I'}, {"offline", 0, 0, 'o'}, {"pace", 1, 0, 'a'}, {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;
@@ -156,6 +159,7 @@ static void parse(int count, char** words) {
             case 'l': options.plant = (long)number; break;
             case 'I': options.no_irqchip = true; break;
             case 'o': options.offline = true; break;
+            case 'a': options.pace = (long)number; break;
             case 'n': break;
             case 'S': options.stay = true; break;
             default: errx(2, "%s", usage);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+#include <bpf/libbpf.h>
 #include <kvmpt.h>
 
 #include "base/error.h"
@@ -30,6 +31,7 @@ bool is_for_perf(const std::vector<std::string>& words) {
 }
 
 int run(const std::vector<std::string>& words) {
+    if (!getenv("KVMPT_BPF_LOG")) libbpf_set_print(nullptr);
     if (is_for_perf(words)) return run_wrapped_perf({words.begin() + 1, words.end()});
     Program program{"Shows what a KVM host does in a VM exit.", examples, versions};
     for (const auto make :

@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "host/checks.h"
 #include "recorder/session.h"
+#include "sources/cpus.h"
 
 namespace kvmpt {
 namespace {
@@ -18,16 +19,34 @@ namespace {
 constexpr u64 smallest_aux = 16 * kib, largest_aux = 1 * gib;
 
 // Leaves the host without PT if it is not to be used.
-void choose_tracing(const RecordArguments& arguments, Host& host) {
-    if (!arguments.no_pt) host.inspect_pt(arguments.options.target.cpus);
-    std::vector<Check> checks = check_pt(host, arguments.options.aux_size);
+void choose_tracing(const RecordArguments& arguments, Host& host, std::optional<PtLoan>& loan) {
+    const RecordOptions& options = arguments.options;
+    if (options.trace_guest && !host.uses_module())
+        throw Error("--trace-guest needs the module, for the guests' clocks\nLoad it: sudo modprobe kvmpt");
+    // The kernel's own pause makes an exit three times as dear, which is too much to leave on.
+    const bool is_too_dear = options.slower_than && !host.uses_module() && !arguments.require_pt;
+    if (is_too_dear && !arguments.no_pt && PtUnit::pmu_type())
+        notice("without the module, --slower-than traces only with --require-pt; calls come from stacks");
+    const bool wants_pt = !arguments.no_pt && !is_too_dear;
+
+    if (wants_pt) host.inspect_pt(options.target.cpus);
+    // It asks for CPUs that the service is about to take back, too.
+    if (host.pt && !options.is_service && host.steering_obstacle.empty()) {
+        loan.emplace(options.target.cpus.empty() ? possible_cpus() : options.target.cpus);
+        if (!host.busy_cpus.empty() || loan->is_granted()) host.inspect_pt(options.target.cpus);
+    }
+    if (options.is_service && !host.busy_cpus.empty() && !arguments.require_pt)
+        notice("Intel PT is in use on CPUs {}, so they are traced once it is free",
+               format_cpus(std::exchange(host.busy_cpus, {})));
+    std::vector<Check> checks = check_pt(host, options.aux_size);
     if (const auto obstacle = std::ranges::find(checks, Check::Grade::no_pt, &Check::grade);
         obstacle != checks.end()) {
         if (arguments.require_pt || arguments.options.trace_guest)
             throw Error("{}", obstacle->message());
-        if (!arguments.no_pt)
+        if (wants_pt)
             notice("{}; recording exits alone\n{}", obstacle->text, obstacle->remedy);
         host.pt.reset();
+        loan.reset();
         checks = check_pt(host, 0);
     }
     require_and_tell(checks);
@@ -72,6 +91,7 @@ void RecordArguments::declare(Options& declared) {
     declared.flag("-z,--compress", options.compress, "Compress all but the trace with zstd");
     declared.flag("--no-pt", no_pt, "Record exits alone");
     declared.flag("--require-pt", require_pt, "Fail where PT cannot be used");
+    declared.flag("--no-module", no_module, "Take the exits from BPF, even if the module is there");
     declared.flag("--snapshot", options.snapshot, "Save trace only on SIGUSR2 and at the end");
     declared.time("--slower-than", options.slower_than,
                   "Save only longer stalls, with their causes");
@@ -90,6 +110,7 @@ void RecordArguments::declare(Options& declared) {
     declared.exclude("--slower-than", "--snapshot");
     declared.exclude("--keep", "--max-size");
     declared.exclude("--trace-guest", "--no-pt");
+    declared.exclude("--trace-guest", "--no-module");
 }
 
 void RecordArguments::validate() const {
@@ -129,10 +150,11 @@ int run_record(RecordArguments arguments) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 
-    Host host = Host::inspect(true);
+    Host host = Host::inspect(arguments.no_module ? Host::Module::unwanted : Host::Module::load);
     require_and_tell(check_basics(host));
     if (!options.aux_size) options.aux_size = default_aux_size(host.cpus);
-    choose_tracing(arguments, host);
+    std::optional<PtLoan> loan;
+    choose_tracing(arguments, host, loan);
     return record_host(options, host, std::move(guests), workload ? &*workload : nullptr);
 }
 

@@ -10,7 +10,7 @@ namespace kvmpt {
 struct RecordArguments {
     RecordOptions options;
     TargetArguments target;
-    bool no_pt = false, require_pt = false;
+    bool no_pt = false, require_pt = false, no_module = false;
 
     void declare(Options& declared);
     // Throws at what is wrong on any host.

@@ -76,7 +76,7 @@ private:
 ServiceSettings service_settings(const fs::path& file) try {
     const auto [text, origin] = options_and_origin(file);
     std::vector<std::string> words = words_in(text);
-    RecordArguments arguments{.options = {.output = recording}};
+    RecordArguments arguments{.options = {.output = recording, .is_service = true}};
     parse_options(std::bind_front(&RecordArguments::declare, &arguments), words);
     RecordOptions& options = arguments.options;
     require_flight_recorder(options);

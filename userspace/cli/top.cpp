@@ -9,14 +9,19 @@
 #include "base/text.h"
 #include "cli/target.h"
 #include "host/checks.h"
+#include "recorder/pacer.h"
+#include "recorder/placement.h"
 #include "recorder/recorder.h"
 #include "recorder/sinks/live_sink.h"
 #include "report/views/json.h"
 #include "report/views/top_screen.h"
-#include "sources/module/module_source.h"
+#include "sources/live/live_source.h"
 
 namespace kvmpt {
 namespace {
+
+constexpr u64 wait = 20 * millisecond, slice = 2 * millisecond;
+constexpr Counting counting{.threshold = 100 * millisecond, .glimpse_after = 1 * millisecond};
 
 void print_update(const Summary& summary, size_t order, bool json) {
     if (json) {
@@ -40,6 +45,7 @@ public:
         options.time("--interval", interval_, "Between updates; default 1s");
         options.count("-n,--count", count_, "Stop after this many updates");
         options.text("--sort", "KEY", sort_, "count (the default), p50, p99, max, time or name");
+        options.flag("--no-module", no_module_, "Take the exits from BPF, even if the module is there");
         options.flag("--json", json_, "Print a line of JSON for each update");
         options.footer(
             R"(Keys: up and down select a row, s changes the order, space pauses, q quits.
@@ -49,27 +55,30 @@ Example:
     }
 
     int run() override {
-        constexpr int wait_ms = 20;
         const size_t order = std::ranges::find(top_orders, lower(sort_)) - top_orders.begin();
         if (order == top_orders.size())
             throw Error("--sort takes one of {}; got '{}'", fmt::join(top_orders, ", "), sort_);
         const Target target = target_.resolve();
-        require_and_tell(check_basics(Host::inspect(true)));
+        const Host host = Host::inspect(no_module_ ? Host::Module::unwanted : Host::Module::load);
+        require_and_tell(check_basics(host));
 
         const Signals signals{SIGINT, SIGTERM, SIGHUP};
         Losses losses;
-        ModuleSource source({target}, losses);
-        LiveSink live;
-        Recorder recorder(source, {&live});
+        LiveSource source({.target = target, .uses_module = host.uses_module(), .counting = counting}, losses);
+        LiveSink live(interval_);
+        Placement placement(std::bind_front(&LiveSource::vcpu_threads, &source));
+        Recorder recorder(source, {&live, &placement});
+        Pacer pacer(slice);
         recorder.start();
         std::optional<TopScreen> screen;
         if (!json_ && isatty(STDOUT_FILENO) && isatty(STDIN_FILENO)) screen.emplace(order);
 
         for (u64 updates = 0; !signals.next() && (!count_ || updates < count_);) {
-            poll(nullptr, 0, wait_ms);
+            pacer.rest(wait);
+            poll(nullptr, 0, wait / millisecond);
             if (screen && !screen->handle_keys()) break;
             recorder.step();
-            if (live.elapsed() < interval_) continue;
+            if (!live.is_due()) continue;
 
             const LiveSink::Counts counts = live.take();
             Summary summary = summarize(counts.rows, source.vms());
@@ -89,7 +98,7 @@ private:
     TargetArguments target_;
     u64 interval_ = second, count_ = 0;
     std::string sort_ = "count";
-    bool json_ = false;
+    bool json_ = false, no_module_ = false;
 };
 
 }  // namespace

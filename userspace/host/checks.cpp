@@ -2,6 +2,7 @@
 // Grades each fact about the host, and gives its remedy.
 #include "host/checks.h"
 
+#include <fmt/ranges.h>
 #include <kvmpt_tracepoints.h>
 
 #include "base/error.h"
@@ -48,6 +49,36 @@ Check check_paranoid(const Host& host) {
         return {"paranoid", failed, text + ", at which CAP_PERFMON is not enough",
                 "Run kvmpt with sudo, or: sudo sysctl kernel.perf_event_paranoid=2"};
     return {"paranoid", ok, text};
+}
+
+// Empty if BPF can stand in for the module.
+std::string obstacle_to_bpf(const Host& host) {
+    if (!host.has_btf) return "the kernel has no BTF";
+    if (host.lockdown == "confidentiality") return "lockdown keeps BPF from reading the kernel";
+    return host.is_admin ? "" : "BPF needs CAP_SYS_ADMIN";
+}
+
+// Turns the module's absence from a failure into a limit, where BPF can stand in.
+Check with_stand_in(Check absence, const Host& host) {
+    if (absence.grade != failed || host.uses_module()) return absence;
+    if (const std::string obstacle = obstacle_to_bpf(host); !obstacle.empty()) {
+        if (absence.name == "module")
+            absence.remedy += "\nBPF cannot stand in for it, since " + obstacle + ".";
+        return absence;
+    }
+    absence.grade = limited;
+    if (absence.name == "module")
+        absence.text += "\nExits come from BPF in its place. The module would make them a third as "
+                        "dear, give Intel PT on every kernel and under --slower-than, and give all "
+                        "of --guest-state.";
+    return absence;
+}
+
+Check check_no_module(const Host& host) {
+    if (const std::string obstacle = obstacle_to_bpf(host); !obstacle.empty())
+        return {"module", failed, "BPF cannot stand in for the module, since " + obstacle,
+                "Leave --no-module out."};
+    return {"module", ok, "exits come from BPF, and not from the module"};
 }
 
 Check check_signing(const Host& host) {
@@ -105,6 +136,10 @@ Check check_module(const Host& host) {
                 fmt::format("module {} takes a vCPU that waits for a page for an idle one",
                             host.module->release),
                 "Stop all recorders, and load the new module: sudo modprobe -r kvmpt"};
+    if (!(host.module->features & KVMPT_FEATURE_OPEN))
+        return {"module", limited,
+                "the loaded module has one reader at a time, and hands every exit over",
+                "Stop all recorders, and load the new module: sudo modprobe -r kvmpt"};
     return {"module", ok,
             fmt::format(
                 "module {} is loaded, and pauses by {}", host.module->release,
@@ -143,6 +178,9 @@ Check check_with_kvm(const Host& host) {
         return {"pt_with_kvm", no_pt, "kvm_intel has pt_mode=1, which gives Intel PT to the guests",
                 "Stop the VMs, then: sudo modprobe -r kvmpt kvm_intel && sudo modprobe kvm_intel "
                 "pt_mode=0"};
+    if (!host.steering_obstacle.empty())
+        return {"pt_with_kvm", no_pt, "the module is not in use, and " + host.steering_obstacle,
+                "The module keeps guests out of the trace on any kernel: sudo modprobe kvmpt"};
     if (host.module && !(host.module->features & KVMPT_FEATURE_PT_WITH_KVM))
         return {"pt_with_kvm", no_pt, "this CPU cannot trace while VMX is on",
                 "Call trees need a Skylake or later CPU."};
@@ -162,20 +200,30 @@ bool pt_excludes_lbr(const CpuModel& cpu) {
     return cpu.family == 6 && std::ranges::count(models, cpu.model);
 }
 
-Check check_pt_is_free(const Host& host) {
-    if (!host.pt_is_busy && pt_excludes_lbr(host.cpu))
+Check check_pt_is_free(const Host& host, bool may_borrow) {
+    if (host.busy_cpus.empty() && pt_excludes_lbr(host.cpu))
         return {
             "pt_free", ok, "no other program uses PT, or LBR, which this CPU cannot use beside it",
             "While kvmpt traces, perf record -b and guests get no LBR; --no-pt leaves it free."};
-    if (!host.pt_is_busy) return {"pt_free", ok, "no other program uses PT"};
+    if (host.busy_cpus.empty()) return {"pt_free", ok, "no other program uses PT"};
     if (host.lbr_is_in_use)
         return {
-            "pt_free", failed, "LBR or BTS is in use, and this CPU cannot use Intel PT beside them",
+            "pt_free", no_pt, "LBR or BTS is in use, and this CPU cannot use Intel PT beside them",
             fmt::format("Stop perf record -b, --call-graph lbr or a guest that uses LBR, or record "
                         "exits alone with --no-pt. These have perf events open: {}",
                         host.perf_users)};
+    const std::string cpus = format_cpus(host.busy_cpus);
+    std::vector<std::string> names;
+    for (const PtOwner& owner : host.owners)
+        if (!owner.is_service) names.push_back(owner.name());
+    if (!names.empty())
+        return {"pt_free", no_pt,
+                fmt::format("{} has Intel PT on CPUs {}, which has one user at a time", fmt::join(names, " or "), cpus),
+                "Stop it, choose other CPUs with -C, or record exits alone with --no-pt."};
+    if (may_borrow && !host.owners.empty())
+        return {"pt_free", ok, fmt::format("{} has Intel PT on CPUs {}, and lends it to kvmpt record", host.owners[0].name(), cpus)};
     return {
-        "pt_free", failed, "another program is using Intel PT, which has one user at a time",
+        "pt_free", no_pt, fmt::format("another program is using Intel PT on CPUs {}, which has one user at a time", cpus),
         fmt::format("Stop it, or record exits alone with --no-pt. These have perf events open: {}",
                     host.perf_users)};
 }
@@ -199,27 +247,33 @@ Check without_stacks(const std::string& reason, const std::string& remedy) {
 
 }  // namespace
 
-std::vector<Check> check_basics(const Host& host) {
-    return {check_privileges(host),  check_paranoid(host), check_kernel(host), check_kvm(host),
-            check_tracepoints(host), check_signing(host),  check_module(host)};
+std::vector<Check> check_basics(const Host& host, bool needs_module) {
+    std::vector<Check> checks{check_privileges(host), check_paranoid(host), check_kernel(host),
+                              check_kvm(host), check_tracepoints(host)};
+    if (!host.wants_module) {
+        checks.push_back(check_no_module(host));
+        return checks;
+    }
+    for (const Check& check : {check_signing(host), check_module(host)})
+        checks.push_back(needs_module ? check : with_stand_in(check, host));
+    return checks;
 }
 
-std::vector<Check> check_pt(const Host& host, u64 aux_size) {
+std::vector<Check> check_pt(const Host& host, u64 aux_size, bool may_borrow) {
     if (!host.pt)
         return {{"pt", no_pt, "this host has no Intel PT",
                  "Call trees then come from stacks, with --slower-than."},
                 check_memlock(host, 0)};
     return {check_features(*host.pt), check_with_kvm(host),          check_tsc(host),
-            check_pt_is_free(host),   check_memlock(host, aux_size), check_kernel_code(host)};
+            check_pt_is_free(host, may_borrow),   check_memlock(host, aux_size), check_kernel_code(host)};
 }
 
 Check check_stacks(const Host& host) {
-    if (!host.has_btf)
-        return without_stacks("the kernel has no BTF", "Boot one with CONFIG_DEBUG_INFO_BTF.");
-    if (host.lockdown == "confidentiality")
-        return without_stacks("lockdown keeps BPF from reading the kernel",
-                              "Boot with lockdown=integrity.");
-    if (!host.is_admin) return without_stacks("BPF needs CAP_SYS_ADMIN", "Run kvmpt with sudo.");
+    const char* remedy = !host.has_btf   ? "Boot one with CONFIG_DEBUG_INFO_BTF."
+                         : host.lockdown == "confidentiality" ? "Boot with lockdown=integrity."
+                                         : "Run kvmpt with sudo.";
+    if (const std::string obstacle = obstacle_to_bpf(host); !obstacle.empty())
+        return without_stacks(obstacle, remedy);
     return {"stacks", ok, "BPF can take stacks, and follow a stall from thread to thread"};
 }
 

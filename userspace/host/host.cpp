@@ -14,6 +14,8 @@
 
 #include "base/text.h"
 #include "host/prototypes.h"
+#include "model/reasons.h"
+#include "pt/steering.h"
 #include "sources/cpus.h"
 #include "sources/perf_ring.h"
 #include "sources/procfs.h"
@@ -74,6 +76,12 @@ CpuModel cpu_model() {
             signature & 15};
 }
 
+bool has_vmx() {
+    u32 features = 0, unused = 0;
+    __get_cpuid(1, &unused, &unused, &features, &unused);
+    return features & 1 << 5;
+}
+
 // The driver refuses an event while LBR is in use, and perf's core does so while another PT event
 // is, both with EBUSY. Between the two, the core refuses one that wants registers which PT lacks.
 bool driver_refuses(perf_event_attr attr) {
@@ -84,8 +92,11 @@ bool driver_refuses(perf_event_attr attr) {
 
 }  // namespace
 
-Host Host::inspect(bool load_module) {
+Host Host::inspect(Module use) {
     Host host;
+    const bool load_module = use == Module::load;
+    host.wants_module = use != Module::unwanted;
+    host.isa = has_vmx() ? isa_vmx : isa_svm;
     const auto is_loaded = [] { return fs::exists("/sys/module/" KVMPT_GENL_NAME); };
     host.kernel = read_line("/proc/sys/kernel/osrelease");
     host.cpu = cpu_model();
@@ -99,7 +110,7 @@ Host Host::inspect(bool load_module) {
         host.load_failure = load();
     host.module_loaded = is_loaded();
     try {
-        if (host.module_loaded) host.module = Channel().info();
+        if (host.uses_module()) host.module = Channel().info();
     } catch (const Error& refusal) {
         host.module_refusal = refusal.what();
     }
@@ -129,9 +140,12 @@ void Host::inspect_pt(const std::set<u32>& only_cpus) {
     if (const Fd own =
             open_event({.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, 0, -1))
         stable_tsc = PerfRing(own, 0, false).clock().has_value();
+    if (!uses_module()) steering_obstacle = obstacle_to_steering(*pt);
+    busy_cpus.clear();
     for (const u32 cpu : only_cpus.empty() ? online_cpus() : only_cpus)
-        pt_is_busy |= !open_event(pt->attr(false), -1, int(cpu)) && errno == EBUSY;
-    if (!pt_is_busy) return;
+        if (!open_event(pt->attr(false), -1, int(cpu)) && errno == EBUSY) busy_cpus.insert(cpu);
+    if (busy_cpus.empty()) return;
+    owners = pt_owners();
     perf_users = list_perf_users();
     lbr_is_in_use = driver_refuses(pt->attr(false));
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include "pt/claims.h"
 #include "pt/pt_unit.h"
 #include "sources/module/channel.h"
 
@@ -17,8 +18,9 @@ struct Host {
     bool has_kvm = false;
     std::string probe_mismatch;  // how KVM's tracepoints differ from the module's probes
     bool has_btf = false;
+    u8 isa = 0;
 
-    bool module_loaded = false;
+    bool wants_module = true, module_loaded = false;
     std::optional<ModuleInfo> module;  // empty if it does not answer us
     std::string module_refusal, load_failure;
     bool signatures_enforced = false;
@@ -29,13 +31,22 @@ struct Host {
     u64 lockable_memory = 0, cpus = 0;
 
     std::optional<PtUnit> pt;
-    bool pt_for_guests = false, stable_tsc = true, pt_is_busy = false;
+    bool pt_for_guests = false, stable_tsc = true;
+    std::string steering_obstacle;  // why PT needs the module here
+    std::set<u32> busy_cpus;        // their PT has another user
+    std::vector<PtOwner> owners;    // the recorders among those users
     bool lbr_is_in_use = false;  // and that is why PT is busy
     std::string perf_users;
     bool can_read_kcore = false, sees_kernel_addresses = false;
 
-    // With `load_module`, root loads the module if it is absent and fits the kernel.
-    static Host inspect(bool load_module);
+    enum class Module : u8 {
+        as_it_is,
+        load,  // root loads it if it is absent and fits the kernel
+        unwanted,
+    };
+
+    static Host inspect(Module use);
+    [[nodiscard]] bool uses_module() const { return wants_module && module_loaded; }
     // Adds what only tracing needs, on these CPUs or on all.
     void inspect_pt(const std::set<u32>& only_cpus);
 };

@@ -140,7 +140,7 @@ int run_wrapped_perf(const std::vector<std::string>& arguments) {
     // perf must not outlive the pin.
     Workload perf(command, [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
     perf_pid = perf.pid();
-    require(check_basics(Host::inspect(true)));
+    require(check_basics(Host::inspect(Host::Module::load), true));
     Channel module;
     module.pin();
 

@@ -2,7 +2,6 @@
 #include "host/prototypes.h"
 
 #include <bpf/btf.h>
-#include <bpf/libbpf.h>
 #include <fmt/ranges.h>
 #include <kvmpt_tracepoints.h>
 
@@ -49,7 +48,6 @@ std::string arguments_of(const btf* types, const std::string& tracepoint) {
 }  // namespace
 
 std::string compare_prototypes(const fs::path& directory) {
-    libbpf_set_print(nullptr);
     const Owned<btf, btf__free> kernel(btf__parse_raw((directory / "vmlinux").c_str()));
     const Owned<btf, btf__free> kvm(
         kernel ? btf__parse_raw_split((directory / "kvm").c_str(), kernel.get()) : nullptr);

@@ -28,12 +28,18 @@ enum class Kind : u8 {
 
 // An event's flags.
 constexpr u8 flag_nested = 1 << 1, flag_vmx = 1 << 2, flag_svm = 1 << 3;
+// These are of a source that counts quick exits by itself. No file has them.
+constexpr u8 flag_repeated = 1 << 0;    // it came before, as context
+constexpr u8 flag_context = 1 << 4;     // it only shows what led to a stall
+constexpr u8 flag_tallied = 1 << 5;     // on an entry: the source has its exit in a run
+constexpr u8 flag_then_quiet = 1 << 6;  // on an entry: the next exits may not come
 constexpr u8 flag_preempted = 1 << 7;  // on switch_out
 
 constexpr u16 unknown_vcpu = 0xffff;
 constexpr u16 every_cpu = 0xffff;  // of a gap
 
-// Begins like the module's record, so that one is made from the other by copying.
+constexpr u64 key_of_vcpu(u32 vm, u16 vcpu) { return u64(vm) << 16 | vcpu; }
+
 struct Event {
     u64 time = 0, value = 0;
     u32 pid = 0, tid = 0;

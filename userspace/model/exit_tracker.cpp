@@ -12,25 +12,49 @@ constexpr size_t turns_kept = 128;
 // Far above any setting of halt_poll_ns.
 constexpr u64 longest_halt_poll = 1 * second;
 
-u64 vcpu_key(const Event& event) { return u64(event.vm) << 16 | event.vcpu; }
+u64 vcpu_key(const Event& event) { return key_of_vcpu(event.vm, event.vcpu); }
 
 }  // namespace
 
-ExitTracker::ExitTracker(Take on_exit, Take on_stall)
-    : on_exit_(std::move(on_exit)), wants_stalls_(on_stall), page_waits_(std::move(on_stall)) {}
+ExitTracker::ExitTracker(Take on_exit, Take on_stall, LongestOn longest_on)
+    : on_exit_(std::move(on_exit)),
+      longest_on_(std::move(longest_on)),
+      wants_stalls_(on_stall),
+      page_waits_(std::move(on_stall)) {}
 
-void ExitTracker::end_exit(Thread& thread, u64 time, Exit::Ending ending) {
+const ExitTracker::Thread* ExitTracker::thread_of_vcpu(u32 vm, u16 vcpu) const {
+    const auto tid = vcpu_threads_.find(key_of_vcpu(vm, vcpu));
+    const auto thread = tid == vcpu_threads_.end() ? threads_.end() : threads_.find(tid->second);
+    return thread == threads_.end() ? nullptr : &thread->second;
+}
+
+bool ExitTracker::has_reached(const Stall& stall) const {
+    const Thread* thread = thread_of_vcpu(stall.vm, stall.vcpu);
+    return thread && std::max(thread->last_entry, thread->exit.began()) >= stall.begin;
+}
+
+// An event that the kernel kept back can be older than its vCPU's move to another thread.
+bool ExitTracker::is_overtaken(const Thread& thread, const Event& event) const {
+    if (thread.vcpu_key == vcpu_key(event)) return false;
+    const Thread* other = thread_of_vcpu(event.vm, event.vcpu);
+    return other && other->last_entry > event.time;
+}
+
+void ExitTracker::end_exit(Thread& thread, u64 time, Exit::Ending ending, bool is_tallied) {
     if (!std::exchange(thread.in_exit, false)) return;
     thread.exit.settle(time, settled_);
     settled_.ending = ending;
+    settled_.is_tallied = is_tallied;
     if (on_exit_) on_exit_(settled_);
     if (wants_stalls_) page_waits_.add(settled_);
 }
 
 void ExitTracker::on_entry(Thread& thread, const Event& event) {
-    end_exit(thread, event.time, Exit::Ending::entry);
+    end_exit(thread, event.time, Exit::Ending::entry, event.flags & flag_tallied);
+    if (event.flags & flag_then_quiet) page_waits_.end(event.tid);
     thread.last_entry = event.time;
     if (thread.vcpu_key == vcpu_key(event) || event.vcpu == unknown_vcpu) return;
+    if (is_overtaken(thread, event)) return;
 
     // The vCPU has moved to this thread, so the exit of the one that had it will never end.
     vcpu_threads_.erase(thread.vcpu_key);
@@ -49,6 +73,7 @@ void ExitTracker::on_exit(Thread& thread, const Event& event) {
     const u16 vcpu = event.vcpu == unknown_vcpu ? u16(thread.vcpu_key) : event.vcpu;
     thread.exit.begin(event, entry_was_lost ? event.time : thread.last_entry, vcpu);
     thread.in_exit = true;
+    if (is_overtaken(thread, event)) end_exit(thread, event.time, Exit::Ending::abandoned);
 }
 
 void ExitTracker::on_gap(const Event& event) {
@@ -66,6 +91,7 @@ void ExitTracker::note_turn(const Event& switch_in) {
 }
 
 Party ExitTracker::longest_on(u16 cpu, u64 begin, u64 end) const {
+    if (const auto known = longest_on_ ? longest_on_(cpu, begin, end) : std::nullopt) return *known;
     const auto turns = turns_.find(cpu);
     if (turns == turns_.end()) return {};
     std::map<u32, u64> times;

@@ -16,14 +16,19 @@ public:
     // Whether the scheduler has the thread on a run queue right now.
     using IsRunnable = std::function<bool(u32 tid)>;
 
-    // Each gets every exit, or every stall, once, when it ends. Either may be empty.
-    explicit ExitTracker(Take on_exit, Take on_stall = {});
+    // Who had a CPU the longest between two times, if that is known better than from the events.
+    using LongestOn = std::function<std::optional<Party>(u16 cpu, u64 begin, u64 end)>;
+
+    // The first two get every exit, or every stall, once, when it ends. Any may be empty.
+    explicit ExitTracker(Take on_exit, Take on_stall = {}, LongestOn longest_on = {});
 
     void add(const Event& event);
     // Shows the stalls that are under way and have kept their guest waiting for over `latency`.
     // All events up to `now` must have been added.
     void visit_open(u64 now, u64 latency, const Take& visit, const IsRunnable& is_runnable = {});
     void finish(u64 now);
+    // Whether it has had this stall, or anything later of its vCPU.
+    [[nodiscard]] bool has_reached(const Stall& stall) const;
 
 private:
     struct Thread {
@@ -38,17 +43,20 @@ private:
     };
 
     Thread* find_thread(u32 tid);
+    [[nodiscard]] const Thread* thread_of_vcpu(u32 vm, u16 vcpu) const;
+    [[nodiscard]] bool is_overtaken(const Thread& thread, const Event& event) const;
     void on_entry(Thread& thread, const Event& event);
     void on_exit(Thread& thread, const Event& event);
     void on_gap(const Event& event);
     void note_turn(const Event& switch_in);
-    void end_exit(Thread& thread, u64 time, Exit::Ending ending);
+    void end_exit(Thread& thread, u64 time, Exit::Ending ending, bool is_tallied = false);
     bool settle_open_exit(u32 tid, Thread& thread, u64 now, u64 latency,
                           const IsRunnable& is_runnable);
     static void look_for_early_wake(u32 tid, Thread& thread, const IsRunnable& is_runnable);
     [[nodiscard]] Party longest_on(u16 cpu, u64 begin, u64 end) const;
 
     Take on_exit_;
+    LongestOn longest_on_;
     bool wants_stalls_;
     PageWaits page_waits_;
     std::unordered_map<u32, Thread> threads_;

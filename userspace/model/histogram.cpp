@@ -16,7 +16,8 @@ void Histogram::grow(u32 bucket) {
 }
 
 void Histogram::add(const Histogram& other) {
-    for (const auto& [bucket, count] : other.buckets()) add_to_bucket(bucket, count);
+    for (u32 i = 0; i < other.counts_.size(); ++i)
+        if (other.counts_[i]) add_to_bucket(other.first_ + i, other.counts_[i]);
     include(other.sum_, other.max_);
 }
 

@@ -30,12 +30,12 @@ struct LossCause {
 };
 
 constexpr std::array<LossCause, 12> loss_causes{{
-    {"exits", "exits that overflowed the module's rings"},
-    {"records", "other records that overflowed the module's rings"},
+    {"exits", "exits that overflowed the rings of records"},
+    {"records", "other records that overflowed their rings, or that BPF missed"},
     {"sideband", "records that overflowed perf's rings"},
     {"trace_full", "stretches of trace, because the PT buffer was full (raise --aux-size)"},
     {"trace_partial", "stretches of trace that the CPU suppressed"},
-    {"trace_unsaved", "bytes of trace that did not fit the disk or --max-size"},
+    {"trace_unsaved", "bytes of trace that did not fit the disk or --max-size, or may hold a guest"},
     {"unwritten_exits", "exits that could not be written"},
     {"hotplug", "short stretches of trace and switches, after a CPU came online"},
     {"labels", "labels for stock perf, of vCPUs past the limit"},

@@ -113,9 +113,10 @@ u64 OpenExit::first_wait_for_cpu(u64 since) const {
 // preemption counts.
 void OpenExit::on_halt_end(const Event& event) {
     if (!std::exchange(halt_was_for_page_, false)) {
-        const u64 by_kvm = event.time - std::min(event.value, event.time);
-        const u64 begin = std::max(halt_could_begin_, by_kvm);
         Halt& halt = present_halt() ? halts_.back() : halts_.emplace_back();
+        // KVM measures by a clock that NTP steers, so a long halt can seem to begin in its sleep.
+        const u64 by_kvm = event.time - std::min(event.value, event.time);
+        const u64 begin = std::max(halt_could_begin_, std::min(by_kvm, halt.first_sleep));
         const u64 ready = first_wait_for_cpu(std::max(begin, last_sleep_));
         halt = {begin, std::max(begin, std::min({halt.end, ready, event.time}))};
     }
@@ -177,7 +178,7 @@ void OpenExit::advance(const Event& event) {
             if (Halt* halt = present_halt())
                 halt->end = forever;  // the last wake-up was for nothing
             else
-                halts_.push_back({halt_could_begin_});
+                halts_.push_back({halt_could_begin_, forever, event.time});
             return;
         case Kind::page_wait:
             end_present_halt(event.time);

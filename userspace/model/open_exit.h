@@ -37,7 +37,7 @@ public:
 
 private:
     struct Halt {
-        u64 begin = 0, end = forever;
+        u64 begin = 0, end = forever, first_sleep = forever;
     };
 
     [[nodiscard]] bool is_asleep() const { return current().phase == Phase::blocked; }

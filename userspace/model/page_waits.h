@@ -23,6 +23,8 @@ public:
         else
             take_(exit);
     }
+    // Ends the thread's wait, if it has one.
+    void end(u32 tid);
     // Ends each wait.
     void finish();
 
@@ -39,7 +41,6 @@ private:
     };
 
     void add_slowly(const Exit& exit);
-    void end(u32 tid);
     static bool goes_on(const PageWait& wait, const Exit& exit);
     static Stall joined(const PageWait& wait, const Exit& exit);
 

@@ -79,6 +79,7 @@ struct Clock {
     [[nodiscard]] u64 to_time(u64 tsc) const {
         return zero + u64(__uint128_t(tsc) * mult >> (shift & 63));
     }
+    [[nodiscard]] u64 to_length(u64 ticks) const { return to_time(ticks) - zero; }
     [[nodiscard]] u64 to_tsc(u64 time) const {
         return u64((__uint128_t(time - zero) << (shift & 63)) / mult);
     }

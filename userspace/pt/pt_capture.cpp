@@ -6,6 +6,9 @@
 
 #include <algorithm>
 
+#include "base/terminal.h"
+#include "base/units.h"
+
 namespace kvmpt {
 using namespace perfdata;
 using Effort = StreamingBuffer::Effort;
@@ -18,19 +21,21 @@ bool is_real_time(u32 tid) {
 
 }  // namespace
 
-PtCapture::PtCapture(Options options, const PtUnit& unit, ModuleSource& source, Losses& losses,
+PtCapture::PtCapture(Options options, const PtUnit& unit, LiveSource& source, Losses& losses,
                      std::function<void(int)> watch)
     : options_(std::move(options)),
       cpus_without_pt_(unit.cpus_without),
-      isa_(source.channel().info().isa),
       source_(source),
       watch_(std::move(watch)),
       setup_{.attr = unit.attr(options_.trace_guest),
              .size = options_.aux_size,
              .overwrite = options_.mode != Mode::stream,
+             .is_steered = !source.module(),
+             .may_be_busy = options_.lends,
              .losses = losses,
-             .flush = std::bind_front(&Channel::flush_pt, &source.channel()),
-             .on_trace = std::bind_front(&PtCapture::write, this)} {
+             .flush = std::bind_front(&Channel::flush_pt, source.module()),
+             .on_trace = std::bind_front(&PtCapture::write, this)},
+      claim_(options_.lends) {
     setup_.on_record = [this](const Record& record, Origin origin) {
         if (!origin.time) origin.time = last_drain_;
         if (options_.mode != Mode::flight) destination_().add(draft(record), origin, Stream::pt);
@@ -42,6 +47,11 @@ PtCapture::PtCapture(Options options, const PtUnit& unit, ModuleSource& source, 
         };
     // Until its exec, the command runs our own code, which the recording does not keep.
     setup_.attr.enable_on_exec = options_.starts_at_exec;
+    if (setup_.is_steered) {
+        // A thread that began between the opening of an event and of its siblings would lack them.
+        options_.target.pids.clear();
+        setup_.attr.enable_on_exec = setup_.attr.exclude_guest = 0;
+    }
     add_cpus(online_cpus());
 }
 
@@ -50,20 +60,19 @@ void PtCapture::for_each_buffer(const std::function<void(PtEvents&)>& act) {
     for (auto& [cpu, buffer] : rings_) act(buffer);
 }
 
-// Saves what a CPU's buffer held when it went offline. Returns the offset for its next one.
-u64 PtCapture::retire(u32 cpu) {
+// Saves what a CPU's buffer holds, and closes it.
+void PtCapture::retire(u32 cpu) {
     if (auto old = streams_.extract(cpu)) {
         old.mapped().disable();
         old.mapped().drain(Effort::flush);
-        return old.mapped().offset() + page_size;
+        offsets_[cpu] = old.mapped().offset() + page_size;
     }
     if (auto old = rings_.extract(cpu)) {
         old.mapped().disable();
         old.mapped().pass_on_first_record();
         if (options_.mode == Mode::snapshots) old.mapped().snapshot(0);
-        return old.mapped().offset() + page_size;
+        offsets_[cpu] = old.mapped().offset() + page_size;
     }
-    return 0;
 }
 
 // Null if the CPU or the threads are gone.
@@ -86,9 +95,13 @@ void PtCapture::add_cpus(const std::set<u32>& cpus) {
     std::vector<PtEvents*> added;
     for (const u32 cpu : cpus) {
         if (!options_.target.has_cpu(cpu) || cpus_without_pt_.contains(cpu)) continue;
-        const u64 offset = retire(cpu);
-        if (PtEvents* buffer = open(cpu, is_per_task ? &threads : nullptr, offset))
+        retire(cpu);
+        missing_.insert(cpu);
+        if (lent_.contains(cpu)) continue;
+        if (PtEvents* buffer = open(cpu, is_per_task ? &threads : nullptr, offsets_[cpu])) {
             added.push_back(buffer);
+            missing_.erase(cpu);
+        }
     }
     // Threads that began meanwhile may have had no event to inherit.
     const std::set<u32> known(threads.begin(), threads.end());
@@ -105,6 +118,27 @@ void PtCapture::on_host_change(const std::set<u32>& cpus) {
     if (!cpus.empty() && !has_stopped_) add_cpus(cpus);
 }
 
+// A CPU that came back is tried until it is free: its borrower closes the socket when it dies, and
+// its events a little later.
+void PtCapture::follow_borrowers(u64 now) {
+    const std::set<u32> wanted = claim_.wanted_cpus();
+    std::set<u32> changed;
+    for (const u32 cpu : wanted)
+        if (rings_.contains(cpu)) changed.insert(cpu);
+    const bool has_changed = std::exchange(lent_, wanted) != wanted;
+    if (!changed.empty()) {
+        add_cpus(changed);
+        notice("lent Intel PT on CPUs {}; catches there have stacks alone", format_cpus(changed));
+    }
+    claim_.confirm();
+
+    if (missing_.empty() || !(retry_timer_.fire(now) || has_changed)) return;
+    changed = missing_;
+    add_cpus(changed);
+    std::erase_if(changed, [&](u32 cpu) { return missing_.contains(cpu); });
+    if (!changed.empty()) notice("tracing CPUs {} again", format_cpus(changed));
+}
+
 // A span of the module's events is of one CPU.
 void PtCapture::on_events(std::span<const Event> events) {
     if (streams_.empty()) return;
@@ -119,10 +153,23 @@ void PtCapture::start(const Destination& destination) {
     setup_.attr.enable_on_exec = 0;
 }
 
+// All CPUs have the same tracepoint. Once it fails, any trace that is not yet saved may be a guest's.
+bool PtCapture::keeps_guests_out() {
+    const PtEvents* any = nullptr;
+    if (!streams_.empty()) any = &streams_.begin()->second;
+    if (!rings_.empty()) any = &rings_.begin()->second;
+    if (is_unsafe_ || !any || any->keeps_guests_out()) return !is_unsafe_;
+    is_unsafe_ = true;
+    stop();
+    notice("a BPF program on kvm_entry could let guests into the trace, so no more of it is saved\n"
+           "The module's pause does not mind: sudo modprobe kvmpt");
+    return false;
+}
+
 void PtCapture::write(u32 cpu, u64 offset, Bytes first, Bytes rest) {
     const u64 size = first.size() + rest.size();
     hit_size_limit_ |= options_.max_size && destination_().size() + size > options_.max_size;
-    if (hit_size_limit_) {
+    if (hit_size_limit_ || !keeps_guests_out()) {
         setup_.losses[Loss::trace_unsaved] += size;
         return;
     }
@@ -139,6 +186,8 @@ Effort PtCapture::effort_at_checkpoint(u32 cpu, const std::set<u32>& isolated) c
 }
 
 void PtCapture::drain(u64 now, bool is_checkpoint) {
+    if (keeps_guests_out() && options_.lends && !has_stopped_ && borrower_timer_.fire(now))
+        follow_borrowers(now);
     for (auto& [cpu, buffer] : rings_) buffer.pass_on_first_record();
     const std::set<u32> isolated =
         is_checkpoint && !streams_.empty() ? isolated_cpus() : std::set<u32>();

@@ -2,7 +2,9 @@
 // Opens and controls one CPU's PT events.
 #include "pt/pt_events.h"
 
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+
 namespace kvmpt {
 
 using namespace perfdata;
@@ -20,14 +22,19 @@ perf_event_attr attr_of(const PtSetup& setup) {
     return attr;
 }
 
+bool is_out_of_reach(const PtSetup& setup) {
+    return errno == ENODEV || (errno == EBUSY && setup.may_be_busy);
+}
+
 }  // namespace
 
 PtEvents::PtEvents(const PtSetup& setup, u32 cpu, const std::vector<u32>* threads, u64 first_offset)
     : setup_(setup), cpu_(cpu), is_per_task_(threads != nullptr), offset_(first_offset) {
     if (threads) {
         for (const u32 tid : *threads) follow(tid);
-    } else if (Fd event = open_event(attr_of(setup), -1, int(cpu)); event || errno != ENODEV) {
+    } else if (Fd event = open_event(attr_of(setup), -1, int(cpu)); event || !is_out_of_reach(setup)) {
         check(event.get(), "open Intel PT on CPU {} (kvmpt doctor may say why)", cpu);
+        if (setup.is_steered) steering_.emplace(event, cpu);
         events_.push_back(std::move(event));
     }
     if (events_.empty()) return;
@@ -42,11 +49,16 @@ PtEvents::PtEvents(const PtSetup& setup, u32 cpu, const std::vector<u32>* thread
         control_event(events_[i], PERF_EVENT_IOC_SET_OUTPUT, fd());
 }
 
+// Closing the siblings first would leave it tracing with nothing to pause it.
+PtEvents::~PtEvents() {
+    if (steering_) ioctl(fd(), PERF_EVENT_IOC_DISABLE, 0);
+}
+
 void PtEvents::follow(u32 tid) {
     perf_event_attr attr = attr_of(setup_);
     attr.inherit = 1;
     Fd event = open_event(attr, int(tid), int(cpu_));
-    if (!event && (errno == ESRCH || errno == ENODEV || (errno == EBUSY && !events_.empty())))
+    if (!event && (errno == ESRCH || is_out_of_reach(setup_) || (errno == EBUSY && !events_.empty())))
         return;
     check(event.get(), "open Intel PT for thread {} (try -a, which needs less)", tid);
     if (trace_) control_event(event, PERF_EVENT_IOC_SET_OUTPUT, fd());

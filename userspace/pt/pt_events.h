@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "model/losses.h"
+#include "pt/steering.h"
 #include "sources/perf_ring.h"
 
 namespace kvmpt {
@@ -13,6 +14,8 @@ struct PtSetup {
     perf_event_attr attr{};
     u64 size = 0;
     bool overwrite = false;
+    bool is_steered = false;   // only for events of all tasks
+    bool may_be_busy = false;  // a CPU whose unit has another owner counts as gone
     Losses& losses;
     // Brings the head of a CPU's exclude_guest event up to the present, without stopping it.
     std::function<void(u32 cpu)> flush;
@@ -31,7 +34,7 @@ public:
 
     // With no threads, traces every task. Is false if the CPU or the threads are gone.
     PtEvents(const PtSetup& setup, u32 cpu, const std::vector<u32>* threads, u64 first_offset);
-    virtual ~PtEvents() = default;
+    virtual ~PtEvents();
 
     explicit operator bool() const { return !events_.empty(); }
     [[nodiscard]] int fd() const { return events_[0].get(); }
@@ -41,6 +44,7 @@ public:
     void follow(u32 tid);
     void enable();
     void disable();
+    [[nodiscard]] bool keeps_guests_out() const { return !steering_ || steering_->is_sure(); }
 
 protected:
     [[nodiscard]] perf_event_mmap_page& page() const { return records_->page(); }
@@ -55,6 +59,7 @@ protected:
     u32 cpu_;
     bool is_per_task_;
     std::vector<Fd> events_;
+    std::optional<Steering> steering_;
     std::optional<PerfRing> records_;
     Mapping trace_;
     bool is_enabled_ = false, has_begun_ = false;

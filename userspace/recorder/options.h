@@ -19,6 +19,7 @@ struct RecordOptions {
     bool compress = false, snapshot = false, guest_state = false, trace_guest = false;
     std::vector<std::string> guest_kernels;
     std::string metrics;
+    bool is_service = false;
 
     // A FIFO, a device or an open descriptor gets a stream too.
     [[nodiscard]] bool is_stream() const {

@@ -8,7 +8,9 @@ Recorder::Recorder(EventSource& source, std::vector<Sink*> sinks)
       sinks_(std::move(sinks)),
       wants_exits_(std::ranges::any_of(sinks_, &Sink::wants_exits)),
       tracker_([this](const Exit& exit) { tell_all(&Sink::on_exit, exit); },
-               [this](const Stall& stall) { tell_all(&Sink::on_stall, stall); }) {}
+               [this](const Stall& stall) { tell_all(&Sink::on_stall, stall); },
+               std::bind_front(&EventSource::longest_on, &source)),
+      glimpses_({}, {}, std::bind_front(&EventSource::longest_on, &source)) {}
 
 void Recorder::start() {
     began_ = now_ = source_.start(*this);
@@ -18,10 +20,18 @@ void Recorder::start() {
 void Recorder::step() {
     now_ = std::max(now_, source_.poll());
     track_until(now_);
-    tell_all(&Sink::tick, now_, OpenStalls([this](u64 latency, const ExitTracker::Take& visit) {
-        tracker_.visit_open(now_, latency, visit,
-                            std::bind_front(&EventSource::is_runnable, &source_));
-    }));
+    if (std::ranges::any_of(sinks_, [&](const Sink* sink) { return sink->wants_counts(now_); }))
+        source_.hand_over_counts();
+    tell_all(&Sink::tick, now_, OpenStalls(std::bind_front(&Recorder::visit_open, this)));
+}
+
+void Recorder::visit_open(u64 latency, const ExitTracker::Take& visit) {
+    const ExitTracker::IsRunnable is_runnable = [&](u32 tid) { return source_.is_runnable(tid); };
+    tracker_.visit_open(now_, latency, visit, is_runnable);
+    const auto visit_if_new = [&](const Stall& stall) {
+        if (!tracker_.has_reached(stall)) visit(stall);
+    };
+    glimpses_.visit_open(now_, latency, visit_if_new, is_runnable);
 }
 
 bool Recorder::is_over() const {
@@ -42,7 +52,8 @@ void Recorder::track_until(u64 time) {
     if (!wants_exits_) return;
     timeline_.release(time, [&](std::span<const Event> events) {
         tell_all(&Sink::on_ordered_events, events);
-        for (const Event& event : events) tracker_.add(event);
+        for (const Event& event : events)
+            if (!(event.flags & flag_context)) tracker_.add(event);
     });
 }
 
@@ -52,10 +63,24 @@ void Recorder::on_events(std::span<const Event> events) {
     for (const Event& event : events) timeline_.add(event);
 }
 
+// Of the sinks that want no exits, only a file needs each record.
+void Recorder::take_repeats(Repeats& repeats) {
+    if (wants_exits_) return;
+    for (Sink* sink : sinks_) sink->take_repeats(repeats);
+}
+
 void Recorder::on_guest_state(const GuestState& state) { tell_all(&Sink::on_guest_state, state); }
 
 void Recorder::on_guest_clock(u32 cpu, const GuestClock& clock) {
     tell_all(&Sink::on_guest_clock, cpu, clock);
+}
+
+void Recorder::on_counts(const Rows& rows) { tell_all(&Sink::on_counts, rows); }
+
+void Recorder::on_run(const Run& run, bool has_ended) { tell_all(&Sink::on_run, run, has_ended); }
+
+void Recorder::on_glimpses(std::span<const Event> events) {
+    for (const Event& event : events) glimpses_.add(event);
 }
 
 void Recorder::on_vm(const Vm& vm) {

@@ -23,14 +23,19 @@ public:
 
 private:
     void on_events(std::span<const Event> events) override;
+    void take_repeats(Repeats& repeats) override;
     void on_guest_state(const GuestState& state) override;
     void on_guest_clock(u32 cpu, const GuestClock& clock) override;
+    void on_counts(const Rows& rows) override;
+    void on_run(const Run& run, bool has_ended) override;
+    void on_glimpses(std::span<const Event> events) override;
     void on_vm(const Vm& vm) override;
     void on_vm_gone(const Vm& vm) override;
     void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin) override;
     void on_host_change(const std::set<u32>& cpus) override;
 
     void track_until(u64 time);
+    void visit_open(u64 latency, const ExitTracker::Take& visit);
     void tell_all(auto method, const auto&... arguments) {
         for (Sink* sink : sinks_) (sink->*method)(arguments...);
     }
@@ -40,6 +45,7 @@ private:
     bool wants_exits_;
     Timeline timeline_;
     ExitTracker tracker_;
+    ExitTracker glimpses_;  // of exits that are under way, and that the source may yet only count
     u64 began_ = 0, now_ = 0, vms_seen_ = 0;
 };
 

@@ -3,13 +3,14 @@
 #include "recorder/session.h"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 #include "base/terminal.h"
 #include "base/text.h"
 #include "host/checks.h"
 #include "pt/pt_capture.h"
 #include "recorder/archive/file_setup.h"
+#include "recorder/pacer.h"
+#include "recorder/placement.h"
 #include "recorder/recorder.h"
 #include "recorder/sinks/flight_sink.h"
 #include "recorder/sinks/full_sink.h"
@@ -21,9 +22,11 @@ namespace {
 
 constexpr u64 usual_wait = 10 * millisecond, shortest_wait = 2 * millisecond,
               longest_wait = 20 * millisecond;
-constexpr int niceness = -15;
+// The recorder keeps no vCPU off its CPU for much longer than a slice.
+constexpr u64 usual_slice = 5 * millisecond, shortest_slice = 250 * microsecond,
+              longest_slice = 10 * millisecond, slices_in_threshold = 8;
 
-PtCapture::Options trace_options(const RecordOptions& options) {
+PtCapture::Options trace_options(const RecordOptions& options, u8 isa) {
     using enum PtCapture::Mode;
     return {.mode = options.slower_than ? flight
                     : options.snapshot  ? snapshots
@@ -31,7 +34,9 @@ PtCapture::Options trace_options(const RecordOptions& options) {
             .target = options.target,
             .aux_size = options.aux_size,
             .max_size = options.max_size,
+            .isa = isa,
             .trace_guest = options.trace_guest,
+            .lends = options.is_service,
             .starts_at_exec = options.command_is_target};
 }
 
@@ -56,6 +61,11 @@ ProcessTable::Code code_for(const Host& host, bool takes_stacks) {
     return host.pt ? of_targets : of_none;
 }
 
+std::optional<Counting> counting_for(const RecordOptions& options) {
+    if (!options.slower_than) return {};
+    return Counting{options.slower_than, Investigator::watch_after(options.slower_than), true};
+}
+
 class Session {
 public:
     Session(const RecordOptions& options, const Host& host, GuestSymbols guests,
@@ -63,7 +73,8 @@ public:
     int run();
 
 private:
-    void record(Recorder& recorder);
+    u64 unpaused_entries() { return source_.module() ? source_.module()->info().unpaused_entries : 0; }
+    void record(Recorder& recorder, Pacer& pacer);
     [[nodiscard]] std::string progress(const Recorder& recorder) const;
     ArchiveSink& file_sink() { return flight_ ? static_cast<ArchiveSink&>(*flight_) : *full_; }
 
@@ -72,8 +83,8 @@ private:
     Waiter waiter_;
     Losses losses_;
     std::unique_ptr<Probes> probes_;  // first, so that the kernel's saved code has them
-    ModuleSource source_;             // before the trace, so that the module outlasts the PT events
-    ModuleInfo module_;               // as it was at the start
+    LiveSource source_;             // before the trace, so that the module outlasts the PT events
+    u64 unpaused_at_start_;
     std::unique_ptr<TraceCapture> trace_;
     std::optional<Archive> archive_;
     std::optional<Investigator> investigator_;
@@ -91,14 +102,16 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
       source_({.target = options.target,
                .code = code_for(host, probes_ != nullptr),
                .guest_state = options.guest_state,
-               .guest_clock = options.trace_guest},
+               .guest_clock = options.trace_guest,
+               .uses_module = host.uses_module(),
+               .counting = counting_for(options)},
               losses_),
-      module_(source_.channel().info()) {
+      unpaused_at_start_(unpaused_entries()) {
     if (!options.metrics.empty())
         metrics_.emplace(options.metrics, source_.vms(), losses_,
                          [this] { return file_sink().snapshots(); });
     if (host.pt)
-        trace_ = std::make_unique<PtCapture>(trace_options(options), *host.pt, source_, losses_,
+        trace_ = std::make_unique<PtCapture>(trace_options(options, host.isa), *host.pt, source_, losses_,
                                              std::bind_front(&Waiter::watch, &waiter_));
     else
         trace_ = std::make_unique<TraceCapture>();
@@ -107,7 +120,7 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
     if (isatty(STDERR_FILENO)) show_status("Saving the kernel's code and the processes' mappings");
     archive_.emplace(
         Archive::Setup{
-            .file = describe_file(options, host, module_.isa, source_.clock()),
+            .file = describe_file(options, host, host.isa, source_.clock()),
             .guests = std::move(guests),
             .with_kernel_text = host.pt && host.can_read_kcore && host.sees_kernel_addresses},
         options, source_.vms(), source_.processes(), losses_);
@@ -115,10 +128,10 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
         // A core dump would hold the copies of stacks.
         prctl(PR_SET_DUMPABLE, 0);
         investigator_.emplace(*probes_, options.slower_than, source_.processes(),
-                              std::bind_front(&ModuleSource::present, &source_));
+                              std::bind_front(&LiveSource::present, &source_));
     }
     if (options.slower_than)
-        flight_.emplace(*archive_, *trace_, options.max_size,
+        flight_.emplace(source_, *archive_, *trace_, options.max_size,
                         SlowStallTrigger(options.slower_than, losses_),
                         investigator_ ? &*investigator_ : nullptr);
     else
@@ -136,7 +149,7 @@ std::string Session::progress(const Recorder& recorder) const {
     return text + (losses_.any() ? "; with losses" : "; nothing lost");
 }
 
-void Session::record(Recorder& recorder) {
+void Session::record(Recorder& recorder, Pacer& pacer) {
     // A flight recorder races the overwriting of the trace and of the scheduler's history.
     const u64 wait =
         flight_ ? std::clamp(options_.slower_than / 2, shortest_wait, longest_wait) : usual_wait;
@@ -144,7 +157,9 @@ void Session::record(Recorder& recorder) {
         return options_.duration && recorder.elapsed() >= options_.duration;
     };
     while (!recorder.is_over() && !waiter_.was_told_to_stop() && !is_time_up()) {
-        waiter_.wait(wait);
+        const u64 sleep = source_.is_settling() ? shortest_wait : wait;
+        pacer.rest(sleep);
+        waiter_.wait(sleep);
         if (waiter_.take_snapshot_request() && full_) full_->take_snapshot();
         recorder.step();
         if (status_is_due()) show_status(progress(recorder));
@@ -153,23 +168,25 @@ void Session::record(Recorder& recorder) {
 }
 
 int Session::run() {
-    std::vector<Sink*> sinks{&file_sink()};
+    Placement placement(std::bind_front(&LiveSource::vcpu_threads, &source_));
+    std::vector<Sink*> sinks{&placement, &file_sink()};
     if (metrics_) sinks.push_back(&*metrics_);
     Recorder recorder(source_, sinks);
-    // The rings must not wait behind busy vCPUs. Without the right to, we run as we are.
-    setpriority(PRIO_PROCESS, gettid(), niceness);
+    const u64 fitting = options_.slower_than / slices_in_threshold;
+    Pacer pacer(flight_ ? std::clamp(fitting, shortest_slice, longest_slice) : usual_slice);
     recorder.start();
-    notice("recording {}{}", trace_->is_tracing() ? "exits and Intel PT" : "exits",
+    notice("recording {}{}{}", trace_->is_tracing() ? "exits and Intel PT" : "exits",
+           source_.module() ? "" : ", without the module",
            workload_ || options_.duration ? "" : "; stop with Ctrl-C");
     if (workload_) {
         workload_->release();
         workload_->confirm();
     }
-    record(recorder);
+    record(recorder, pacer);
     recorder.finish();
 
     notice("recorded {}\n{}", progress(recorder), losses_.describe());
-    if (const u64 unpaused = source_.channel().info().unpaused_entries - module_.unpaused_entries)
+    if (const u64 unpaused = unpaused_entries() - unpaused_at_start_)
         notice("{}", describe_unpaused(unpaused));
     if (const int error = archive_->error(); error && error != EPIPE)
         throw Error(

@@ -21,6 +21,9 @@ public:
     virtual void on_exit(const Exit&) {}
     virtual void on_stall(const Stall&) {}
 
+    // Whether the next tick needs on_counts() to be up to date.
+    [[nodiscard]] virtual bool wants_counts(u64 /*now*/) const { return false; }
+
     virtual void start(u64 /*now*/) {}
     // All up to `now` has been handed over.
     virtual void tick(u64 /*now*/, const OpenStalls&) {}

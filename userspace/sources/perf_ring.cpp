@@ -9,12 +9,12 @@
 
 namespace kvmpt {
 
-Fd open_event(perf_event_attr attr, int tid, int cpu) {
+Fd open_event(perf_event_attr attr, int tid, int cpu, int leader) {
     attr.size = perfdata::attr_size;
     attr.sample_type |= perfdata::origin_fields;
     attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
     attr.disabled = 1;
-    return Fd(int(syscall(SYS_perf_event_open, &attr, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
+    return Fd(int(syscall(SYS_perf_event_open, &attr, tid, cpu, leader, PERF_FLAG_FD_CLOEXEC)));
 }
 
 void control_event(const Fd& event, unsigned long request, long argument) {
@@ -55,16 +55,6 @@ bool PerfRing::is_full() const {
     constexpr u64 room_for_a_record = 256;
     return std::atomic_ref(page().data_head).load() - page().data_tail + room_for_a_record >
            page().data_size;
-}
-
-u64 PerfRing::latest_time() const {
-    using perfdata::Origin;
-    const u64 head = std::atomic_ref(page().data_head).load(std::memory_order_acquire);
-    if (head == page().data_tail) return 0;
-    const Bytes ring = mapping_.bytes().subspan(page_size);
-    return Parser(joined(ring_parts(ring, head - sizeof(Origin), sizeof(Origin))))
-        .get<Origin>()
-        .time;
 }
 
 Bytes PerfRing::bytes_at(u64 position, u64 size) {

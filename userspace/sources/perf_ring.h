@@ -9,7 +9,7 @@
 namespace kvmpt {
 
 // Is false, with errno set, on failure. A `tid` of -1 means every task.
-Fd open_event(perf_event_attr attr, int tid, int cpu);
+Fd open_event(perf_event_attr attr, int tid, int cpu, int leader = -1);
 void control_event(const Fd& event, unsigned long request, long argument = 0);
 // Whether a CPU's event is enabled, as its clock shows. This interrupts that CPU twice.
 bool is_counting(const Fd& event);
@@ -29,8 +29,6 @@ public:
     // If so, records may have been lost that no LOST record has told of yet.
     [[nodiscard]] bool is_full() const;
 
-    // Of the last record that waits; 0 if none does. The records must have origins.
-    [[nodiscard]] u64 latest_time() const;
     // Calls take(record, origin). The record's body ends before its origin.
     void drain(auto&& take) {
         const u64 head = std::atomic_ref(page().data_head).load(std::memory_order_acquire);

@@ -14,18 +14,13 @@ class Sideband {
 public:
     static constexpr u64 ring_size = 1 * mib;
 
-    // Reports processes and code at once, and switches after start().
-    explicit Sideband(bool with_code);
+    // Reports processes and code at once. Times are CLOCK_MONOTONIC on request.
+    Sideband(bool with_code, bool is_monotonic);
 
-    void start();
+    void start_switches();
     // Covers CPUs that came online since the last call, and returns them. Drain first.
     std::set<u32> follow_hotplug();
-    [[nodiscard]] std::optional<perfdata::Clock> clock() const {
-        return cpus_.begin()->second.ring.clock();
-    }
 
-    // Of the records that wait, which stay where they are.
-    [[nodiscard]] u64 latest_time() const;
     void drain(auto&& take) {
         for (auto& [number, cpu] : cpus_) cpu.ring.drain(take);
     }
@@ -37,9 +32,11 @@ private:
         u64 online_stamp;
     };
 
+    [[nodiscard]] perf_event_attr plain_attr() const;
     bool open(u32 cpu);
+    void open_switches(u32 number);
 
-    bool with_code_;
+    bool with_code_, is_monotonic_, has_switches_ = false;
     std::map<u32, Cpu> cpus_;
 };
 

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "sources/cpus.h"
+#include "sources/live/host_clock.h"
 #include "stacks/host_names.h"
 #include "stacks/sleepers.h"
 
@@ -51,17 +52,9 @@ Investigator::Investigator(Probes& probes, u64 threshold, ProcessTable& processe
     probes_.watch(0, shortest_sample_period());
 }
 
-// The reading that took the least time is the one that nothing came between.
 void Investigator::set_clocks() {
-    u64 least_delay = forever;
-    for (int attempt = 0; attempt < 3; ++attempt) {
-        const u64 before = monotonic_now();
-        const u64 on_stall_clock = clock_();
-        now_ = monotonic_now();
-        if (now_ - before >= least_delay) continue;
-        least_delay = now_ - before;
-        stall_clock_offset_ = on_stall_clock - (before + least_delay / 2);
-    }
+    stall_clock_offset_ = offset_from_monotonic(clock_).first;
+    now_ = monotonic_now();
 }
 
 // All of the stall between two times but its halts.

@@ -41,7 +41,6 @@ Probes::Probes(u64 long_sleep)
     : cpu_count_(*possible_cpus().rbegin() + 1),
       ring_slots_(ring_slots_for(cpu_count_)),
       tails_(cpu_count_) {
-    if (!getenv("KVMPT_BPF_LOG")) libbpf_set_print(nullptr);
     programs_.reset(probes_bpf__open());
     check(programs_ ? 0 : -1, "open the BPF programs");
     programs_->rodata->ring_slots = ring_slots_;

@@ -2,6 +2,9 @@
 // The JSON form of notes.
 #include "store/notes.h"
 
+#include <fmt/compile.h>
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -102,9 +105,24 @@ Note decode_named(const json& in) {
     }
 }
 
+// A large host has thousands at once, and a tree of JSON takes twenty times as long.
+std::string encode_period(const Period& period) {
+    const auto& [begin, end, key, row] = period;
+    std::string buckets;
+    for (const auto& [bucket, count] : row.latency.buckets())
+        fmt::format_to(std::back_inserter(buckets), FMT_COMPILE("[{},{}],"), bucket, count);
+    if (!buckets.empty()) buckets.pop_back();
+    return fmt::format(
+        R"({{"period":{{"begin":{},"end":{},"key":{{"reason":{{"code":{},"isa":{}}},"vcpu":{},"vm":{}}},)"
+        R"("row":{{"exits":{},"latency":{{"buckets":[{}],"max":{},"sum":{}}},"split":[{}]}}}}}})",
+        begin, end, key.reason.code, key.reason.isa, key.vcpu, key.vm, row.exits, buckets,
+        row.latency.max(), row.latency.sum(), fmt::join(row.split.parts, ","));
+}
+
 }  // namespace
 
 std::string encode_note(const Note& note) {
+    if (const auto* period = std::get_if<Period>(&note)) return encode_period(*period);
     json out;
     std::visit(
         [&]<typename T>(const T& content) {

@@ -9,7 +9,7 @@ namespace {
 
 using namespace perfdata;
 
-constexpr size_t longest_run = 256;
+constexpr size_t longest_run = 512;
 
 u32 slots_for(const RecordingWriter::Setup& setup) {
     return setup.options.pipe ? pipe_slots : file_slots;
@@ -49,6 +49,25 @@ RawHead raw_head_of(Stream stream, const Event& event) {
 }
 
 SampleOrigin origin_of(const Event& event) { return {event.pid, event.tid, event.time}; }
+
+EntrySample entry_sample(const Event& event, u32 slot) {
+    return {head_of<EntrySample>(Stream::entry, slot), origin_of(event), event.cpu,
+            raw_head_of<EntrySample>(Stream::entry, event), event.vcpu, u16(event.vm)};
+}
+
+ExitSample exit_sample(const Event& event, u32 slot) {
+    const Reason reason = Reason::of(event);
+    return {head_of<ExitSample>(Stream::exit, slot), origin_of(event), event.cpu,
+            raw_head_of<ExitSample>(Stream::exit, event), event.vcpu, u16(event.vm), reason.code,
+            u16((event.value ^ reason.code) >> 16), reason.isa, u8((event.flags & flag_nested) != 0)};
+}
+
+// A record, as the hot loop compares it.
+struct Words {
+    u64 time, value, thread, rest;
+
+    static Words of(const kvmpt_record& record) { return std::bit_cast<Words>(record); }
+};
 
 FaultKind fault_kind_of(const GuestState& state) {
     if (!state.has_fault) return FaultKind::none;
@@ -97,7 +116,7 @@ void RecordingWriter::introduce(u32 vm) {
 
 void RecordingWriter::relabel(const Event& event) {
     introduce(event.vm);
-    const auto [place, is_new] = labels_.try_emplace(u64(event.vm) << 16 | event.vcpu);
+    const auto [place, is_new] = labels_.try_emplace(key_of_vcpu(event.vm, event.vcpu));
     Label& label = place->second;
     if (is_new) label = {event.vm, 0, slots_used_ < slots_ ? ++slots_used_ : 0, event.vcpu};
     if (is_new && !label.slot) ++losses_[Loss::labels];
@@ -122,68 +141,91 @@ void RecordingWriter::add_switch(const Event& event) {
                      {event.pid, event.tid, event.time, event.cpu, 0, event_id(Stream::sideband)}});
 }
 
-// The hot loop. Encodes the hand-overs, and the entries and exits of the labelled vCPU, and returns
-// the first event that is neither. There must be room for as many marks as events.
-const Event* RecordingWriter::add_run(std::span<const Event> events) {
-    const Label label = label_;
-    const SampleHead entry_head = head_of<EntrySample>(Stream::entry, label.slot),
-                     exit_head = head_of<ExitSample>(Stream::exit, label.slot);
-    u8* out = writer_.room(events.size() * sizeof(ExitSample));
+// The hot loop. Returns how many records it took; there must be room for as many marks.
+size_t RecordingWriter::add_run(Repeats& repeats, size_t most) {
+    const Event& first = repeats.exit;
+    const auto like = [&](u8 type, u8 flags) {
+        const bool of_vcpu = type == KVMPT_ENTRY || type == KVMPT_EXIT;
+        return Words::of({0, 0, first.pid, first.tid, of_vcpu ? repeats.token : 0,
+                          of_vcpu ? first.vcpu : u16(0), type, flags});
+    };
+    const Words is_exit = like(KVMPT_EXIT, first.flags & ~KVMPT_F_AFTER_GAP),
+                is_entry = like(KVMPT_ENTRY, first.flags & flag_nested),
+                is_to_vmm = like(KVMPT_TO_VMM, 0), is_from_vmm = like(KVMPT_FROM_VMM, 0);
+    Event plain = first;
+    plain.value = 0;
+    const EntrySample entry = entry_sample(plain, label_.slot);
+    const ExitSample exit = exit_sample(plain, label_.slot);
+    const u64 from_vmm = Mark::of(0, first.tid, Kind::from_vmm, 0).packed;
+    const u64 to_vmm = Mark::of(0, first.tid, Kind::to_vmm, 0).packed;
+    // With these, the upper half of one product is the time.
+    const u64 scale = repeats.clock.mult << (60 - repeats.clock.shift), zero = repeats.clock.zero;
+
+    u8* out = writer_.room(most * sizeof(ExitSample));
     Mark* mark = marks_.data() + mark_count_;
+    const u8* const begin = repeats.records.data();
+    const u8* next = begin;
     u64 exits = 0;
-    const Event* event = events.data();
-    for (; event != events.end().base(); ++event) {
-        if (!event->is_entry_or_exit()) {
-            if (!event->is_hand_over()) break;
-            *mark++ = Mark::of(event->time, event->tid, event->kind, u32(event->value));
-        } else if (!label.is_of(*event)) {
-            break;
-        } else if (event->kind == Kind::entry) {
-            new (std::exchange(out, out + sizeof(EntrySample)))
-                EntrySample{entry_head, origin_of(*event),
-                            event->cpu, raw_head_of<EntrySample>(Stream::entry, *event),
-                            label.vcpu, u16(label.vm)};
-        } else {
-            const Reason reason = Reason::of(*event);
-            new (std::exchange(out, out + sizeof(ExitSample)))
-                ExitSample{exit_head,   origin_of(*event),
-                           event->cpu,  raw_head_of<ExitSample>(Stream::exit, *event),
-                           label.vcpu,  u16(label.vm),
-                           reason.code, u16((event->value ^ reason.code) >> 16),
-                           reason.isa,  u8((event->flags & flag_nested) != 0)};
+    for (const u8* const end = begin + most * sizeof(Words); next != end; next += sizeof(Words)) {
+        Words record;
+        memcpy(&record, next, sizeof(record));
+        if (record.thread != is_exit.thread) break;
+        const u64 time = zero + u64(__uint128_t(record.time << 4) * scale >> 64);
+        if (record.rest == is_entry.rest) {
+            (new (std::exchange(out, out + sizeof(entry))) EntrySample(entry))->origin.time = time;
+        } else if (record.rest == is_exit.rest && record.value <= UINT16_MAX) {
+            auto* sample = new (std::exchange(out, out + sizeof(exit))) ExitSample(exit);
+            sample->origin.time = time;
+            sample->reason = u32(record.value);
             ++exits;
+        } else if (record.rest == is_to_vmm.rest) {
+            *mark++ = {time, to_vmm | Mark::of(0, 0, Kind(0), u32(record.value)).packed};
+        } else if (record.rest == is_from_vmm.rest) {
+            *mark++ = {time, from_vmm};
+        } else {
+            break;
         }
     }
     writer_.fill(out);
     mark_count_ = mark - marks_.data();
     unsafe_exits_ += exits;
-    return event;
+    repeats.exits_taken += exits;
+    repeats.records = repeats.records.subspan(next - begin);
+    return (next - begin) / sizeof(Words);
 }
 
-// What the hot loop leaves.
-void RecordingWriter::add_alone(const Event& event) {
-    switch (storage_of(event.kind)) {
-        case Storage::mark:
-            marks_[mark_count_++] =
-                Mark::of(event.time, event.tid, event.kind, std::min(event.value, Mark::max_value));
-            break;
-        case Storage::cpu_mark:
-            marks_[mark_count_++] = Mark::of(event.time, event.cpu, event.kind, 0);
-            break;
-        case Storage::switch_record: add_switch(event); break;
-        case Storage::sample:
-        case Storage::none: break;
+void RecordingWriter::add(Repeats& repeats) {
+    // The hot loop's arithmetic has room for times below 2^60, and ticks of up to 16 ns.
+    const perfdata::Clock& clock = repeats.clock;
+    if (repeats.records.empty() || clock.shift > 60 || clock.mult >> clock.shift >= 16 ||
+        Parser(repeats.records).get<u64>() >> 59)
+        return;
+    for (size_t taken = longest_run; taken == longest_run;) {
+        if (mark_count_ + longest_run > marks_.size()) flush_marks();
+        taken = add_run(repeats, std::min(repeats.records.size() / sizeof(Words), longest_run));
     }
 }
 
+void RecordingWriter::add_sample(const Event& event) {
+    if (event.kind == Kind::entry) return writer_.add(entry_sample(event, slot_of(event)));
+    writer_.add(exit_sample(event, slot_of(event)));
+    ++unsafe_exits_;
+}
+
+void RecordingWriter::add_mark(u64 time, u32 subject, Kind kind, u64 value) {
+    if (mark_count_ == marks_.size()) flush_marks();
+    marks_[mark_count_++] = Mark::of(time, subject, kind, std::min(value, Mark::max_value));
+}
+
 void RecordingWriter::add(std::span<const Event> events) {
-    while (!events.empty()) {
-        if (mark_count_ + longest_run > marks_.size()) flush_marks();
-        const Event& first = events.front();
-        if (first.is_entry_or_exit()) slot_of(first);
-        const size_t done = add_run(events.first(std::min(events.size(), longest_run))) - &first;
-        if (!done) add_alone(first);
-        events = events.subspan(std::max<size_t>(done, 1));
+    for (const Event& event : events) {
+        switch (storage_of(event.kind)) {
+            case Storage::sample: add_sample(event); break;
+            case Storage::mark: add_mark(event.time, event.tid, event.kind, event.value); break;
+            case Storage::cpu_mark: add_mark(event.time, event.cpu, event.kind, 0); break;
+            case Storage::switch_record: add_switch(event); break;
+            case Storage::none: break;
+        }
     }
 }
 

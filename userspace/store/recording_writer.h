@@ -6,6 +6,7 @@
 #include "perfdata/writer.h"
 #include "store/layout.h"
 #include "store/notes.h"
+#include "store/repeats.h"
 
 namespace kvmpt {
 
@@ -26,6 +27,8 @@ public:
     RecordingWriter(Fd out, const Setup& setup, const Vms& vms, Losses& losses);
 
     void add(std::span<const Event> events);
+    // Their exit must be the last that was added.
+    void add(Repeats& repeats);
     void add(const GuestState& state);
     void add(const perfdata::Draft& record, perfdata::Origin origin,
              Stream stream = Stream::sideband);
@@ -65,8 +68,9 @@ private:
         return label_.slot;
     }
     void relabel(const Event& event);
-    const Event* add_run(std::span<const Event> events);
-    void add_alone(const Event& event);
+    size_t add_run(Repeats& repeats, size_t most);
+    void add_sample(const Event& event);
+    void add_mark(u64 time, u32 subject, Kind kind, u64 value);
     void add_switch(const Event& event);
     void add_private(PrivateHead::Content content, Bytes body);
     void flush_marks();

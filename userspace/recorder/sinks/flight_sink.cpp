@@ -10,16 +10,28 @@ namespace {
 constexpr size_t max_events = 2'000'000;
 // Of records before a stall, so that its window shows what led to it.
 constexpr u64 lead_in = 1 * millisecond;
+// With many vCPUs, short periods would fill the disk with counts.
+constexpr u64 shortest_period = 10 * second, longest_period = 120 * second;
+constexpr u64 period_for_each_row = 10 * millisecond;
 
 }  // namespace
 
-FlightSink::FlightSink(Archive& archive, TraceCapture& trace, u64 max_size,
+FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, u64 max_size,
                        const SlowStallTrigger& trigger, Investigator* investigator)
     : ArchiveSink(archive, trace, max_size),
+      source_(source),
       trigger_(trigger),
       storm_trigger_(trigger),
       storms_(trigger.threshold(), std::bind_front(&SlowStallTrigger::on_stall, &storm_trigger_)),
       investigator_(investigator) {}
+
+// What the kernel kept back comes late.
+void FlightSink::Recent::add(const Event& event) {
+    if (events.empty() || events.back().time <= event.time)
+        events.push_back(event);
+    else
+        events.insert(std::ranges::upper_bound(events, event.time, {}, &Event::time), event);
+}
 
 void FlightSink::Recent::forget_oldest() {
     const Event& event = events.front();
@@ -29,13 +41,16 @@ void FlightSink::Recent::forget_oldest() {
 }
 
 void FlightSink::on_ordered_events(std::span<const Event> events) {
+    const bool keeps_switches = source_.keeps_switches();
     for (const Event& event : events) {
         const auto [place, is_new] = cpus_.try_emplace(event.cpu);
         if (is_new) events_kept_ = max_events / cpus_.size();
         if (investigator_ && (event.kind == Kind::exit || event.kind == Kind::thread_end))
             investigator_->on_vcpu_thread(event.tid, event.kind == Kind::exit);
+        const bool is_switch = event.kind == Kind::switch_in || event.kind == Kind::switch_out;
+        if (keeps_switches && (is_switch || (event.flags & flag_repeated))) continue;
         Recent& recent = place->second;
-        recent.events.push_back(event);
+        recent.add(event);
         while (recent.events.size() > std::max<size_t>(events_kept_, 1) ||
                recent.events.front().time + horizon < event.time)
             recent.forget_oldest();
@@ -53,6 +68,16 @@ void FlightSink::on_stall(const Stall& stall) {
     storms_.add(stall);
 }
 
+void FlightSink::on_counts(const Rows& rows) {
+    for (const auto& [key, row] : rows) rows_[key].add(row);
+}
+
+// A long period can outlast what the source knows of a VM.
+void FlightSink::on_vm_gone(const Vm& vm) {
+    gone_[vm.serial] = vm;
+    ArchiveSink::on_vm_gone(vm);
+}
+
 void FlightSink::start(u64 now) {
     round_timer_.start(now);
     end_period(now);
@@ -67,6 +92,12 @@ void FlightSink::save_windows(u32 cpu, std::span<const Windows::Window> windows,
 
     RecordingWriter& writer = archive_.writer();
     Recent& recent = cpus_[cpu];
+    if (const auto switches = source_.switches(cpu, recent.switches_until); !switches.empty()) {
+        std::deque<Event> all;
+        std::ranges::merge(recent.events, switches, std::back_inserter(all), {}, &Event::time, &Event::time);
+        recent.events = std::move(all);
+        recent.switches_until = switches.back().time;
+    }
     while (!recent.events.empty() && recent.events.front().time < from) recent.forget_oldest();
     if (const auto running = std::exchange(recent.running, {})) {
         const Event gap{.time = from, .kind = Kind::gap, .cpu = u16(cpu)};
@@ -128,10 +159,13 @@ void FlightSink::save_chains(bool waits) {
 }
 
 void FlightSink::end_period(u64 now) {
-    for (const auto& [key, row] : std::exchange(rows_, {})) {
+    period_length_ = std::clamp(rows_.size() * period_for_each_row, shortest_period, longest_period);
+    for (auto& [key, row] : std::exchange(rows_, {})) {
+        if (const auto gone = gone_.extract(key.vm)) archive_.writer().add(Note(gone.mapped()));
         archive_.writer().introduce(key.vm);
-        archive_.writer().add(Note(Period{period_begin_, now, key, row}));
+        archive_.writer().add(Note(Period{period_begin_, now, key, std::move(row)}));
     }
+    gone_.clear();
     period_begin_ = now;
     archive_.set_counted_until(now);
     has_unsaved_news_ = true;
@@ -153,12 +187,12 @@ void FlightSink::tick(u64 now, const OpenStalls& open_stalls) {
     save_catches(now);
     if (investigator_) investigator_->watch(watched);
     save_chains(false);
+    if (is_period_over(now)) end_period(now);
     ArchiveSink::tick(now, open_stalls);
 }
 
 // What waits to be compressed has not made the file grow.
 bool FlightSink::prepare_checkpoint(u64 now, bool has_grown) {
-    if (now - period_begin_ >= period_length) end_period(now);
     if (!std::exchange(has_unsaved_news_, false) && !has_grown) return false;
     if (round_timer_.fire(now)) archive_.end_round(now);
     return true;

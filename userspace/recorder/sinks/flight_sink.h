@@ -17,10 +17,9 @@ class FlightSink : public ArchiveSink {
 public:
     // Records that are older than this are not written any more.
     static constexpr u64 horizon = 2 * second;
-    static constexpr u64 period_length = 10 * second;
 
     // Without an investigator, catches have no chains.
-    FlightSink(Archive& archive, TraceCapture& trace, u64 max_size, const SlowStallTrigger& trigger,
+    FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, u64 max_size, const SlowStallTrigger& trigger,
                Investigator* investigator = nullptr);
 
     [[nodiscard]] bool wants_exits() const override { return true; }
@@ -28,6 +27,12 @@ public:
     void on_guest_state(const GuestState& state) override;
     void on_exit(const Exit& exit) override { rows_[RowKey::of(exit)].add(exit); }
     void on_stall(const Stall& stall) override;
+    void on_vm_gone(const Vm& vm) override;
+    void on_counts(const Rows& rows) override;
+    void on_run(const Run& run, bool has_ended) override { storms_.add(run, has_ended); }
+    [[nodiscard]] bool wants_counts(u64 now) const override {
+        return is_period_over(now) || archive_.is_due_to_rotate();
+    }
 
     void start(u64 now) override;
     void tick(u64 now, const OpenStalls& open_stalls) override;
@@ -41,7 +46,9 @@ private:
         std::deque<Event> events;
         std::deque<GuestState> states;
         std::optional<Event> running;  // says which task ran just before `events`
+        u64 switches_until = 0;        // it has had those that the source keeps, up to here
 
+        void add(const Event& event);
         void forget_oldest();
     };
 
@@ -51,8 +58,10 @@ private:
     void save_catches(u64 now);
     void save_chains(bool waits);
     void save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now);
+    [[nodiscard]] bool is_period_over(u64 now) const { return now >= period_begin_ + period_length_; }
     void end_period(u64 now);
 
+    const EventSource& source_;
     // Each has a rate limit of its own, so that storms cannot crowd out slow exits.
     SlowStallTrigger trigger_, storm_trigger_;
     Storms storms_;
@@ -61,7 +70,8 @@ private:
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;
-    u64 period_begin_ = 0;
+    Vms gone_;  // in this period
+    u64 period_begin_ = 0, period_length_ = 0;
     // Stock perf takes a round's end to mean that no older record follows, and ours can be old.
     Periodic round_timer_{2 * horizon};
     bool has_unsaved_news_ = false;

@@ -15,6 +15,7 @@ public:
         archive_.writer().add(events);
         trace_.on_events(events);
     }
+    void take_repeats(Repeats& repeats) override { archive_.writer().add(repeats); }
     void on_guest_state(const GuestState& state) override {
         archive_.on_guest_state(state);
         archive_.writer().add(state);

@@ -15,11 +15,22 @@ public:
         Rows rows;
     };
 
+    explicit LiveSink(u64 interval = 0) : interval_(interval) {}
+
     [[nodiscard]] bool wants_exits() const override { return true; }
     void on_exit(const Exit& exit) override { counts_.rows[RowKey::of(exit)].add(exit); }
     void on_stall(const Stall& stall) override {
         if (stall.has_latency())
             counts_.longest_stall = std::max(counts_.longest_stall, stall.latency());
+    }
+    void on_counts(const Rows& rows) override {
+        for (const auto& [key, row] : rows) {
+            counts_.rows[key].add(row);
+            counts_.longest_stall = std::max(counts_.longest_stall, row.latency.max());
+        }
+    }
+    [[nodiscard]] bool wants_counts(u64 now) const override {
+        return counts_.duration + now - now_ >= interval_;
     }
     void start(u64 now) override { now_ = now; }
     void tick(u64 now, const OpenStalls& open_stalls) override {
@@ -27,13 +38,13 @@ public:
         open_stalls(counts_.longest_stall, std::bind_front(&LiveSink::on_stall, this));
     }
 
-    [[nodiscard]] u64 elapsed() const { return counts_.duration; }
+    [[nodiscard]] bool is_due() const { return counts_.duration >= interval_; }
     // Those since the last call.
     Counts take() { return std::exchange(counts_, {}); }
 
 private:
     Counts counts_;
-    u64 now_ = 0;
+    u64 interval_, now_ = 0;
 };
 
 }  // namespace kvmpt

@@ -17,6 +17,10 @@ public:
 
     [[nodiscard]] bool wants_exits() const override { return true; }
     void on_exit(const Exit& exit) override { rows_[{exit.vm, 0, exit.reason}].add(exit); }
+    void on_counts(const Rows& rows) override {
+        for (const auto& [key, row] : rows) rows_[{key.vm, 0, key.reason}].add(row);
+    }
+    [[nodiscard]] bool wants_counts(u64 now) const override { return timer_.is_due(now); }
     void on_vm_gone(const Vm& vm) override;
     void tick(u64 now, const OpenStalls&) override;
     void finish(u64 /*now*/) override { update(); }

@@ -1,116 +1,109 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "recorder/triggers/storms.h"
 
+#include <kvmpt_runs.h>
+
 #include <algorithm>
 
 namespace kvmpt {
 namespace {
 
 constexpr u32 least_exits = 10;
-// Entering and leaving a guest takes a CPU about this long, and counts as the guest's time.
-constexpr u64 crossing = 2 * microsecond;
 // In a storm, the host takes more time than the guest, and one reason takes two thirds of the
 // host's. A guest that is merely busy with its devices, or its ticks, has work of its own between
 // them: at least this often, it runs for longer than the exit after that takes.
 constexpr u32 exits_for_each_long_run = 8;
 
-// Sharing a CPU is no storm, so waits for one are on neither side.
-u64 host_time(const TimeSplit& split) {
-    return split[Phase::kvm] + split[Phase::vmm] + split[Phase::blocked];
-}
-
 }  // namespace
 
-std::optional<Stall> Storms::storm_of(const Run& run) const {
-    const Tally& tally = run.best;
+// It lasts as far as the host has kept its lead over the guest.
+std::optional<Stall> Storms::storm_of(const Known& known) const {
+    const kvmpt_run& run = known.run.tally;
+    const kvmpt_tally& tally = run.lead >= run.best_lead ? run.present : run.best;
     if (tally.exits < least_exits) return {};
-    const auto& [reason, time] =
-        *std::ranges::max_element(run.reasons, {}, &std::pair<Reason, u64>::second);
-    const bool is_storm = host_time(tally.split) > threshold_ &&
-                          3 * time >= 2 * host_time(run.present.split) &&
+    const u64 not_of_reason = run.reason_since + run.other_reasons;
+    const bool is_storm = tally.host > threshold_ && 3 * not_of_reason <= run.present.host &&
                           tally.long_runs * exits_for_each_long_run < tally.exits;
-    if (!is_storm && !run.was_shown) return {};
+    if (!is_storm && !known.was_shown) return {};
 
-    Stall storm = run.first;
-    storm.end = tally.end;
-    storm.reason = reason;
-    storm.exits = tally.exits;
-    storm.split = tally.split;
-    storm.storm = Storm{tally.guest_time};
-    // One is enough to say where some of its records are.
-    storm.stretches = {run.last};
+    Stall storm = known.run.whose;
+    storm.begin = run.begin;
+    storm.reason.code = storm.reason.isa == isa_vmx ? u16(run.reason) : u32(run.reason);
+    storm.exits = u32(tally.exits);
+    storm.split = split_of(tally.parts, tally.host + tally.parts.waiting);
+    storm.end = std::max<u64>(tally.end, storm.begin + storm.split.total());
+    storm.storm = Storm{storm.end - storm.begin - storm.split.total()};
     return storm;
 }
 
-void Storms::end(Run& run, Exit::Ending ending) {
-    if (std::optional<Stall> storm = storm_of(run)) {
+void Storms::end(Known& known, Exit::Ending ending) {
+    if (std::optional<Stall> storm = storm_of(known)) {
         storm->ending = ending;
         take_(*storm);
     }
-    run.present = run.best = {};
-    run.reasons.clear();
-    run.was_shown = false;
+    kvmpt_clear_run(&known.run.tally);
+    known.was_shown = false;
 }
 
 void Storms::add(const Stall& stall) {
-    Run& run = runs_[stall.tid];
-    Tally& tally = run.present;
+    if (stall.is_tallied) return;
+    Known& known = own_[stall.tid];
+    kvmpt_run& run = known.run.tally;
+    const TimeSplit& split = stall.split;
     // A wait for a page comes after those of its exits that were for something else.
-    if (tally.exits && stall.begin < tally.end) end(run, Exit::Ending::entry);
-    const bool is_quick = stall.is_paired() && stall.latency() <= threshold_;
-    const u64 guest_run = tally.exits ? stall.begin - tally.end : 0;
-    const u64 guests = guest_run - std::min(guest_run, crossing) + stall.split.halted();
-    const u64 hosts = host_time(stall.split);
+    if (stall.begin < run.present.end) end(known, Exit::Ending::entry);
+    const u64 guest_run = stall.begin - (run.present.exits ? run.present.end : stall.guest_since);
+    const kvmpt_bout bout{stall.begin, stall.end, stall.latency() - split[Phase::waiting],
+                          guest_run - std::min(guest_run, crossing) + split.halted(),
+                          stall.reason.code};
+    if (!stall.is_paired() || stall.latency() > threshold_ || kvmpt_ends_run(&run, &bout))
+        return end(known, Exit::Ending::entry);
 
-    if (tally.exits && (!is_quick || guests > tally.lead + hosts)) end(run, Exit::Ending::entry);
-    if (!is_quick || (!tally.exits && stall.split.halted())) return;
-    if (!tally.exits) {
-        run.first = {.begin = stall.begin,
-                     .guest_since = stall.guest_since,
-                     .pid = stall.pid,
-                     .tid = stall.tid,
-                     .vm = stall.vm,
-                     .vcpu = stall.vcpu,
-                     .nested = stall.nested};
-    } else {
-        tally.guest_time += guest_run;
-        tally.long_runs += guests > hosts;
-    }
-    // A long storm ends as soon as a short one: once the guest has made up for half a threshold.
-    tally.lead = std::min(tally.exits ? tally.lead + hosts - guests : hosts, threshold_ / 2);
-    tally.end = stall.end;
-    tally.exits += stall.exits;
-    tally.split.add(stall.split);
+    Stall& whose = known.run.whose;
+    if (!run.present.exits)
+        whose = {.guest_since = stall.guest_since, .pid = stall.pid, .tid = stall.tid, .vm = stall.vm,
+                 .vcpu = stall.vcpu, .reason = stall.reason, .nested = stall.nested};
+    if (!stall.stretches.empty()) whose.stretches.assign(1, stall.stretches.back());
+    const kvmpt_parts parts{split[Phase::vmm], split[Phase::waiting], split[Phase::blocked],
+                            split[Phase::halt_poll], split[Phase::halt_sleep]};
+    kvmpt_extend_run(&run, &bout, &parts, threshold_ / 2);
+    run.present.exits += stall.exits - 1;
+}
 
-    auto reason = std::ranges::find(run.reasons, stall.reason, &std::pair<Reason, u64>::first);
-    if (reason == run.reasons.end()) reason = run.reasons.emplace(reason, stall.reason, 0);
-    reason->second += hosts;
-    if (tally.lead < run.best.lead) return;
-    run.best = tally;
-    if (!stall.stretches.empty()) run.last = stall.stretches.back();
+void Storms::add(const Run& run, bool has_ended) {
+    Known& known = sources_[run.whose.tid];
+    if (known.run.tally.begin != run.tally.begin) end(known, Exit::Ending::entry);
+    known.run = run;
+    if (!has_ended) return;
+    end(known, Exit::Ending::entry);
+    sources_.erase(run.whose.tid);
+}
+
+void Storms::show(Known& known, const Take& visit) const {
+    std::optional<Stall> storm = storm_of(known);
+    if (!storm) return;
+    known.was_shown = true;
+    storm->ending = Exit::Ending::open;
+    visit(*storm);
 }
 
 void Storms::visit_open(u64 now, const Take& visit) {
-    for (auto place = runs_.begin(); place != runs_.end();) {
-        Run& run = place->second;
+    for (auto place = own_.begin(); place != own_.end();) {
         // Its guest has run for that long, or its present exit is a stall of its own.
-        if (now > run.present.end + threshold_) {
-            end(run, Exit::Ending::entry);
-            place = runs_.erase(place);
-            continue;
+        if (now > place->second.run.tally.present.end + threshold_) {
+            end(place->second, Exit::Ending::entry);
+            place = own_.erase(place);
+        } else {
+            show(place++->second, visit);
         }
-        if (std::optional<Stall> storm = storm_of(run)) {
-            run.was_shown = true;
-            storm->ending = Exit::Ending::open;
-            visit(*storm);
-        }
-        ++place;
     }
+    for (auto& [tid, known] : sources_) show(known, visit);
 }
 
 void Storms::finish(u64 now) {
     visit_open(now, [](const Stall&) {});
-    for (auto& [tid, run] : runs_) end(run, Exit::Ending::open);
+    for (auto* all : {&own_, &sources_})
+        for (auto& [tid, known] : *all) end(known, Exit::Ending::open);
 }
 
 }  // namespace kvmpt

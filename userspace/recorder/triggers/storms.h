@@ -4,7 +4,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "model/exit.h"
+#include "sources/event_source.h"
 
 namespace kvmpt {
 
@@ -18,31 +18,26 @@ public:
 
     // Each thread's stalls, as they end.
     void add(const Stall& stall);
+    // The same, where the source has added them up.
+    void add(const Run& run, bool has_ended);
     // Ends those that have died down, and shows those that go on.
     void visit_open(u64 now, const Take& visit);
     // Those that go on are given as unfinished.
     void finish(u64 now);
 
 private:
-    struct Tally {
-        u64 end = 0, guest_time = 0, lead = 0;
-        u32 exits = 0, long_runs = 0;
-        TimeSplit split;
-    };
-    struct Run {
-        Stall first;          // without its stretches
-        Tally present, best;  // `best` is as far as the host has kept its lead over the guest
-        std::vector<std::pair<Reason, u64>> reasons;  // with the host's time
-        Stretch last;
+    struct Known {
+        Run run;
         bool was_shown = false;
     };
 
-    [[nodiscard]] std::optional<Stall> storm_of(const Run& run) const;
-    void end(Run& run, Exit::Ending ending);
+    [[nodiscard]] std::optional<Stall> storm_of(const Known& known) const;
+    void end(Known& known, Exit::Ending ending);
+    void show(Known& known, const Take& visit) const;
 
     u64 threshold_;
     Take take_;
-    std::unordered_map<u32, Run> runs_;  // by tid
+    std::unordered_map<u32, Known> own_, sources_;  // by tid
 };
 
 }  // namespace kvmpt

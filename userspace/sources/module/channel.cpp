@@ -18,7 +18,8 @@ constexpr size_t reply_size = 32 * kib;
 const char* remedy_for(int error) {
     switch (error) {
         case EBUSY:
-            return "\nStop the other kvmpt record or kvmpt top first; pgrep -a kvmpt shows it.";
+            return "\nThis module has one reader at a time. Stop the other, which pgrep -a kvmpt shows, and load the new module: sudo modprobe -r kvmpt";
+        case EUSERS: return "\nStop one of them; pgrep -a kvmpt shows them.";
         case EPERM: return "\nRun kvmpt with sudo, on the host and outside any container.";
         case EPROTONOSUPPORT:
             // Ours is the first version.
@@ -31,13 +32,19 @@ const char* remedy_for(int error) {
     }
 }
 
+struct Unsupported : Error {
+    using Error::Error;
+};
+
 // An acknowledgement is an error message with no error.
 void throw_if_refusal(nlmsghdr* message) {
     const int error = -static_cast<const nlmsgerr*>(nlmsg_data(message))->error;
     if (!error) return;
     nlattr* reason = nlmsg_find_attr(message, sizeof(nlmsgerr), NLMSGERR_ATTR_MSG);
-    throw Error("the module refused: {}{}", reason ? nla_get_string(reason) : strerror(error),
-                remedy_for(error));
+    const std::string text = fmt::format("the module refused: {}{}",
+                reason ? nla_get_string(reason) : strerror(error), remedy_for(error));
+    if (error == EOPNOTSUPP) throw Unsupported("{}", text);
+    throw Error("{}", text);
 }
 
 }  // namespace
@@ -58,7 +65,7 @@ void Channel::send(kvmpt_command command, int flags, Attributes attributes) {
     if (!message) throw std::bad_alloc();
     genlmsg_put(message.get(), NL_AUTO_PORT, NL_AUTO_SEQ, family_, 0, flags, command,
                 KVMPT_GENL_VERSION);
-    for (const auto& [name, value] : attributes) nla_put_u32(message.get(), name, value);
+    for (const auto& [name, value] : attributes) nla_put(message.get(), name, int(value.size()), value.data());
     if (const int result = nl_send_auto(socket_.get(), message.get()); result < 0)
         throw Error("cannot talk to the module: {}", nl_geterror(result));
 }
@@ -99,8 +106,20 @@ ModuleInfo Channel::info() {
 
 void Channel::pin() { request(KVMPT_CMD_PIN, {}); }
 
+Fd Channel::open(const kvmpt_settings& settings) try {
+    pin();
+    Fd file;
+    request(KVMPT_CMD_OPEN, {{KVMPT_A_SETTINGS, bytes_of(settings)}}, [&](nlmsghdr* reply) {
+        if (const nlattr* fd = nlmsg_find_attr(reply, GENL_HDRLEN, KVMPT_A_FD))
+            file = Fd(int(nla_get_u32(fd)));
+    });
+    return file;
+} catch (const Unsupported&) {
+    return Fd();
+}
+
 void Channel::subscribe(u32 ring_slots, u32 options) {
-    request(KVMPT_CMD_SUBSCRIBE, {{KVMPT_A_RING_SLOTS, ring_slots}, {KVMPT_A_OPTIONS, options}});
+    request(KVMPT_CMD_SUBSCRIBE, {{KVMPT_A_RING_SLOTS, bytes_of(ring_slots)}, {KVMPT_A_OPTIONS, bytes_of(options)}});
 }
 
 void Channel::read(const std::function<void(const Batch&)>& take) {
@@ -109,6 +128,6 @@ void Channel::read(const std::function<void(const Batch&)>& take) {
     });
 }
 
-void Channel::flush_pt(u32 cpu) { request(KVMPT_CMD_FLUSH, {{KVMPT_A_CPU, cpu}}); }
+void Channel::flush_pt(u32 cpu) { request(KVMPT_CMD_FLUSH, {{KVMPT_A_CPU, bytes_of(cpu)}}); }
 
 }  // namespace kvmpt

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <kvmpt_area.h>
 #include <netlink/netlink.h>
 #include <netlink/socket.h>
 
@@ -27,13 +28,15 @@ public:
 
     ModuleInfo info();
     void pin();
+    // Is false if the module is of a release that shares its memory in another way, or not at all.
+    Fd open(const kvmpt_settings& settings);
     void subscribe(u32 ring_slots, u32 options);
     // Hands over every record that is complete now.
     void read(const std::function<void(const Batch&)>& take);
     void flush_pt(u32 cpu);
 
 private:
-    using Attributes = std::initializer_list<std::pair<kvmpt_attribute, u32>>;
+    using Attributes = std::initializer_list<std::pair<kvmpt_attribute, Bytes>>;
     void send(kvmpt_command command, int flags, Attributes attributes);
     void request(kvmpt_command command, Attributes attributes,
                  const std::function<void(nlmsghdr*)>& on_reply = {});

@@ -7,20 +7,6 @@ char licence[] SEC("license") = "GPL";
 
 #define LONG_HANDLER (MILLISECOND / 4)
 
-static __always_inline __u32 preempt_count(void) {
-    if (&__preempt_count) return *(const int*)bpf_this_cpu_ptr(&__preempt_count);
-    if (!&pcpu_hot) return 0;
-    return ((const struct pcpu_hot*)bpf_this_cpu_ptr(&pcpu_hot))->preempt_count;
-}
-
-// Newer kernels count hard interrupts from bit 24, and use the bits below for something else.
-// No type says which, but any interrupt shows it.
-static __always_inline bool in_hard_interrupt(void) {
-    const __u32 count = preempt_count();
-    if (!has_wide_preempt_count && (count & 0x0f000000)) has_wide_preempt_count = true;
-    return count & (has_wide_preempt_count ? 0x7f000000 : 0x00ff0000);
-}
-
 static __always_inline struct purpose* present_purpose(struct context* context) {
     if (in_hard_interrupt()) return &context->hard;
     return context->in_softirq ? &context->soft : &context->task;

@@ -2,7 +2,7 @@
 // The probes' maps and variables.
 #pragma once
 
-#include "kernel.h"
+#include "base/bpf/interrupts.h"
 #include "records.h"
 
 #define MILLISECOND 1000000ULL
@@ -21,9 +21,6 @@ __u8 vcpu_threads[PROBE_MAX_TIDS / 8];
 
 // For the one program that names a kernel address, which the recorder alone runs.
 char symbol_name[256];
-
-// Any hard interrupt may set it, and all write the same value.
-bool has_wide_preempt_count;
 
 // Each CPU overwrites a ring of its own in `events`. The recorder maps both, and only reads.
 struct {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // Turns the module's records into events, and counts what it dropped.
-#include "sources/module/record_translator.h"
+#include "sources/live/record_translator.h"
 
 #include <asm/vmx.h>
 
@@ -9,7 +9,7 @@
 namespace kvmpt {
 namespace {
 
-// An Event is a record's copy, so the model's numbers must be the protocol's.
+// An Event takes a record's numbers as they are, so the model's numbers must be the protocol's.
 static_assert(u8(Kind::entry) == KVMPT_ENTRY && u8(Kind::exit) == KVMPT_EXIT);
 static_assert(u8(Kind::to_vmm) == KVMPT_TO_VMM && u8(Kind::from_vmm) == KVMPT_FROM_VMM);
 static_assert(u8(Kind::halt_sleep) == KVMPT_HALT_SLEEP && u8(Kind::halt_end) == KVMPT_HALT_END);
@@ -45,31 +45,6 @@ Access access_of(const GuestState& state) {
     return state.qualification & write   ? Access::write
            : state.qualification & fetch ? Access::execute
                                          : Access::read;
-}
-
-// The hot loop. Converts records up to the first that needs more than a time and a known VM.
-[[gnu::noinline]] Event* convert_ordinary(Bytes slots, Event* event,
-                                          const RecordTranslator::Origin known,
-                                          const perfdata::Clock clock, u64& exits) {
-    static_assert(offsetof(Event, cpu) == sizeof(kvmpt_record));
-    u64 count = 0;
-    for (const u8* slot = slots.begin().base(); slot != slots.end().base();
-         slot += sizeof(kvmpt_record), ++event) {
-        memcpy(static_cast<void*>(event), slot, sizeof(kvmpt_record));
-        if (event->pid != known.pid || (event->flags & KVMPT_F_AFTER_GAP)) break;
-        if (!event->is_hand_over()) {
-            if (event->vm != known.token) break;
-            if (event->kind == Kind::exit)
-                ++count;
-            else if (event->kind != Kind::entry)
-                break;
-        }
-        event->time = clock.to_time(event->time);
-        event->vm = known.vm;
-        event->cpu = known.cpu;
-    }
-    exits += count;
-    return event;
 }
 
 }  // namespace
@@ -123,7 +98,7 @@ void RecordTranslator::use_details(Cpu& cpu, const Event& event, u64 tsc) {
     if (auto clock = std::exchange(cpu.clock, {}))
         listener_.on_guest_clock(event.cpu, {tsc, clock->offset, clock->ratio});
     auto state = std::exchange(cpu.state, {});
-    if (!state || !event.vm) return;
+    if (!state || !event.vm || event.kind != Kind::exit) return;
     state->exit = event;
     if (const auto held = faults_.extract(event.tid)) listener_.on_guest_state(held.mapped().state);
     if (!state->has_fault) return listener_.on_guest_state(*state);
@@ -149,18 +124,8 @@ void RecordTranslator::translate(const Batch& batch, bool selected) {
     Losses ignored;
     Cpu& cpu = account(batch, selected ? losses_ : ignored);
     const size_t count = batch.size();
-    if (events_.size() < count) events_.resize(count);
-    Event* end = events_.data();
     Origin known{.cpu = u16(batch.cpu)};
     for (size_t i = 0; i < count; ++i) {
-        if (selected && known.vm && !cpu.has_detail) {
-            const Event* start = end;
-            const Bytes slots = batch.slots.subspan(i * sizeof(kvmpt_record));
-            end = convert_ordinary(slots, end, known, clock_, exits_);
-            if (end != start) cpu.last_time = end[-1].time;
-            i += end - start;
-            if (i == count) break;
-        }
         const auto record = batch.at<kvmpt_record>(i);
         if (record.type >= KVMPT_GUEST_REGISTERS) {
             keep_detail(cpu, batch.at<kvmpt_detail>(i));
@@ -173,28 +138,45 @@ void RecordTranslator::translate(const Batch& batch, bool selected) {
         }
         const u32 vm = selected || record.type == KVMPT_WAKE ? known.vm : 0;
         const Event event{.time = clock_.to_time(record.time),
-                          .value = record.value,
+                          .value = take_step_ ? u32(record.value) : record.value,
                           .pid = record.pid,
                           .tid = record.tid,
                           .vm = vm,
                           .vcpu = record.vcpu,
                           .kind = Kind(record.type),
                           .flags = record.flags,
-                          .cpu = known.cpu};
+                          .cpu = take_step_ ? u16(record.value >> 32) : known.cpu};
         if (record.flags & KVMPT_F_AFTER_GAP) {
-            listener_.on_events({events_.data(), std::exchange(end, events_.data())});
+            pass_on();
             report_gap(cpu.last_time, batch.cpu);
             report_gap(event.time - 1, batch.cpu);
         }
-        cpu.last_time = event.time;
+        cpu.last_time = std::max(cpu.last_time, event.time);
         if (record.type == KVMPT_MMIO) on_mmio(event);
         if (cpu.has_detail) use_details(cpu, event, record.time);
-        if (!vm || !is_event(record.type)) continue;
+        if (take_step_) take_step_(record, event);
+        if (take_step_ || !vm || !is_event(record.type)) continue;
         exits_ += record.type == KVMPT_EXIT;
-        *end++ = event;
+        events_.push_back(event);
+        if (record.type != KVMPT_EXIT) continue;
+        i += offer_repeats(event, record.vm, batch.slots.subspan((i + 1) * sizeof(record)));
+        cpu.last_time = clock_.to_time(batch.at<kvmpt_record>(i).time);
     }
-    latest_ = std::max(latest_, cpu.last_time);
-    listener_.on_events({events_.data(), end});
+    pass_on();
+}
+
+void RecordTranslator::pass_on() {
+    listener_.on_events(events_);
+    events_.clear();
+}
+
+// Returns how many the listener took.
+size_t RecordTranslator::offer_repeats(const Event& exit, u32 token, Bytes records) {
+    pass_on();
+    Repeats repeats{exit, token, clock_, records};
+    listener_.take_repeats(repeats);
+    exits_ += repeats.exits_taken;
+    return (records.size() - repeats.records.size()) / sizeof(kvmpt_record);
 }
 
 void RecordTranslator::end_dump() {

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "recorder/pacer.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/timerfd.h>
+
+#include "base/error.h"
+
+namespace kvmpt {
+namespace {
+
+constexpr int niceness = -15, watchdogs_priority = 99;
+
+// Threads that it starts are ordinary ones.
+bool set_policy(pid_t thread, int policy, int priority = 0) {
+    const sched_param parameters{priority};
+    return sched_setscheduler(thread, policy | SCHED_RESET_ON_FORK, &parameters) == 0;
+}
+
+}  // namespace
+
+Pacer::Pacer(u64 slice)
+    : slice_(slice), timer_(check(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "create a timer")) {
+    if ((sched_getscheduler(0) & ~SCHED_RESET_ON_FORK) != SCHED_OTHER) return;
+    setpriority(PRIO_PROCESS, thread_, niceness);
+    if (!set_policy(thread_, SCHED_FIFO, watchdogs_priority)) return;
+    watchdog_ = std::thread(&Pacer::watch, this);
+    const sched_param parameters{watchdogs_priority};
+    pthread_setschedparam(watchdog_.native_handle(), SCHED_FIFO, &parameters);
+    arm(slice_);
+    set_policy(thread_, SCHED_OTHER);
+}
+
+Pacer::~Pacer() {
+    if (!watchdog_.joinable()) return;
+    has_ended_ = true;
+    arm(1);
+    watchdog_.join();
+    set_policy(thread_, SCHED_OTHER);
+}
+
+void Pacer::arm(u64 time) const {
+    const itimerspec once{.it_value = {time_t(time / second), long(time % second)}};
+    timerfd_settime(timer_.get(), 0, &once, nullptr);
+}
+
+// The timer is always set when the policy changes, so whichever way a race goes, it fires again.
+void Pacer::rest(u64 sleep) {
+    if (!watchdog_.joinable()) return;
+    ++steps_;
+    arm(sleep + slice_);
+    if (is_overdue_.exchange(false)) set_policy(thread_, SCHED_OTHER);
+}
+
+void Pacer::watch() {
+    u64 step = forever;
+    bool is_raised = false;
+    for (u64 count = 0; TEMP_FAILURE_RETRY(read(timer_.get(), &count, sizeof(count))) > 0;) {
+        if (has_ended_) return;
+        const u64 last_step = std::exchange(step, steps_);
+        is_raised = step != last_step || !is_raised;
+        set_policy(thread_, is_raised ? SCHED_FIFO : SCHED_IDLE, is_raised ? watchdogs_priority - 1 : 0);
+        is_overdue_ = true;
+        arm(slice_);
+    }
+}
+
+}  // namespace kvmpt
