@@ -13,7 +13,7 @@
 /* It goes from the entry back to the exit, since only a halt's end tells when that began. */
 struct kvmpt_walk {
 	struct kvmpt_parts parts;
-	__u64 reached;
+	__u64 reached, later_type;	/* the time and the type of the last step taken */
 	__u64 halt_begin;	/* of the halt that the walk is in; else after @reached */
 	__u64 halt_end;		/* 0 from the halt's end back to its last sleep */
 	__u64 in_vmm, is_unusual;
@@ -37,8 +37,8 @@ KVMPT_INLINE void kvmpt_walk_back(struct kvmpt_walk *walk, const struct kvmpt_st
 	struct kvmpt_parts *parts = &walk->parts;
 	__u64 begin = step->time < walk->reached ? step->time : walk->reached;
 
-	if (step->type == KVMPT_SWITCH_IN && begin > walk->halt_begin &&
-	    walk->halt_end == walk->reached)
+	if (step->type == KVMPT_SWITCH_IN && walk->later_type == KVMPT_HALT_END &&
+	    begin > walk->halt_begin)
 		walk->halt_end = 0;
 	if (step->type == KVMPT_SWITCH_OUT && step->value == KVMPT_HALT_SLEEP) {
 		walk->is_unusual |= walk->halt_begin == ~0ULL;
@@ -61,6 +61,7 @@ KVMPT_INLINE void kvmpt_walk_back(struct kvmpt_walk *walk, const struct kvmpt_st
 	else
 		kvmpt_less_halt(walk, begin, &parts->halt_poll);
 	walk->reached = begin;
+	walk->later_type = step->type;
 
 	if (step->type == KVMPT_HALT_END) {
 		__u64 length = ((__u64)step->value << KVMPT_CLOCK_SHIFT) / settings->mult;

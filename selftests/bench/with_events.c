@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 // Usage: with-events aux-action|unrelated COMMAND...
 // Runs COMMAND on CPU 0, under PT that tracepoints pause or beside 100 events that do nothing.
+// with-events switches N makes N round trips between two processes, which have no VM.
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
@@ -16,8 +18,23 @@ static void add_steering(const struct pt* pt, const char* name, uint32_t action)
     if (event < 0 || ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, pt->fd)) err(1, "%s", name);
 }
 
+static int bounce(long count) {
+    int there[2], back[2];
+    char byte = 0;
+
+    if (pipe(there) || pipe(back)) err(1, "pipe");
+    const pid_t child = fork();
+    const int in = child ? back[0] : there[0], out = child ? there[1] : back[1];
+    for (long i = 0; i < count; i++)
+        if ((!child && read(in, &byte, 1) != 1) || write(out, &byte, 1) != 1 ||
+            (child && read(in, &byte, 1) != 1))
+            err(1, "bounce");
+    return child ? finish(child, 0) : 0;
+}
+
 int main(int count, char** words) {
     if (count < 3) errx(2, "usage: with-events aux-action|unrelated COMMAND...");
+    if (strcmp(words[1], "switches") == 0) return bounce(strtol(words[2], NULL, 10));
     const bool is_rival = strcmp(words[1], "aux-action") == 0;
     const struct perf_event_attr dummy = {.type = PERF_TYPE_SOFTWARE,
                                           .config = PERF_COUNT_SW_DUMMY};

@@ -308,7 +308,6 @@ static void start_free_recorder(struct scene* in, const char* options) {
 }
 
 static void record_catalogue(struct scene* in, const char* options) {
-    prepare_host();
     move_to_cpu(0, MAIN_CPU);
     start_vm();
     const pid_t bystander = start_bystander();
@@ -352,13 +351,24 @@ static void record_catalogue(struct scene* in, const char* options) {
 // Each needs a host of its own.
 SCENE(catalogue_with_pt) {
     NEEDS_RIG();
+    prepare_host();
     record_catalogue(here, THRESHOLD "--require-pt --aux-size 8M");
     EXPECT_EQ(0, leaks(here));
 }
 
 SCENE(catalogue_without_pt) {
     if (!is_emulated()) SKIP(return, "needs the emulated host");
+    prepare_host();
     record_catalogue(here, THRESHOLD "--no-pt");
+}
+
+SCENE(catalogue_without_module) {
+    if (!is_emulated()) SKIP(return, "needs the emulated host");
+    prepare_host();
+    must(
+        "rmmod kvmpt && echo 1 >/sys/module/module/parameters/sig_enforce && ! insmod "
+        "$RIG_MODULES/kvmpt.ko");
+    record_catalogue(here, THRESHOLD "--no-module");
 }
 
 TEST_HARNESS_MAIN

@@ -39,18 +39,18 @@ static int refused_for_privilege(void) {
     struct nl_sock* socket = connect_to_module();
     int refused = 0;
 
-    for (int command = KVMPT_CMD_GET_INFO; command <= KVMPT_CMD_FLUSH; command++)
+    for (int command = KVMPT_CMD_GET_INFO; command <= KVMPT_CMD_OPEN; command++)
         refused += ask(socket, (struct request){command}) == EPERM &&
                    (strstr(refusal, "CAP_PERFMON") || has_no_words(command));
     return refused;
 }
 
 SCENE(unprivileged_callers_are_refused) {
-    EXPECT_EQ(KVMPT_CMD_FLUSH, IN_CHILD(keep_only(1 << CAP_NET_ADMIN); refused_for_privilege()));
+    EXPECT_EQ(KVMPT_CMD_OPEN, IN_CHILD(keep_only(1 << CAP_NET_ADMIN); refused_for_privilege()));
 }
 
 SCENE(container_root_is_refused) {
-    EXPECT_EQ(KVMPT_CMD_FLUSH,
+    EXPECT_EQ(KVMPT_CMD_OPEN,
               IN_CHILD(unshare(CLONE_NEWUSER | CLONE_NEWNET) ?: refused_for_privilege()));
 }
 
@@ -70,6 +70,8 @@ SCENE(malformed_requests_get_a_reason) {
         {KVMPT_CMD_SUBSCRIBE, .attribute = 999},
         {KVMPT_CMD_READ},
         {KVMPT_CMD_FLUSH},
+        {KVMPT_CMD_OPEN},
+        {KVMPT_CMD_OPEN, .attribute = KVMPT_A_SETTINGS, .value = KVMPT_AREA_VERSION},
         {KVMPT_CMD_FLUSH, .attribute = KVMPT_A_CPU, .value = ~0U},
     };
     struct nl_sock* socket = connect_to_module();
@@ -82,6 +84,25 @@ SCENE(malformed_requests_get_a_reason) {
     // The protocol promises these numbers, and the kernel's own policy checks have others.
     EXPECT_EQ(EINVAL, ask(socket, requests[3]));
     EXPECT_EQ(EOPNOTSUPP, ask(socket, requests[5]));
+}
+
+SCENE(settings_that_reach_outside_the_area_are_refused) {
+    const struct kvmpt_settings good = {.version = KVMPT_AREA_VERSION,
+                                        .ring_slots = 64,
+                                        .threads = 4,
+                                        .rows = 4,
+                                        .row_size = 1024,
+                                        .mult = 1 << KVMPT_CLOCK_SHIFT,
+                                        .longest_quick = 1000};
+    struct kvmpt_settings bad[] = {good, good, good, good, good, good, good};
+
+    bad[0].threads = 6, bad[1].rows = 0, bad[2].row_size = 64, bad[3].longest_quick = 1 << 20;
+    bad[4].mult = 0, bad[5].longest_quick = 1ULL << (64 - KVMPT_CLOCK_SHIFT),
+    bad[6].ring_slots = 96;
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+        EXPECT_EQ(-EINVAL, open_area(&bad[i])) TH_LOG("settings %zu", i);
+    }
+    EXPECT_GE(open_area(&good), 0);
 }
 
 SCENE(noise_leaves_a_recording_whole) {
@@ -103,7 +124,7 @@ SCENE(records_come_in_batches) {
     must("test-vmm -rounds 100");
     const uint64_t unheard = count_of(here->kernel_exits);
     ASSERT_EQ(0, ask(socket, subscribe));
-    must("test-vmm -rounds 100");
+    must("kvmpt record --no-pt --slower-than 20s -- test-vmm -rounds 100");
     replies = fopen("batch", "w+e");
     ASSERT_EQ(0, ask(socket, (struct request){KVMPT_CMD_READ}));
     if (fseek(replies, 0, SEEK_SET)) err(1, "fseek");

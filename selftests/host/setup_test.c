@@ -82,7 +82,15 @@ SCENE(service_says_its_settings_and_doctor_checks_them) {
 SCENE(missing_module) {
     NEEDS_RIG();
     must("rmmod kvmpt");
-    EXPECT_DIAGNOSIS(ONLY(",+sys_admin,+ipc_lock"), "module is not loaded", "modprobe kvmpt");
+    EXPECT_EQ(1, run("kvmpt doctor"));
+    EXPECT_TRUE(said("module is not loaded") && said("modprobe kvmpt") && said("The module would"));
+    must(ONLY(",+sys_admin,+ipc_lock") " kvmpt record --no-pt --duration 1ms");
+    EXPECT_TRUE(said("module is not loaded") && said("recording exits, without the module"));
+    must(
+        "cd /proc/sys/kernel && cat perf_event_paranoid >/tmp/paranoid && echo 2 "
+        ">perf_event_paranoid");
+    EXPECT_DIAGNOSIS(ONLY(",+perfmon,+ipc_lock"), "BPF cannot stand in", "modprobe kvmpt");
+    must("cat /tmp/paranoid >/proc/sys/kernel/perf_event_paranoid");
     EXPECT_EQ(2, run("kvmpt perf record -e intel_pt// true"));
     EXPECT_TRUE(said("kvmpt-dkms"));
     must("insmod $RIG_MODULES/kvmpt.ko");

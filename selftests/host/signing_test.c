@@ -12,10 +12,11 @@ TEST(unsigned_module_gets_the_steps_to_take) {
         "cp $RIG_MODULES/kvmpt.ko /lib/modules/$release && depmod 2>/dev/null");
     EXPECT_NE(0, run("modprobe kvmpt"));
     EXPECT_TRUE(said("Key was rejected"));
-    EXPECT_EQ(2, run("kvmpt record -o /tmp/unsigned"));
+    EXPECT_EQ(0, run("kvmpt record -o /tmp/unsigned -- test-vmm -rounds 100"));
+    EXPECT_TRUE(said("without the module") && said("of 1 VM"));
     EXPECT_TRUE(said("signature") && said("signing") && said("mokutil --import"));
     EXPECT_EQ(1, run("kvmpt doctor"));
-    EXPECT_TRUE(said("mokutil --import"));
+    EXPECT_TRUE(said("mokutil --import") && said("The module would"));
 }
 
 TEST_HARNESS_MAIN

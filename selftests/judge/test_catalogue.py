@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each stall of host/catalogue_test.c gets its root cause, with Intel PT and without."""
+"""Each stall of host/catalogue_test.c gets its root cause, with Intel PT, without, and by BPF."""
 import functools
 import re
 import struct
@@ -80,7 +80,7 @@ def stalls_in(recording):
     return ask("report", recording, "--slowest", "200")["slowest"]
 
 
-@pytest.fixture(params=["with_pt", "without_pt"])
+@pytest.fixture(params=["with_pt", "without_pt", "without_module"])
 def catalogue(request, outer_lane):
     return Catalogue(RESULTS / outer_lane / f"catalogue_{request.param}")
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "events.h"
 
+#include <bpf/bpf.h>
 #include <err.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -51,6 +52,17 @@ struct perf_event_attr steering(const char* name, uint32_t action) {
     memcpy((char*)&attr + offsetof(struct perf_event_attr, aux_sample_size) + 4, &action,
            sizeof(action));
     return attr;
+}
+
+int silence_tracepoint(const char* name) {
+    const struct bpf_insn return_0[] = {{BPF_ALU64 | BPF_MOV | BPF_K}, {BPF_JMP | BPF_EXIT}};
+    const int program =
+        bpf_prog_load(BPF_PROG_TYPE_TRACEPOINT, "silence", "GPL", return_0, 2, NULL);
+    const int event = open_event(tracepoint(name), -1, 0, -1);
+
+    if (program < 0 || ioctl(event, PERF_EVENT_IOC_SET_BPF, program)) err(1, "attach to %s", name);
+    close(program);
+    return event;
 }
 
 uint64_t perf_now(void) {

@@ -32,6 +32,8 @@ struct perf_event_attr tracepoint(const char* name);
 struct perf_event_attr steering(const char* name, uint32_t action);
 // The present, on the clock of recordings.
 uint64_t perf_now(void);
+// Attaches a BPF program that returns 0, until the result is closed.
+int silence_tracepoint(const char* name);
 uint64_t count_of(int event);
 
 // The event is running when this returns.

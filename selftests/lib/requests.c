@@ -5,6 +5,7 @@
 #include <netlink/genl/ctrl.h>
 #include <netlink/genl/genl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 char refusal[256];
 FILE* replies;
@@ -54,6 +55,19 @@ int ask(struct nl_sock* socket, struct request request) {
 
     if (request.attribute) nla_put(message, request.attribute, request.size ?: 4, &request.value);
     return exchange(socket, message);
+}
+
+int open_area(const struct kvmpt_settings* settings) {
+    struct nl_sock* socket = connect_to_module();
+    struct nl_msg* message = begin(KVMPT_CMD_OPEN, KVMPT_GENL_VERSION);
+    // The module takes the lowest that is free.
+    const int descriptor = dup(0);
+
+    close(descriptor);
+    nla_put(message, KVMPT_A_SETTINGS, sizeof(*settings), settings);
+    const int error = exchange(socket, message);
+    nl_socket_free(socket);
+    return error ? -error : descriptor;
 }
 
 void send_noise(struct nl_sock* socket) {

@@ -3,7 +3,7 @@
 #ifndef KVMPT_REQUESTS_H
 #define KVMPT_REQUESTS_H
 
-#include <kvmpt.h>
+#include <kvmpt_area.h>
 #include <netlink/netlink.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -23,6 +23,8 @@ extern FILE* replies;
 struct nl_sock* connect_to_module(void);
 // Returns 0 or an errno.
 int ask(struct nl_sock* socket, struct request request);
+// Returns the descriptor, or an errno below 0.
+int open_area(const struct kvmpt_settings* settings);
 // Draws its bytes from random().
 void send_noise(struct nl_sock* socket);
 

@@ -45,8 +45,14 @@ std::vector<u8> batch_for(u32 cpu, u64 number, std::minstd_rand& random) {
         const u8 type = i % 4 + 1;
         const u64 value =
             type == KVMPT_EXIT ? std::array{1, 10, 30, 48, 49}[random() % 5] : KVM_EXIT_IO;
-        records[i] = {time += random() % 1000, value,    first_tid, first_tid + cpu,
-type <= KVMPT_EXIT, u16(type <= KVMPT_EXIT ? cpu : 0), type, u8(type == KVMPT_EXIT ? KVMPT_F_VMX : 0)};
+        records[i] = {time += random() % 1000,
+                      value,
+                      first_tid,
+                      first_tid + cpu,
+                      type <= KVMPT_EXIT,
+                      u16(type <= KVMPT_EXIT ? cpu : 0),
+                      type,
+                      u8(type == KVMPT_EXIT ? KVMPT_F_VMX : 0)};
     }
     Builder body;
     const auto attribute = [&](u16 name, const auto& value) {

@@ -14,18 +14,18 @@ namespace {
 using testing::HasSubstr;
 
 Host ready() {
-    return {
-        .kernel = "6.12.1-amd64",
-        .has_kvm = true,
-        .module_loaded = true,
-        .module = ModuleInfo{KVMPT_RELEASE, KVMPT_FEATURE_PT_WITH_KVM | KVMPT_FEATURE_PAGE_WAITS},
-        .can_monitor = true,
-        .is_admin = true,
-        .can_lock_memory = true,
-        .cpus = 2,
-        .pt = PtUnit{},
-        .can_read_kcore = true,
-        .sees_kernel_addresses = true};
+    return {.kernel = "6.12.1-amd64",
+            .has_kvm = true,
+            .module_loaded = true,
+            .module = ModuleInfo{KVMPT_RELEASE, KVMPT_FEATURE_PT_WITH_KVM |
+                                                    KVMPT_FEATURE_PAGE_WAITS | KVMPT_FEATURE_OPEN},
+            .can_monitor = true,
+            .is_admin = true,
+            .can_lock_memory = true,
+            .cpus = 2,
+            .pt = PtUnit{},
+            .can_read_kcore = true,
+            .sees_kernel_addresses = true};
 }
 
 std::string complaints(void (*change)(Host&)) {

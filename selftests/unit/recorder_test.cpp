@@ -100,7 +100,8 @@ protected:
     // Returns how many stalls it caught.
     u64 record_flight(u64 threshold, bool is_killed = false) {
         options.slower_than = threshold;
-        FlightSink sink(source, open_archive(source.vms()), trace, 0, SlowStallTrigger(threshold, losses));
+        FlightSink sink(source, open_archive(source.vms()), trace, 0,
+                        SlowStallTrigger(threshold, losses));
         run(source, sink, is_killed);
         return sink.snapshots();
     }

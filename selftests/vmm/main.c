@@ -119,9 +119,10 @@ static void choose_guest(const char* name) {
     static const struct {
         const char* name;
         void (*code)(uint8_t*);
-    } guests[] = {{"io", guest_io},          {"cpuid", guest_cpuid}, {"mixed", guest_mixed},
-                  {"timer", guest_timer},    {"halt", guest_halt},   {"planted", guest_planted},
-                  {"clocked", guest_clocked}, {"working", guest_working}, {"napping", guest_napping}};
+    } guests[] = {
+        {"io", guest_io},           {"cpuid", guest_cpuid},     {"mixed", guest_mixed},
+        {"timer", guest_timer},     {"halt", guest_halt},       {"planted", guest_planted},
+        {"clocked", guest_clocked}, {"working", guest_working}, {"napping", guest_napping}};
 
     options.guest = NULL;
     for (size_t i = 0; i < sizeof(guests) / sizeof(guests[0]); i++)
@@ -130,13 +131,25 @@ static void choose_guest(const char* name) {
 }
 
 static void parse(int count, char** words) {
-    static const struct option known[] = {
-        {"guest", 1, 0, 'g'},      {"rounds", 1, 0, 'r'},   {"vms", 1, 0, 'm'},
-        {"vcpus", 1, 0, 'c'},      {"id-step", 1, 0, 's'},  {"in-turn", 0, 0, 'i'},
-        {"threads", 1, 0, 't'},    {"place", 1, 0, 'p'},    {"tsc", 1, 0, 'T'},
-        {"bad-entry", 0, 0, 'b'},  {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
-        {"stay", 0, 0, 'S'},       {"seed", 1, 0, 'e'},     {"plant", 1, 0, 'l'},
-        {"no-irqchip", 0, 0, 'I'}, {"offline", 0, 0, 'o'}, {"pace", 1, 0, 'a'}, {0}};
+    static const struct option known[] = {{"guest", 1, 0, 'g'},
+                                          {"rounds", 1, 0, 'r'},
+                                          {"vms", 1, 0, 'm'},
+                                          {"vcpus", 1, 0, 'c'},
+                                          {"id-step", 1, 0, 's'},
+                                          {"in-turn", 0, 0, 'i'},
+                                          {"threads", 1, 0, 't'},
+                                          {"place", 1, 0, 'p'},
+                                          {"tsc", 1, 0, 'T'},
+                                          {"bad-entry", 0, 0, 'b'},
+                                          {"progress", 1, 0, 'P'},
+                                          {"name", 1, 0, 'n'},
+                                          {"stay", 0, 0, 'S'},
+                                          {"seed", 1, 0, 'e'},
+                                          {"plant", 1, 0, 'l'},
+                                          {"no-irqchip", 0, 0, 'I'},
+                                          {"offline", 0, 0, 'o'},
+                                          {"pace", 1, 0, 'a'},
+                                          {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;

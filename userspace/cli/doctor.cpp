@@ -50,7 +50,8 @@ public:
         host.inspect_pt({});
         std::vector<Check> checks = check_basics(host);
         const bool can_record = worst_of(checks) != Grade::failed;
-        std::ranges::move(check_pt(host, default_aux_size(host.cpus), true), std::back_inserter(checks));
+        std::ranges::move(check_pt(host, default_aux_size(host.cpus), true),
+                          std::back_inserter(checks));
         checks.push_back(check_stacks(host));
         if (fs::exists(service_file)) checks.push_back(check_service());
         const bool ok = load_ ? can_record : worst_of(checks) == Grade::ok;
@@ -66,8 +67,9 @@ public:
             fmt::print("{}\n", json_of(checks, ok));
         } else {
             print_checks(checks);
-            fmt::print("\n{}\n",
-                       load_ || host.module_loaded || host.signatures_enforced ? verdicts[size_t(worst_of(checks))] : untried);
+            fmt::print("\n{}\n", load_ || host.module_loaded || host.signatures_enforced
+                                     ? verdicts[size_t(worst_of(checks))]
+                                     : untried);
         }
         return ok ? 0 : status_finding;
     }

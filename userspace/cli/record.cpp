@@ -22,11 +22,14 @@ constexpr u64 smallest_aux = 16 * kib, largest_aux = 1 * gib;
 void choose_tracing(const RecordArguments& arguments, Host& host, std::optional<PtLoan>& loan) {
     const RecordOptions& options = arguments.options;
     if (options.trace_guest && !host.uses_module())
-        throw Error("--trace-guest needs the module, for the guests' clocks\nLoad it: sudo modprobe kvmpt");
+        throw Error(
+            "--trace-guest needs the module, for the guests' clocks\nLoad it: sudo modprobe kvmpt");
     // The kernel's own pause makes an exit three times as dear, which is too much to leave on.
     const bool is_too_dear = options.slower_than && !host.uses_module() && !arguments.require_pt;
     if (is_too_dear && !arguments.no_pt && PtUnit::pmu_type())
-        notice("without the module, --slower-than traces only with --require-pt; calls come from stacks");
+        notice(
+            "without the module, --slower-than traces only with --require-pt; calls come from "
+            "stacks");
     const bool wants_pt = !arguments.no_pt && !is_too_dear;
 
     if (wants_pt) host.inspect_pt(options.target.cpus);
@@ -43,8 +46,7 @@ void choose_tracing(const RecordArguments& arguments, Host& host, std::optional<
         obstacle != checks.end()) {
         if (arguments.require_pt || arguments.options.trace_guest)
             throw Error("{}", obstacle->message());
-        if (wants_pt)
-            notice("{}; recording exits alone\n{}", obstacle->text, obstacle->remedy);
+        if (wants_pt) notice("{}; recording exits alone\n{}", obstacle->text, obstacle->remedy);
         host.pt.reset();
         loan.reset();
         checks = check_pt(host, 0);

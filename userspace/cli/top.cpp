@@ -45,7 +45,8 @@ public:
         options.time("--interval", interval_, "Between updates; default 1s");
         options.count("-n,--count", count_, "Stop after this many updates");
         options.text("--sort", "KEY", sort_, "count (the default), p50, p99, max, time or name");
-        options.flag("--no-module", no_module_, "Take the exits from BPF, even if the module is there");
+        options.flag("--no-module", no_module_,
+                     "Take the exits from BPF, even if the module is there");
         options.flag("--json", json_, "Print a line of JSON for each update");
         options.footer(
             R"(Keys: up and down select a row, s changes the order, space pauses, q quits.
@@ -64,7 +65,8 @@ Example:
 
         const Signals signals{SIGINT, SIGTERM, SIGHUP};
         Losses losses;
-        LiveSource source({.target = target, .uses_module = host.uses_module(), .counting = counting}, losses);
+        LiveSource source(
+            {.target = target, .uses_module = host.uses_module(), .counting = counting}, losses);
         LiveSink live(interval_);
         Placement placement(std::bind_front(&LiveSource::vcpu_threads, &source));
         Recorder recorder(source, {&live, &placement});

@@ -68,9 +68,10 @@ Check with_stand_in(Check absence, const Host& host) {
     }
     absence.grade = limited;
     if (absence.name == "module")
-        absence.text += "\nExits come from BPF in its place. The module would make them a third as "
-                        "dear, give Intel PT on every kernel and under --slower-than, and give all "
-                        "of --guest-state.";
+        absence.text +=
+            "\nExits come from BPF in its place. The module would make them a third as "
+            "dear, give Intel PT on every kernel and under --slower-than, and give all "
+            "of --guest-state.";
     return absence;
 }
 
@@ -218,12 +219,17 @@ Check check_pt_is_free(const Host& host, bool may_borrow) {
         if (!owner.is_service) names.push_back(owner.name());
     if (!names.empty())
         return {"pt_free", no_pt,
-                fmt::format("{} has Intel PT on CPUs {}, which has one user at a time", fmt::join(names, " or "), cpus),
+                fmt::format("{} has Intel PT on CPUs {}, which has one user at a time",
+                            fmt::join(names, " or "), cpus),
                 "Stop it, choose other CPUs with -C, or record exits alone with --no-pt."};
     if (may_borrow && !host.owners.empty())
-        return {"pt_free", ok, fmt::format("{} has Intel PT on CPUs {}, and lends it to kvmpt record", host.owners[0].name(), cpus)};
+        return {"pt_free", ok,
+                fmt::format("{} has Intel PT on CPUs {}, and lends it to kvmpt record",
+                            host.owners[0].name(), cpus)};
     return {
-        "pt_free", no_pt, fmt::format("another program is using Intel PT on CPUs {}, which has one user at a time", cpus),
+        "pt_free", no_pt,
+        fmt::format("another program is using Intel PT on CPUs {}, which has one user at a time",
+                    cpus),
         fmt::format("Stop it, or record exits alone with --no-pt. These have perf events open: {}",
                     host.perf_users)};
 }
@@ -264,14 +270,15 @@ std::vector<Check> check_pt(const Host& host, u64 aux_size, bool may_borrow) {
         return {{"pt", no_pt, "this host has no Intel PT",
                  "Call trees then come from stacks, with --slower-than."},
                 check_memlock(host, 0)};
-    return {check_features(*host.pt), check_with_kvm(host),          check_tsc(host),
-            check_pt_is_free(host, may_borrow),   check_memlock(host, aux_size), check_kernel_code(host)};
+    return {
+        check_features(*host.pt),           check_with_kvm(host),          check_tsc(host),
+        check_pt_is_free(host, may_borrow), check_memlock(host, aux_size), check_kernel_code(host)};
 }
 
 Check check_stacks(const Host& host) {
-    const char* remedy = !host.has_btf   ? "Boot one with CONFIG_DEBUG_INFO_BTF."
+    const char* remedy = !host.has_btf ? "Boot one with CONFIG_DEBUG_INFO_BTF."
                          : host.lockdown == "confidentiality" ? "Boot with lockdown=integrity."
-                                         : "Run kvmpt with sudo.";
+                                                              : "Run kvmpt with sudo.";
     if (const std::string obstacle = obstacle_to_bpf(host); !obstacle.empty())
         return without_stacks(obstacle, remedy);
     return {"stacks", ok, "BPF can take stacks, and follow a stall from thread to thread"};

@@ -14,7 +14,6 @@
 
 #include "base/text.h"
 #include "host/prototypes.h"
-#include "model/reasons.h"
 #include "pt/steering.h"
 #include "sources/cpus.h"
 #include "sources/perf_ring.h"
@@ -76,12 +75,6 @@ CpuModel cpu_model() {
             signature & 15};
 }
 
-bool has_vmx() {
-    u32 features = 0, unused = 0;
-    __get_cpuid(1, &unused, &unused, &features, &unused);
-    return features & 1 << 5;
-}
-
 // The driver refuses an event while LBR is in use, and perf's core does so while another PT event
 // is, both with EBUSY. Between the two, the core refuses one that wants registers which PT lacks.
 bool driver_refuses(perf_event_attr attr) {
@@ -96,7 +89,7 @@ Host Host::inspect(Module use) {
     Host host;
     const bool load_module = use == Module::load;
     host.wants_module = use != Module::unwanted;
-    host.isa = has_vmx() ? isa_vmx : isa_svm;
+    host.isa = kvm_isa();
     const auto is_loaded = [] { return fs::exists("/sys/module/" KVMPT_GENL_NAME); };
     host.kernel = read_line("/proc/sys/kernel/osrelease");
     host.cpu = cpu_model();

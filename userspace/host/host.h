@@ -35,7 +35,7 @@ struct Host {
     std::string steering_obstacle;  // why PT needs the module here
     std::set<u32> busy_cpus;        // their PT has another user
     std::vector<PtOwner> owners;    // the recorders among those users
-    bool lbr_is_in_use = false;  // and that is why PT is busy
+    bool lbr_is_in_use = false;     // and that is why PT is busy
     std::string perf_users;
     bool can_read_kcore = false, sees_kernel_addresses = false;
 

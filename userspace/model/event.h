@@ -33,7 +33,7 @@ constexpr u8 flag_repeated = 1 << 0;    // it came before, as context
 constexpr u8 flag_context = 1 << 4;     // it only shows what led to a stall
 constexpr u8 flag_tallied = 1 << 5;     // on an entry: the source has its exit in a run
 constexpr u8 flag_then_quiet = 1 << 6;  // on an entry: the next exits may not come
-constexpr u8 flag_preempted = 1 << 7;  // on switch_out
+constexpr u8 flag_preempted = 1 << 7;   // on switch_out
 
 constexpr u16 unknown_vcpu = 0xffff;
 constexpr u16 every_cpu = 0xffff;  // of a gap

@@ -58,7 +58,7 @@ struct Exit {
     Ending ending = Ending::entry;
     bool waited_for_page = false, got_page = false;
     bool is_tallied = false;  // the source looks for storms with it
-    u32 exits = 1;  // more in a stall that joins several
+    u32 exits = 1;            // more in a stall that joins several
     TimeSplit split;
     std::vector<Stretch> stretches;  // in order; a very long exit lacks some from its middle
     WaitTimes unlisted_waits;        // those of the stretches that it lacks

@@ -16,8 +16,10 @@ void Histogram::grow(u32 bucket) {
 }
 
 void Histogram::add(const Histogram& other) {
+    if (!other.counts_.empty()) reserve(other.first_, other.first_ + u32(other.counts_.size()) - 1);
     for (u32 i = 0; i < other.counts_.size(); ++i)
-        if (other.counts_[i]) add_to_bucket(other.first_ + i, other.counts_[i]);
+        counts_[other.first_ - first_ + i] += other.counts_[i];
+    count_ += other.count_;
     include(other.sum_, other.max_);
 }
 

@@ -32,6 +32,11 @@ public:
         counts_[bucket - first_] += count;
         count_ += count;
     }
+    // Makes room for these buckets and all between them.
+    void reserve(u32 lowest, u32 highest) {
+        add_to_bucket(highest, 0);
+        add_to_bucket(lowest, 0);
+    }
     // Notes the sum and the maximum of values that went in by bucket.
     void include(u64 sum, u64 max) {
         sum_ += sum;

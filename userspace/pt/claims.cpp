@@ -19,7 +19,8 @@ constexpr int longest_wait_ms = 20'000;
 constexpr int socket_type = SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 fs::path path_of(const PtOwner& owner) {
-    return fs::path(directory) / fmt::format("{}.{}", owner.is_service ? "service" : "record", owner.pid);
+    return fs::path(directory) /
+           fmt::format("{}.{}", owner.is_service ? "service" : "record", owner.pid);
 }
 
 // `act` is bind or connect. Is false, with errno set, on failure.
@@ -27,7 +28,9 @@ Fd socket_at(const fs::path& path, decltype(connect) act) {
     sockaddr_un address{AF_UNIX};
     path.native().copy(address.sun_path, sizeof(address.sun_path) - 1);
     Fd end(socket(AF_UNIX, socket_type, 0));
-    return act(end.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0 ? std::move(end) : Fd();
+    return act(end.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0
+               ? std::move(end)
+               : Fd();
 }
 
 }  // namespace
@@ -88,7 +91,8 @@ PtLoan::PtLoan(const std::set<u32>& cpus) {
     const std::vector<u32> list(cpus.begin(), cpus.end());
     for (const PtOwner& owner : pt_owners()) {
         Fd service = owner.is_service ? socket_at(path_of(owner), connect) : Fd();
-        if (!service || send(service.get(), list.data(), list.size() * sizeof(u32), MSG_NOSIGNAL) < 0)
+        if (!service ||
+            send(service.get(), list.data(), list.size() * sizeof(u32), MSG_NOSIGNAL) < 0)
             continue;
         pollfd answer{service.get(), POLLIN};
         if (poll(&answer, 1, longest_wait_ms) > 0)

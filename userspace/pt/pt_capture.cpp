@@ -153,7 +153,8 @@ void PtCapture::start(const Destination& destination) {
     setup_.attr.enable_on_exec = 0;
 }
 
-// All CPUs have the same tracepoint. Once it fails, any trace that is not yet saved may be a guest's.
+// All CPUs have the same tracepoint. Once it fails, any trace that is not yet saved may be a
+// guest's.
 bool PtCapture::keeps_guests_out() {
     const PtEvents* any = nullptr;
     if (!streams_.empty()) any = &streams_.begin()->second;
@@ -161,8 +162,9 @@ bool PtCapture::keeps_guests_out() {
     if (is_unsafe_ || !any || any->keeps_guests_out()) return !is_unsafe_;
     is_unsafe_ = true;
     stop();
-    notice("a BPF program on kvm_entry could let guests into the trace, so no more of it is saved\n"
-           "The module's pause does not mind: sudo modprobe kvmpt");
+    notice(
+        "a BPF program on kvm_entry could let guests into the trace, so no more of it is saved\n"
+        "The module's pause does not mind: sudo modprobe kvmpt");
     return false;
 }
 

@@ -60,7 +60,9 @@ private:
     [[nodiscard]] StreamingBuffer::Effort effort_at_checkpoint(u32 cpu,
                                                                const std::set<u32>& isolated) const;
     void write(u32 cpu, u64 offset, Bytes first, Bytes rest);
-    GuestTime& guest_time_of(u32 cpu) { return guest_times_.try_emplace(cpu, options_.isa).first->second; }
+    GuestTime& guest_time_of(u32 cpu) {
+        return guest_times_.try_emplace(cpu, options_.isa).first->second;
+    }
 
     Options options_;
     std::set<u32> cpus_without_pt_;

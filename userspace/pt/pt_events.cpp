@@ -32,7 +32,8 @@ PtEvents::PtEvents(const PtSetup& setup, u32 cpu, const std::vector<u32>* thread
     : setup_(setup), cpu_(cpu), is_per_task_(threads != nullptr), offset_(first_offset) {
     if (threads) {
         for (const u32 tid : *threads) follow(tid);
-    } else if (Fd event = open_event(attr_of(setup), -1, int(cpu)); event || !is_out_of_reach(setup)) {
+    } else if (Fd event = open_event(attr_of(setup), -1, int(cpu));
+               event || !is_out_of_reach(setup)) {
         check(event.get(), "open Intel PT on CPU {} (kvmpt doctor may say why)", cpu);
         if (setup.is_steered) steering_.emplace(event, cpu);
         events_.push_back(std::move(event));
@@ -58,7 +59,8 @@ void PtEvents::follow(u32 tid) {
     perf_event_attr attr = attr_of(setup_);
     attr.inherit = 1;
     Fd event = open_event(attr, int(tid), int(cpu_));
-    if (!event && (errno == ESRCH || is_out_of_reach(setup_) || (errno == EBUSY && !events_.empty())))
+    if (!event &&
+        (errno == ESRCH || is_out_of_reach(setup_) || (errno == EBUSY && !events_.empty())))
         return;
     check(event.get(), "open Intel PT for thread {} (try -a, which needs less)", tid);
     if (trace_) control_event(event, PERF_EVENT_IOC_SET_OUTPUT, fd());

@@ -16,7 +16,8 @@ public:
     // Adds the two to the group of `pt`, which must be disabled. Throws if it cannot.
     Steering(const Fd& pt, u32 cpu);
 
-    // A BPF program on kvm_entry can keep that tracepoint from perf's events, and so undo the pause.
+    // A BPF program on kvm_entry can keep that tracepoint from perf's events, and so undo the
+    // pause.
     [[nodiscard]] bool is_sure() const;
 
 private:

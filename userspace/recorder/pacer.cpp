@@ -60,7 +60,8 @@ void Pacer::watch() {
         if (has_ended_) return;
         const u64 last_step = std::exchange(step, steps_);
         is_raised = step != last_step || !is_raised;
-        set_policy(thread_, is_raised ? SCHED_FIFO : SCHED_IDLE, is_raised ? watchdogs_priority - 1 : 0);
+        set_policy(thread_, is_raised ? SCHED_FIFO : SCHED_IDLE,
+                   is_raised ? watchdogs_priority - 1 : 0);
         is_overdue_ = true;
         arm(slice_);
     }

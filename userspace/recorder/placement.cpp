@@ -50,7 +50,8 @@ void Placement::tick(u64 now, const OpenStalls&) {
     for (const u32 tid : vcpu_threads_()) {
         const Mask mask = mask_of(tid);
         if (!seen.emplace(as_text(bytes_of(mask).first(*online.rbegin() / 8 + 1))).second) continue;
-        if (std::set<u32> cpus = cpus_in(mask, online); cpus != online) pins.insert(std::move(cpus));
+        if (std::set<u32> cpus = cpus_in(mask, online); cpus != online)
+            pins.insert(std::move(cpus));
     }
     std::set<u32> usable;
     std::ranges::set_intersection(allowed_, online, std::inserter(usable, usable.end()));

@@ -73,7 +73,9 @@ public:
     int run();
 
 private:
-    u64 unpaused_entries() { return source_.module() ? source_.module()->info().unpaused_entries : 0; }
+    u64 unpaused_entries() {
+        return source_.module() ? source_.module()->info().unpaused_entries : 0;
+    }
     void record(Recorder& recorder, Pacer& pacer);
     [[nodiscard]] std::string progress(const Recorder& recorder) const;
     ArchiveSink& file_sink() { return flight_ ? static_cast<ArchiveSink&>(*flight_) : *full_; }
@@ -83,7 +85,7 @@ private:
     Waiter waiter_;
     Losses losses_;
     std::unique_ptr<Probes> probes_;  // first, so that the kernel's saved code has them
-    LiveSource source_;             // before the trace, so that the module outlasts the PT events
+    LiveSource source_;               // before the trace, so that the module outlasts the PT events
     u64 unpaused_at_start_;
     std::unique_ptr<TraceCapture> trace_;
     std::optional<Archive> archive_;
@@ -111,19 +113,18 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
         metrics_.emplace(options.metrics, source_.vms(), losses_,
                          [this] { return file_sink().snapshots(); });
     if (host.pt)
-        trace_ = std::make_unique<PtCapture>(trace_options(options, host.isa), *host.pt, source_, losses_,
-                                             std::bind_front(&Waiter::watch, &waiter_));
+        trace_ = std::make_unique<PtCapture>(trace_options(options, host.isa), *host.pt, source_,
+                                             losses_, std::bind_front(&Waiter::watch, &waiter_));
     else
         trace_ = std::make_unique<TraceCapture>();
 
     // After all that can be refused, because it moves an earlier recording aside.
     if (isatty(STDERR_FILENO)) show_status("Saving the kernel's code and the processes' mappings");
-    archive_.emplace(
-        Archive::Setup{
-            .file = describe_file(options, host, host.isa, source_.clock()),
-            .guests = std::move(guests),
-            .with_kernel_text = host.pt && host.can_read_kcore && host.sees_kernel_addresses},
-        options, source_.vms(), source_.processes(), losses_);
+    archive_.emplace(Archive::Setup{.file = describe_file(options, host, host.isa, source_.clock()),
+                                    .guests = std::move(guests),
+                                    .with_kernel_text = host.pt && host.can_read_kcore &&
+                                                        host.sees_kernel_addresses},
+                     options, source_.vms(), source_.processes(), losses_);
     if (probes_) {
         // A core dump would hold the copies of stacks.
         prctl(PR_SET_DUMPABLE, 0);

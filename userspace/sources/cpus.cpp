@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "sources/cpus.h"
 
+#include <cpuid.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 
 #include "base/units.h"
+#include "model/reasons.h"
 
 namespace kvmpt {
 
@@ -23,6 +25,13 @@ std::set<u32> isolated_cpus(const fs::path& sysfs) {
         if (!list.empty() && isdigit(u8(list[0]))) cpus.merge(parse_cpus(list));
     }
     return cpus;
+}
+
+u8 kvm_isa() {
+    u32 features = 0, unused = 0;
+    __get_cpuid(1, &unused, &unused, &features, &unused);
+    constexpr u32 has_vmx = 1 << 5;
+    return features & has_vmx ? isa_vmx : isa_svm;
 }
 
 // The kernel makes this directory anew when the CPU comes online, with a new inode number.

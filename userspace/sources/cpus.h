@@ -14,6 +14,8 @@ std::set<u32> online_cpus();
 std::set<u32> possible_cpus();
 // Those of isolcpus=, of nohz_full= and of isolated cpuset partitions.
 std::set<u32> isolated_cpus(const fs::path& sysfs = "/sys");
+// isa_vmx or isa_svm.
+u8 kvm_isa();
 // A number that is another one each time that the CPU has come online.
 u64 online_stamp(u32 cpu);
 

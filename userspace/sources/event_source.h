@@ -75,11 +75,14 @@ public:
     [[nodiscard]] virtual bool has_ended() const { return false; }
     // Whether the thread is on a run queue right now. Only a live source can tell.
     [[nodiscard]] virtual bool is_runnable(u32 /*tid*/) const { return false; }
-    // A source that counts has the context switches of vCPU threads alone among its events, and knows
-    // each CPU's latest ones of any task.
+    // A source that counts has the context switches of vCPU threads alone among its events, and
+    // knows each CPU's latest ones of any task.
     [[nodiscard]] virtual bool keeps_switches() const { return false; }
-    [[nodiscard]] virtual std::vector<Event> switches(u32 /*cpu*/, u64 /*since*/) const { return {}; }
-    [[nodiscard]] virtual std::optional<Party> longest_on(u16 /*cpu*/, u64 /*begin*/, u64 /*end*/) const {
+    [[nodiscard]] virtual std::vector<Event> switches(u32 /*cpu*/, u64 /*since*/) const {
+        return {};
+    }
+    [[nodiscard]] virtual std::optional<Party> longest_on(u16 /*cpu*/, u64 /*begin*/,
+                                                          u64 /*end*/) const {
         return {};
     }
     // How many it has handed over, or counted.

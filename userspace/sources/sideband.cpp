@@ -6,7 +6,8 @@
 
 namespace kvmpt {
 
-Sideband::Sideband(bool with_code, bool is_monotonic) : with_code_(with_code), is_monotonic_(is_monotonic) {
+Sideband::Sideband(bool with_code, bool is_monotonic)
+    : with_code_(with_code), is_monotonic_(is_monotonic) {
     for (const u32 cpu : online_cpus()) open(cpu);
 }
 

@@ -51,15 +51,22 @@ RawHead raw_head_of(Stream stream, const Event& event) {
 SampleOrigin origin_of(const Event& event) { return {event.pid, event.tid, event.time}; }
 
 EntrySample entry_sample(const Event& event, u32 slot) {
-    return {head_of<EntrySample>(Stream::entry, slot), origin_of(event), event.cpu,
-            raw_head_of<EntrySample>(Stream::entry, event), event.vcpu, u16(event.vm)};
+    return {head_of<EntrySample>(Stream::entry, slot),      origin_of(event), event.cpu,
+            raw_head_of<EntrySample>(Stream::entry, event), event.vcpu,       u16(event.vm)};
 }
 
 ExitSample exit_sample(const Event& event, u32 slot) {
     const Reason reason = Reason::of(event);
-    return {head_of<ExitSample>(Stream::exit, slot), origin_of(event), event.cpu,
-            raw_head_of<ExitSample>(Stream::exit, event), event.vcpu, u16(event.vm), reason.code,
-            u16((event.value ^ reason.code) >> 16), reason.isa, u8((event.flags & flag_nested) != 0)};
+    return {head_of<ExitSample>(Stream::exit, slot),
+            origin_of(event),
+            event.cpu,
+            raw_head_of<ExitSample>(Stream::exit, event),
+            event.vcpu,
+            u16(event.vm),
+            reason.code,
+            u16((event.value ^ reason.code) >> 16),
+            reason.isa,
+            u8((event.flags & flag_nested) != 0)};
 }
 
 // A record, as the hot loop compares it.

@@ -11,13 +11,13 @@ constexpr size_t max_events = 2'000'000;
 // Of records before a stall, so that its window shows what led to it.
 constexpr u64 lead_in = 1 * millisecond;
 // With many vCPUs, short periods would fill the disk with counts.
-constexpr u64 shortest_period = 10 * second, longest_period = 120 * second;
-constexpr u64 period_for_each_row = 10 * millisecond;
+constexpr u64 shortest_period = 10 * second, longest_period = 300 * second;
+constexpr u64 period_for_each_row = 30 * millisecond;
 
 }  // namespace
 
-FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, u64 max_size,
-                       const SlowStallTrigger& trigger, Investigator* investigator)
+FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace,
+                       u64 max_size, const SlowStallTrigger& trigger, Investigator* investigator)
     : ArchiveSink(archive, trace, max_size),
       source_(source),
       trigger_(trigger),
@@ -94,7 +94,8 @@ void FlightSink::save_windows(u32 cpu, std::span<const Windows::Window> windows,
     Recent& recent = cpus_[cpu];
     if (const auto switches = source_.switches(cpu, recent.switches_until); !switches.empty()) {
         std::deque<Event> all;
-        std::ranges::merge(recent.events, switches, std::back_inserter(all), {}, &Event::time, &Event::time);
+        std::ranges::merge(recent.events, switches, std::back_inserter(all), {}, &Event::time,
+                           &Event::time);
         recent.events = std::move(all);
         recent.switches_until = switches.back().time;
     }
@@ -159,7 +160,8 @@ void FlightSink::save_chains(bool waits) {
 }
 
 void FlightSink::end_period(u64 now) {
-    period_length_ = std::clamp(rows_.size() * period_for_each_row, shortest_period, longest_period);
+    period_length_ =
+        std::clamp(rows_.size() * period_for_each_row, shortest_period, longest_period);
     for (auto& [key, row] : std::exchange(rows_, {})) {
         if (const auto gone = gone_.extract(key.vm)) archive_.writer().add(Note(gone.mapped()));
         archive_.writer().introduce(key.vm);

@@ -19,8 +19,8 @@ public:
     static constexpr u64 horizon = 2 * second;
 
     // Without an investigator, catches have no chains.
-    FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, u64 max_size, const SlowStallTrigger& trigger,
-               Investigator* investigator = nullptr);
+    FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, u64 max_size,
+               const SlowStallTrigger& trigger, Investigator* investigator = nullptr);
 
     [[nodiscard]] bool wants_exits() const override { return true; }
     void on_ordered_events(std::span<const Event> events) override;
@@ -58,7 +58,9 @@ private:
     void save_catches(u64 now);
     void save_chains(bool waits);
     void save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now);
-    [[nodiscard]] bool is_period_over(u64 now) const { return now >= period_begin_ + period_length_; }
+    [[nodiscard]] bool is_period_over(u64 now) const {
+        return now >= period_begin_ + period_length_;
+    }
     void end_period(u64 now);
 
     const EventSource& source_;

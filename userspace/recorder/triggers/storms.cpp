@@ -61,8 +61,13 @@ void Storms::add(const Stall& stall) {
 
     Stall& whose = known.run.whose;
     if (!run.present.exits)
-        whose = {.guest_since = stall.guest_since, .pid = stall.pid, .tid = stall.tid, .vm = stall.vm,
-                 .vcpu = stall.vcpu, .reason = stall.reason, .nested = stall.nested};
+        whose = {.guest_since = stall.guest_since,
+                 .pid = stall.pid,
+                 .tid = stall.tid,
+                 .vm = stall.vm,
+                 .vcpu = stall.vcpu,
+                 .reason = stall.reason,
+                 .nested = stall.nested};
     if (!stall.stretches.empty()) whose.stretches.assign(1, stall.stretches.back());
     const kvmpt_parts parts{split[Phase::vmm], split[Phase::waiting], split[Phase::blocked],
                             split[Phase::halt_poll], split[Phase::halt_sleep]};

@@ -7,26 +7,30 @@
 #include <exits.skel.h>
 
 #include "base/error.h"
+#include "model/reasons.h"
+#include "sources/cpus.h"
 
 namespace kvmpt {
 namespace {
 
 // Whether a program may call a global function with preemption off, as it may since the verifier
 // knows which of them sleep. That is older than the tracepoints that leave preemption on.
-bool can_disable_preemption() {
-    const Owned<btf, btf__free> kernel(btf__load_vmlinux_btf());
-    const int id = kernel ? btf__find_by_name_kind(kernel.get(), "bpf_subprog_info", BTF_KIND_STRUCT) : 0;
+bool can_disable_preemption(const btf* kernel) {
+    const int id = btf__find_by_name_kind(kernel, "bpf_subprog_info", BTF_KIND_STRUCT);
     if (id <= 0) return false;
-    const btf_type* type = btf__type_by_id(kernel.get(), id);
-    return std::ranges::any_of(std::span(btf_members(type), btf_vlen(type)), [&](const btf_member& one) {
-        return btf__name_by_offset(kernel.get(), one.name_off) == std::string_view("might_sleep");
-    });
+    const btf_type* type = btf__type_by_id(kernel, id);
+    return std::ranges::any_of(
+        std::span(btf_members(type), btf_vlen(type)), [&](const btf_member& one) {
+            return btf__name_by_offset(kernel, one.name_off) == std::string_view("might_sleep");
+        });
 }
 
 void check_bpf(int result, const char* what) {
     if (result < 0)
-        throw Error("cannot {} the BPF programs that stand in for the module: {}\nSet "
-                    "KVMPT_BPF_LOG=1 to see why, or load the module: sudo modprobe kvmpt", what, strerror(errno));
+        throw Error(
+            "cannot {} the BPF programs that stand in for the module: {}\nSet "
+            "KVMPT_BPF_LOG=1 to see why, or load the module: sudo modprobe kvmpt",
+            what, strerror(errno));
 }
 
 }  // namespace
@@ -40,7 +44,12 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
     const auto& programs = programs_->progs;
     programs_->rodata->settings = settings;
     programs_->rodata->cpu_count = cpus;
-    programs_->rodata->is_preemptible = can_disable_preemption();
+    programs_->rodata->is_vmx = kvm_isa() == isa_vmx;
+    if (const Owned<btf, btf__free> kernel{btf__load_vmlinux_btf()}) {
+        programs_->rodata->is_preemptible = can_disable_preemption(kernel.get());
+        programs_->rodata->can_cast =
+            btf__find_by_name_kind(kernel.get(), "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+    }
     const u64 area_size = kvmpt_area_size(&settings, cpus);
     bpf_map__set_value_size(maps.area, area_size);
     bpf_map__set_max_entries(maps.rings, cpus * settings.ring_slots);
@@ -50,7 +59,8 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
     check_bpf(exits_bpf__load(programs_.get()), "load");
 
     area_.emplace(settings, cpus, map_shared(bpf_map__fd(maps.area), area_size),
-                  map_shared(bpf_map__fd(maps.rings), u64(cpus) * settings.ring_slots * sizeof(kvmpt_record)));
+                  map_shared(bpf_map__fd(maps.rings),
+                             u64(cpus) * settings.ring_slots * sizeof(kvmpt_record)));
     // A tracepoint runs its programs in the order of their attaching.
     if (wants_guest_state) {
         bpf_program__set_autoattach(programs.on_guest_state, false);

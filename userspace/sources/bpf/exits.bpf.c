@@ -24,24 +24,29 @@ static __always_inline __u8 nested_flag(struct kvm_vcpu* vcpu) {
     return vcpu->stat.guest_mode ? KVMPT_F_NESTED : 0;
 }
 
-// 0 on VMX.
-static __always_inline __u64 vmcb_of(struct kvm_vcpu* vcpu, __u32 isa) {
+// Where KVM has the reason when kvm_exit fires; 0 if that is not known. A nested guest has its own.
+static __always_inline __u64 place_of_reason(struct kvm_vcpu* vcpu) {
     const struct vcpu_svm* svm = (const void*)vcpu;
-    if (isa != KVMPT_ISA_SVM || !bpf_core_field_exists(svm->vmcb)) return 0;
-    return (__u64)BPF_CORE_READ(svm, vmcb);
+    const struct vcpu_vmx* vmx = 0;
+    const struct vcpu_vmx___with_tdx* vt = 0;
+    const struct vmcb* vmcb = 0;
+    if (!is_vmx && bpf_core_field_exists(svm->vmcb))
+        return (__u64)BPF_CORE_READ(svm, vmcb) + bpf_core_field_offset(vmcb->control.exit_code);
+    if (is_vmx && bpf_core_field_exists(vt->vt.exit_reason))
+        return (__u64)vcpu + bpf_core_field_offset(vt->vt.exit_reason);
+    if (is_vmx && bpf_core_field_exists(vmx->exit_reason))
+        return (__u64)vcpu + bpf_core_field_offset(vmx->exit_reason);
+    return 0;
 }
 
-static __always_inline __u32 exit_reason(struct kvm_vcpu* vcpu, __u32 isa, __u64 vmcb_address) {
+// A cast makes it one load, where the helper takes 170 instructions. Any type will do that begins
+// with 32 bits.
+static __always_inline __u32 reason_at(__u64 place) {
+    const void* address = (const void*)place;
     __u32 reason = KVMPT_REASON_UNKNOWN;
-    const struct vmcb* vmcb = (const void*)vmcb_address;
-    const struct vcpu_vmx* vmx = (const void*)vcpu;
-    const struct vcpu_vmx___with_tdx* vt = (const void*)vcpu;
-    if (isa == KVMPT_ISA_SVM && bpf_core_field_exists(vmcb->control.exit_code))
-        bpf_core_read(&reason, sizeof(reason), &vmcb->control.exit_code);
-    else if (isa == KVMPT_ISA_VMX && bpf_core_field_exists(vt->vt.exit_reason))
-        bpf_core_read(&reason, sizeof(reason), &vt->vt.exit_reason);
-    else if (isa == KVMPT_ISA_VMX && bpf_core_field_exists(vmx->exit_reason))
-        bpf_core_read(&reason, sizeof(reason), &vmx->exit_reason);
+    if (!place) return reason;
+    if (can_cast) return *(__u32*)bpf_rdonly_cast(address, bpf_core_type_id_kernel(struct kref));
+    bpf_probe_read_kernel(&reason, sizeof(reason), address);
     return reason;
 }
 
@@ -86,9 +91,10 @@ static __noinline int report(struct kvm_vcpu* vcpu, __u8 type, __u8 flags, __u64
 
     struct kvmpt_cpu* cpu = kvmpt_cpu_of(reader, bpf_get_smp_processor_id());
     cpu->vcpu = (__u64)vcpu;
-    cpu->vmcb = vmcb_of(vcpu, KVMPT_ISA_SVM);
+    cpu->place_of_reason = place_of_reason(vcpu);
     cpu->is_nested = nested_flag(vcpu);
-    if (kvmpt_thread_of(reader, current_tid())->limit) cpu->mark = *kvmpt_mark_of(reader, current_tid());
+    if (kvmpt_thread_of(reader, current_tid())->limit)
+        cpu->mark = *kvmpt_mark_of(reader, current_tid());
     return 0;
 }
 
@@ -106,12 +112,16 @@ static __always_inline struct short_cut short_cut(void) {
     if (!cut.reader) return cut;
     cut.number = bpf_get_smp_processor_id();
     cut.cpu = kvmpt_cpu_of(cut.reader, cut.number);
+    barrier_var(cut.cpu);
     const __u32 mark = cut.cpu->mark;
     if (mark) cut.thread = kvmpt_thread_at(cut.reader, mark);
+    // Or each use would add up its address again.
+    barrier_var(cut.thread);
     return cut;
 }
 
-static __always_inline struct kvmpt_step step_now(struct short_cut cut, __u8 type, __u8 flags, __u32 value) {
+static __always_inline struct kvmpt_step step_now(struct short_cut cut, __u8 type, __u8 flags,
+                                                  __u32 value) {
     return (struct kvmpt_step){bpf_ktime_get_ns(), value, cut.number, type, flags};
 }
 
@@ -123,7 +133,8 @@ int BPF_PROG(on_entry, struct kvm_vcpu* vcpu) {
         const struct kvmpt_step entry = step_now(cut, KVMPT_ENTRY, cut.cpu->is_nested, 0);
         const struct kvmpt_step* exit = kvmpt_step_at(cut.thread, cut.thread->exit);
         const __u64 steps = cut.thread->head - cut.thread->exit;
-        const bool is_usual = steps == 1 || (steps == KVMPT_USUAL_STEPS && exit[1].type == KVMPT_TO_VMM);
+        const bool is_usual =
+            steps == 1 || (steps == KVMPT_USUAL_STEPS && exit[1].type == KVMPT_TO_VMM);
         if (is_usual && exit->type == KVMPT_EXIT &&
             kvmpt_enter_quickly(cut.reader, cut.thread, exit, steps == 1, entry))
             return 0;
@@ -132,15 +143,21 @@ int BPF_PROG(on_entry, struct kvm_vcpu* vcpu) {
 }
 
 SEC("tp_btf/kvm_exit")
-int BPF_PROG(on_exit, struct kvm_vcpu* vcpu, __u32 isa) {
+int BPF_PROG(on_exit, struct kvm_vcpu* vcpu) {
     const struct short_cut cut = short_cut();
-    const __u8 vendor = isa == KVMPT_ISA_VMX ? KVMPT_F_VMX : KVMPT_F_SVM;
+    const __u8 vendor = is_vmx ? KVMPT_F_VMX : KVMPT_F_SVM;
     if (!vcpu) return 0;
-    if (!cut.thread || !kvmpt_has_room(cut.thread))
-        return report(vcpu, KVMPT_EXIT, vendor, exit_reason(vcpu, isa, vmcb_of(vcpu, isa)));
-    const __u32 reason = exit_reason(vcpu, isa, cut.cpu->vmcb);
-    kvmpt_log(cut.thread, step_now(cut, KVMPT_EXIT, vendor | cut.cpu->is_nested, reason));
-    return 0;
+    if (cut.thread && kvmpt_has_room(cut.thread)) {
+        const __u32 reason = reason_at(cut.cpu->place_of_reason);
+        kvmpt_log(cut.thread, step_now(cut, KVMPT_EXIT, vendor | cut.cpu->is_nested, reason));
+        return 0;
+    }
+    // Through memory, the verifier forgets that it was a pointer into the vCPU.
+    struct kvmpt_reader* reader = the_reader();
+    if (!reader) return 0;
+    volatile __u64* place = &kvmpt_cpu_of(reader, bpf_get_smp_processor_id())->place_of_reason;
+    *place = place_of_reason(vcpu);
+    return report(vcpu, KVMPT_EXIT, vendor, reason_at(*place));
 }
 
 // Newer kernels leave preemption on here.

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
-// The few fields of the kernel and of KVM that the programs read. libbpf finds their places at load.
+// The few fields of the kernel and of KVM that the programs read. libbpf finds their places at
+// load.
 #pragma once
 
 #include "base/bpf/interrupts.h"
@@ -9,6 +10,8 @@ enum { KVM_RUN = 0xae80, KVM_EXIT_INTR = 10, KVM_TRACE_MMIO_WRITE = 2, SVM_EXIT_
 enum { KVM_MP_STATE_RUNNABLE = 0, KVM_MP_STATE_HALTED = 3 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct kref {};
 
 struct inode {
     unsigned long i_ino;
@@ -84,5 +87,6 @@ struct trace_event_raw_kvm_exit {
 
 #pragma clang attribute pop
 
+extern void* bpf_rdonly_cast(const void* object, __u32 type) __ksym __weak;
 extern void bpf_preempt_disable(void) __ksym __weak;
 extern void bpf_preempt_enable(void) __ksym __weak;

@@ -9,7 +9,7 @@
 // The recorder sets these before the load.
 const volatile struct kvmpt_settings settings = {};
 const volatile __u32 cpu_count = 0;
-const volatile bool is_preemptible = false;
+const volatile bool is_vmx = false, is_preemptible = false, can_cast = false;
 
 struct kvmpt_reader {
     struct kvmpt_area area;
@@ -61,10 +61,10 @@ static __always_inline const struct kvmpt_settings* settings_of(struct kvmpt_rea
 }
 
 static __always_inline struct kvmpt_row* row_at(struct kvmpt_reader* reader, __u64 index) {
-    __u64 offset = kvmpt_row_offset(settings_of(reader), index);
-    barrier_var(offset);
-    const __u64 last = kvmpt_row_offset(settings_of(reader), settings.rows - 1);
-    return (void*)reader + (offset <= last ? offset : last);
+    __u64 offset = index & (settings.rows - 1);
+    // 6.1 knows the bounds of a product only if its second factor is the constant.
+    asm("%0 *= %1" : "+r"(offset) : "r"((__u64)settings.row_size));
+    return (void*)reader + kvmpt_thread_offset(settings.threads) + offset;
 }
 
 static __always_inline bool has_bucket(struct kvmpt_reader* reader, __u64 bucket) {
@@ -73,8 +73,9 @@ static __always_inline bool has_bucket(struct kvmpt_reader* reader, __u64 bucket
 
 // Of a value below 2^32. BPF has no such instruction.
 static __always_inline __u64 highest_bit(__u64 value) {
-    static const __u8 bits[256] = {[2 ... 3] = 1,   [4 ... 7] = 2,    [8 ... 15] = 3,   [16 ... 31] = 4,
-                                   [32 ... 63] = 5, [64 ... 127] = 6, [128 ... 255] = 7};
+    static const __u8 bits[256] = {[2 ... 3] = 1,    [4 ... 7] = 2,   [8 ... 15] = 3,
+                                   [16 ... 31] = 4,  [32 ... 63] = 5, [64 ... 127] = 6,
+                                   [128 ... 255] = 7};
     __u64 skipped = value >> 16 ? 16 : 0;
     if (value >> skipped >> 8) skipped += 8;
     __u64 top = value >> skipped;
@@ -89,7 +90,8 @@ static __always_inline void drop(struct kvmpt_cpu* cpu, const struct kvmpt_recor
 }
 
 // An interrupt's wake-up may write in between, so the head moves when the last writer is done.
-static __always_inline void write_record(struct kvmpt_reader* reader, const struct kvmpt_record* record) {
+static __always_inline void write_record(struct kvmpt_reader* reader,
+                                         const struct kvmpt_record* record) {
     const __u32 number = bpf_get_smp_processor_id(), room_for_interrupts = 4;
     struct kvmpt_cpu* cpu = &reader->area.cpus[number % KVMPT_MAX_CPUS];
     if (cpu->reserved + room_for_interrupts > cpu->tail + settings.ring_slots)

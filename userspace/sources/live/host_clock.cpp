@@ -36,7 +36,8 @@ std::pair<u64, u64> offset_from_monotonic(const std::function<u64()>& other) {
 }
 
 HostClock::HostClock(bool records_are_monotonic)
-    : records_are_monotonic_(records_are_monotonic), tsc_(PerfRing(open_own(false), 0, true).clock()) {
+    : records_are_monotonic_(records_are_monotonic),
+      tsc_(PerfRing(open_own(false), 0, true).clock()) {
     if (tsc_ && !records_are_monotonic) records_ = *tsc_;
     if (tsc_ || records_are_monotonic) return;
     switches_ = open_own(true);

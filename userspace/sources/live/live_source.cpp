@@ -192,7 +192,8 @@ void LiveSource::stop() {
 }
 
 std::vector<Event> LiveSource::switches(u32 cpu, u64 since) const {
-    return counting_ ? switches_since(*tap_->area(), record_clock_, cpu, since) : std::vector<Event>();
+    return counting_ ? switches_since(*tap_->area(), record_clock_, cpu, since)
+                     : std::vector<Event>();
 }
 
 std::optional<Party> LiveSource::longest_on(u16 cpu, u64 begin, u64 end) const {

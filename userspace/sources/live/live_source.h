@@ -12,7 +12,8 @@
 
 namespace kvmpt {
 
-// The live host: the records of the module or of BPF, and perf's sideband for switches and processes.
+// The live host: the records of the module or of BPF, and perf's sideband for switches and
+// processes.
 class LiveSource : public EventSource {
 public:
     struct Options {

@@ -13,7 +13,8 @@ namespace kvmpt {
 // a place, so that their quick exits are counted there from then on.
 class QuickExits {
 public:
-    QuickExits(const Area& area, const Counting& counting, EventListener& listener, Losses& losses, u64 now);
+    QuickExits(const Area& area, const Counting& counting, EventListener& listener, Losses& losses,
+               u64 now);
 
     void set_clock(const perfdata::Clock& clock) { round_.clock = clock; }
     // Takes each record of the rings, with its time and its VM, which is 0 if it is not wanted.
@@ -29,7 +30,9 @@ public:
     void hand_over_open_exits(u64 now);
 
     [[nodiscard]] u64 exits() const;
-    [[nodiscard]] bool is_settling(u64 now) const { return now < last_newcomer_ + 100 * millisecond; }
+    [[nodiscard]] bool is_settling(u64 now) const {
+        return now < last_newcomer_ + 100 * millisecond;
+    }
 
 private:
     struct Place {

@@ -112,15 +112,18 @@ void QuietThread::glimpse(Round& round, u64 exit, u64 head) {
     const auto first = i64(events.size());
     glimpsed_ = copy_steps(round, glimpsed_, events);
     const u64 woken_at = glimpsed_ == head ? wake_up_of(head) : 0;
-    if (woken_at && woken_at <= round.ticks && std::exchange(glimpsed_wake_, woken_at) != woken_at) {
-        append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE}, events);
+    if (woken_at && woken_at <= round.ticks &&
+        std::exchange(glimpsed_wake_, woken_at) != woken_at) {
+        append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
+               events);
         std::ranges::stable_sort(events.begin() + first, events.end(), {}, &Event::time);
     }
     if (round.ticks > step_at(exit).time + round.settings.longest_quick) show_context(round);
 }
 
 void QuietThread::end_glimpse(Round& round) {
-    if (std::exchange(glimpsed_exit_, 0)) append(round, {round.ticks, 0, 0, KVMPT_LEFT}, round.glimpses);
+    if (std::exchange(glimpsed_exit_, 0))
+        append(round, {round.ticks, 0, 0, KVMPT_LEFT}, round.glimpses);
 }
 
 void QuietThread::report(Round& round, const kvmpt_run& run, bool has_ended) {
@@ -130,7 +133,10 @@ void QuietThread::report(Round& round, const kvmpt_run& run, bool has_ended) {
         show_context(round);
     }
     if (std::exchange(run_is_over_, run_is_over_ || has_ended)) return;
-    Run out{.whose = {.pid = whose_.pid, .tid = whose_.tid, .vm = whose_.vm, .vcpu = whose_.vcpu,
+    Run out{.whose = {.pid = whose_.pid,
+                      .tid = whose_.tid,
+                      .vm = whose_.vm,
+                      .vcpu = whose_.vcpu,
                       .reason = Reason::of(whose_)},
             .tally = run};
     kvmpt_run& tally = out.tally;
@@ -140,7 +146,8 @@ void QuietThread::report(Round& round, const kvmpt_run& run, bool has_ended) {
     tally.reason_since = round.clock.to_length(run.reason_since);
     tally.other_reasons = round.clock.to_length(run.other_reasons);
     const u64 end = tally.present.end;
-    out.whose.stretches = {{.begin = end - 1, .end = end, .cpu = step_at(load(shared_.head) - 1).cpu}};
+    out.whose.stretches = {
+        {.begin = end - 1, .end = end, .cpu = step_at(load(shared_.head) - 1).cpu}};
     round.listener.on_run(out, has_ended);
 }
 
@@ -182,7 +189,8 @@ void QuietThread::hand_over_open_exit(Round& round) {
     std::vector<Event> events;
     copy_steps(round, std::max<u64>(exit - 1, load(shared_.unsent)), events);
     if (const u64 woken_at = wake_up_of(head))
-        append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE}, events);
+        append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
+               events);
     if (load(shared_.exit) == exit) std::ranges::copy(events, std::back_inserter(round.events));
 }
 

@@ -33,19 +33,19 @@ void RowPool::collect(u16 index, const perfdata::Clock& clock, Rows& into) {
     const u64 sum = load(shared.sum);
     if (sum == seen.sum) return;
 
-    Row gain;
-    u32 highest = 0;
     const std::span<const u32> buckets = area_.buckets(index);
-    for (auto count = buckets.begin(); count != buckets.end(); ++count) {
-        const auto old = seen.buckets.begin() + (count - buckets.begin());
-        count = std::mismatch(count, buckets.end(), old).first;
-        if (count == buckets.end()) break;
-        highest = u32(count - buckets.begin());
-        const u32 present = load(*count);
-        gain.latency.add_to_bucket(highest, present - std::exchange(seen.buckets[highest], present));
+    const auto lowest = u32(std::ranges::mismatch(buckets, seen.buckets).in1 - buckets.begin());
+    if (lowest == buckets.size()) return;
+    auto highest = u32(buckets.size() - 1);
+    while (buckets[highest] == seen.buckets[highest]) --highest;
+
+    Row gain;
+    gain.latency.reserve(lowest, highest);
+    for (u32 bucket = lowest; bucket <= highest; ++bucket) {
+        const u32 count = load(buckets[bucket]);
+        gain.latency.add_to_bucket(bucket, count - std::exchange(seen.buckets[bucket], count));
     }
     gain.exits = gain.latency.count();
-    if (!gain.exits) return;
 
     const auto gained = [&](const __u64& present, __u64& old) {
         const u64 value = load(present);
@@ -55,12 +55,15 @@ void RowPool::collect(u16 index, const perfdata::Clock& clock, Rows& into) {
     const u64 max = clock.to_length(std::atomic_ref(shared.max).exchange(0));
     gain.latency.include(latency, std::max(max, Histogram::lowest_in(highest)));
     const kvmpt_parts& parts = shared.parts;
-    gain.split = split_of({gained(parts.vmm, seen.parts.vmm), gained(parts.waiting, seen.parts.waiting),
-                           gained(parts.blocked, seen.parts.blocked),
-                           gained(parts.halt_poll, seen.parts.halt_poll),
-                           gained(parts.halt_sleep, seen.parts.halt_sleep)},
-                          latency);
-    into[seen.key].add(gain);
+    gain.split = split_of(
+        {gained(parts.vmm, seen.parts.vmm), gained(parts.waiting, seen.parts.waiting),
+         gained(parts.blocked, seen.parts.blocked), gained(parts.halt_poll, seen.parts.halt_poll),
+         gained(parts.halt_sleep, seen.parts.halt_sleep)},
+        latency);
+    if (Row& sum_so_far = into[seen.key]; sum_so_far.exits)
+        sum_so_far.add(gain);
+    else
+        sum_so_far = std::move(gain);
 }
 
 }  // namespace kvmpt

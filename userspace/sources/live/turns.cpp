@@ -28,18 +28,27 @@ bool is_overwritten(const Area& area, u32 cpu, u64 position) {
 
 }  // namespace
 
-std::vector<Event> switches_since(const Area& area, const perfdata::Clock& clock, u32 cpu, u64 since) {
+std::vector<Event> switches_since(const Area& area, const perfdata::Clock& clock, u32 cpu,
+                                  u64 since) {
     std::vector<Event> events;
     const auto [oldest, later, head] = find(area, cpu, since ? clock.to_tsc(since + 1) : 0);
     for (u64 position = later; position < head; ++position) {
         const kvmpt_turn turn = area.turn(cpu, position);
         if (is_overwritten(area, cpu, position)) continue;
         const u64 time = clock.to_time(turn.time);
-        events.push_back({.time = time, .value = u64(turn.tid) << 32 | turn.pid,
-                          .pid = turn.previous_pid, .tid = turn.previous_tid, .kind = Kind::switch_out,
-                          .flags = turn.was_preempted ? flag_preempted : u8(0), .cpu = u16(cpu)});
-        events.push_back({.time = time, .value = u64(turn.previous_tid) << 32 | turn.previous_pid,
-                          .pid = turn.pid, .tid = turn.tid, .kind = Kind::switch_in, .cpu = u16(cpu)});
+        events.push_back({.time = time,
+                          .value = u64(turn.tid) << 32 | turn.pid,
+                          .pid = turn.previous_pid,
+                          .tid = turn.previous_tid,
+                          .kind = Kind::switch_out,
+                          .flags = turn.was_preempted ? flag_preempted : u8(0),
+                          .cpu = u16(cpu)});
+        events.push_back({.time = time,
+                          .value = u64(turn.previous_tid) << 32 | turn.previous_pid,
+                          .pid = turn.pid,
+                          .tid = turn.tid,
+                          .kind = Kind::switch_in,
+                          .cpu = u16(cpu)});
     }
     return events;
 }
@@ -59,7 +68,8 @@ Party longest_between(const Area& area, const perfdata::Clock& clock, u32 cpu, u
     // The first switch says who had the CPU before it.
     if (position == 0 && head) times[area.turn(cpu, 0).previous_tid] += end - begin;
     if (times.empty() || is_overwritten(area, cpu, position)) return {};
-    return Party::on_cpu(std::ranges::max_element(times, {}, [](auto& one) { return one.second; })->first);
+    return Party::on_cpu(
+        std::ranges::max_element(times, {}, [](auto& one) { return one.second; })->first);
 }
 
 }  // namespace kvmpt

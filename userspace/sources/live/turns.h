@@ -10,7 +10,8 @@
 namespace kvmpt {
 
 // As perf's records would give them: a switch out and a switch in for each.
-std::vector<Event> switches_since(const Area& area, const perfdata::Clock& clock, u32 cpu, u64 since);
+std::vector<Event> switches_since(const Area& area, const perfdata::Clock& clock, u32 cpu,
+                                  u64 since);
 Party longest_between(const Area& area, const perfdata::Clock& clock, u32 cpu, u64 begin, u64 end);
 
 }  // namespace kvmpt

@@ -18,7 +18,8 @@ constexpr size_t reply_size = 32 * kib;
 const char* remedy_for(int error) {
     switch (error) {
         case EBUSY:
-            return "\nThis module has one reader at a time. Stop the other, which pgrep -a kvmpt shows, and load the new module: sudo modprobe -r kvmpt";
+            return "\nThis module has one reader at a time. Stop the other, which pgrep -a kvmpt "
+                   "shows, and load the new module: sudo modprobe -r kvmpt";
         case EUSERS: return "\nStop one of them; pgrep -a kvmpt shows them.";
         case EPERM: return "\nRun kvmpt with sudo, on the host and outside any container.";
         case EPROTONOSUPPORT:
@@ -41,8 +42,9 @@ void throw_if_refusal(nlmsghdr* message) {
     const int error = -static_cast<const nlmsgerr*>(nlmsg_data(message))->error;
     if (!error) return;
     nlattr* reason = nlmsg_find_attr(message, sizeof(nlmsgerr), NLMSGERR_ATTR_MSG);
-    const std::string text = fmt::format("the module refused: {}{}",
-                reason ? nla_get_string(reason) : strerror(error), remedy_for(error));
+    const std::string text =
+        fmt::format("the module refused: {}{}", reason ? nla_get_string(reason) : strerror(error),
+                    remedy_for(error));
     if (error == EOPNOTSUPP) throw Unsupported("{}", text);
     throw Error("{}", text);
 }
@@ -65,7 +67,8 @@ void Channel::send(kvmpt_command command, int flags, Attributes attributes) {
     if (!message) throw std::bad_alloc();
     genlmsg_put(message.get(), NL_AUTO_PORT, NL_AUTO_SEQ, family_, 0, flags, command,
                 KVMPT_GENL_VERSION);
-    for (const auto& [name, value] : attributes) nla_put(message.get(), name, int(value.size()), value.data());
+    for (const auto& [name, value] : attributes)
+        nla_put(message.get(), name, int(value.size()), value.data());
     if (const int result = nl_send_auto(socket_.get(), message.get()); result < 0)
         throw Error("cannot talk to the module: {}", nl_geterror(result));
 }
@@ -119,7 +122,8 @@ Fd Channel::open(const kvmpt_settings& settings) try {
 }
 
 void Channel::subscribe(u32 ring_slots, u32 options) {
-    request(KVMPT_CMD_SUBSCRIBE, {{KVMPT_A_RING_SLOTS, bytes_of(ring_slots)}, {KVMPT_A_OPTIONS, bytes_of(options)}});
+    request(KVMPT_CMD_SUBSCRIBE,
+            {{KVMPT_A_RING_SLOTS, bytes_of(ring_slots)}, {KVMPT_A_OPTIONS, bytes_of(options)}});
 }
 
 void Channel::read(const std::function<void(const Batch&)>& take) {

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+# What the scripts that count instructions on the emulated host share. It unloads the module.
+set -euo pipefail
+cd /tmp
+# The project's files are slow to reach from here, and the guests would run on meanwhile.
+for program in kvmpt test-vmm rig-ask with-events; do cp "$(command -v "$program")" .; done
+PATH=/tmp:$PATH
+
+# Usage: counted N COMMAND...: prints the instructions of the whole host, divided by N.
+cat >counted <<'END'
+#!/busybox/sh
+count=$1
+shift
+before=$(rig-ask instructions)
+"$@" >/dev/null
+echo $((($(rig-ask instructions) - before) / count))
+END
+chmod +x counted
+
+perf=(perf record -o perf.data -q -B -N --no-bpf-event -m '4096,256' -e kvm:kvm_entry -e kvm:kvm_exit)
+
+measure() { # NAME COMMAND...
+	local value
+	value=$("${@:2}" 2>log) || { cat log >&2 && exit 1; }
+	# A recorder that drops records, or takes no stacks, would seem cheap.
+	! grep -q 'Lost\|no stacks' log || { cat log >&2 && exit 1; }
+	echo "$1 $value"
+}
+
+# perf would list every module's file, which is slow here.
+mount -t tmpfs none /lib/modules/
+rmmod kvmpt
