@@ -111,7 +111,8 @@ struct kvmpt_thread {
 	__u64 loud_until, is_away;
 	/* Written by the reader. Row 0 is of no reason. */
 	__u16 rows[KVMPT_REASON_PLACES];
-	struct kvmpt_step log[KVMPT_LOG_STEPS] __attribute__((aligned(1024)));
+	__u64 padding[4];		/* to 2 KiB in all, so that no two share a cache line */
+	struct kvmpt_step log[KVMPT_LOG_STEPS];
 };
 
 /* A context switch. */
@@ -126,7 +127,7 @@ struct kvmpt_cpu {
 	__u64 head, dropped, dropped_exits, turns;
 	/* The BPF programs' own: for the ring, and for their short cuts. */
 	__u64 reserved, writers, flagged_drops;
-	__u64 mark, vcpu, place_of_reason, is_nested, unused;
+	__u64 thread_offset, vcpu, place_of_reason, is_nested, unused;
 	/* Written by the reader. */
 	__u64 tail, is_left_out, more_unused[2];
 };
@@ -140,32 +141,31 @@ struct kvmpt_area {
 	/* The threads follow, then the rows, then each CPU's turns. */
 };
 
-#define KVMPT_INLINE static inline __attribute__((always_inline))
-
 /* SVM's reasons from 0x400 take the places of reads of CR12 to CR15, which do not exist. */
-KVMPT_INLINE __u32 kvmpt_place_of(__u32 reason)
+static __always_inline __u32 kvmpt_place_of(__u32 reason)
 {
 	return (reason + 3 * (reason >> 8)) % KVMPT_REASON_PLACES;
 }
 
-KVMPT_INLINE __u64 kvmpt_thread_offset(__u64 index)
+static __always_inline __u64 kvmpt_thread_offset(__u64 index)
 {
 	return sizeof(struct kvmpt_area) + index * sizeof(struct kvmpt_thread);
 }
 
-KVMPT_INLINE __u64 kvmpt_row_offset(const struct kvmpt_settings *settings, __u64 index)
+static __always_inline __u64 kvmpt_row_offset(const struct kvmpt_settings *settings, __u64 index)
 {
 	return kvmpt_thread_offset(settings->threads) + index * settings->row_size;
 }
 
-KVMPT_INLINE __u64 kvmpt_turn_offset(const struct kvmpt_settings *settings, __u64 cpu, __u64 position)
+static __always_inline __u64 kvmpt_turn_offset(const struct kvmpt_settings *settings, __u64 cpu,
+					       __u64 position)
 {
 	return kvmpt_row_offset(settings, settings->rows) +
 	       (cpu * KVMPT_TURNS + position % KVMPT_TURNS) * sizeof(struct kvmpt_turn);
 }
 
 /* In whole pages. The module maps each CPU's ring after it. */
-KVMPT_INLINE __u64 kvmpt_area_size(const struct kvmpt_settings *settings, __u64 cpus)
+static __always_inline __u64 kvmpt_area_size(const struct kvmpt_settings *settings, __u64 cpus)
 {
 	return (kvmpt_turn_offset(settings, settings->threads ? cpus : 0, 0) + 4095) & ~4095ULL;
 }

@@ -7,14 +7,17 @@
  * ring, and the thread is loud, sending each record there, until an entry. So is a thread that
  * the reader has given no place. Each exit is thus counted here or handed over, and never both.
  *
+ * x86 keeps stores in order, so the reader needs no more than the compiler's barrier.
+ *
  * Call all of this with preemption off. Whoever includes it defines struct kvmpt_reader,
- * KVMPT_SLOW_PATH for functions that stay out of line, and these:
+ * READ_ONCE(), barrier(), KVMPT_SLOW_PATH for functions that need not be inline, and these:
  *
  *   area_of(reader), settings_of(reader), row_at(reader, index)
  *   has_bucket(reader, bucket)	true, unless a verifier cannot see that from the settings
  *   walk_of(reader)		room for a struct kvmpt_walk, which is used with IRQs off
  *   walk_back(reader, walk, step)	calls kvmpt_walk_back()
- *   send_record(reader, record)	into this CPU's ring, or counted as dropped
+ *   send_record(reader, record)	into this CPU's ring; false if it was counted as dropped
+ *   hold_ring(reader), release_ring(reader)	the reader sees all that is sent between, or none
  *   highest_bit(value)
  */
 #ifndef KVMPT_COUNTING_H
@@ -29,12 +32,8 @@
 #define KVMPT_USUAL_STEPS	3U
 #define KVMPT_EXIT_HLT		5	/* KVM_EXIT_HLT */
 
-/* x86 keeps stores in order, so the reader needs no more than this. */
-#define kvmpt_keep_order()	asm volatile("" : : : "memory")
-#define kvmpt_read(place)	(*(const volatile __typeof__(place) *)&(place))
-
 /* 32 buckets for each power of two, as in the recorder's Histogram. */
-KVMPT_INLINE __u64 kvmpt_bucket_of(__u64 nanoseconds)
+static __always_inline __u64 kvmpt_bucket_of(__u64 nanoseconds)
 {
 	__u64 shift = highest_bit(nanoseconds | 63) - 5;
 
@@ -42,57 +41,58 @@ KVMPT_INLINE __u64 kvmpt_bucket_of(__u64 nanoseconds)
 }
 
 /* A row must have room for this many. */
-KVMPT_INLINE __u64 kvmpt_buckets_needed(const struct kvmpt_settings *settings)
+static __always_inline __u64 kvmpt_buckets_needed(const struct kvmpt_settings *settings)
 {
 	return kvmpt_bucket_of(settings->longest_quick * settings->mult >> KVMPT_CLOCK_SHIFT) + 1;
 }
 
-KVMPT_INLINE __u16 *kvmpt_mark_of(struct kvmpt_reader *reader, __u32 tid)
+static __always_inline __u16 *kvmpt_mark_of(struct kvmpt_reader *reader, __u32 tid)
 {
 	return &area_of(reader)->marks[tid % KVMPT_MAX_TIDS];
 }
 
-KVMPT_INLINE struct kvmpt_cpu *kvmpt_cpu_of(struct kvmpt_reader *reader, __u32 cpu)
+static __always_inline struct kvmpt_cpu *kvmpt_cpu_of(struct kvmpt_reader *reader, __u32 cpu)
 {
 	return &area_of(reader)->cpus[cpu % KVMPT_MAX_CPUS];
 }
 
 /* A mark below KVMPT_FIRST_THREAD gives one that is always loud. */
-KVMPT_INLINE struct kvmpt_thread *kvmpt_thread_at(struct kvmpt_reader *reader, __u32 mark)
+static __always_inline struct kvmpt_thread *kvmpt_thread_at(struct kvmpt_reader *reader, __u32 mark)
 {
 	__u64 offset = kvmpt_thread_offset(mark & (settings_of(reader)->threads - 1));
 
 	return (struct kvmpt_thread *)((char *)area_of(reader) + offset);
 }
 
-KVMPT_INLINE struct kvmpt_thread *kvmpt_thread_of(struct kvmpt_reader *reader, __u32 tid)
+static __always_inline struct kvmpt_thread *kvmpt_thread_of(struct kvmpt_reader *reader, __u32 tid)
 {
-	return kvmpt_thread_at(reader, kvmpt_read(*kvmpt_mark_of(reader, tid)));
+	return kvmpt_thread_at(reader, READ_ONCE(*kvmpt_mark_of(reader, tid)));
 }
 
-KVMPT_INLINE struct kvmpt_step *kvmpt_step_at(struct kvmpt_thread *thread, __u64 position)
+static __always_inline struct kvmpt_step *kvmpt_step_at(struct kvmpt_thread *thread, __u64 position)
 {
 	return &thread->log[position % KVMPT_LOG_STEPS];
 }
 
-KVMPT_INLINE int kvmpt_has_room(const struct kvmpt_thread *thread)
+static __always_inline int kvmpt_has_room(const struct kvmpt_thread *thread)
 {
 	return thread->head < thread->limit;
 }
 
-KVMPT_INLINE void kvmpt_log(struct kvmpt_thread *thread, struct kvmpt_step step)
+static __always_inline void kvmpt_log(struct kvmpt_thread *thread, struct kvmpt_step step)
 {
 	__u64 head = thread->head;
 
 	*kvmpt_step_at(thread, head) = step;
-	kvmpt_keep_order();
+	barrier();
 	thread->head = head + 1;
 }
 
 /* Fillers see to it that the log does not wrap within the next exit's usual steps, which it returns. */
-KVMPT_INLINE struct kvmpt_step *kvmpt_log_entry(struct kvmpt_thread *thread, struct kvmpt_step entry)
+static __always_inline struct kvmpt_step *kvmpt_log_entry(struct kvmpt_thread *thread,
+							  struct kvmpt_step entry)
 {
-	__u64 head = thread->head, index = head % KVMPT_LOG_STEPS;
+	__u64 head = READ_ONCE(thread->head), index = head % KVMPT_LOG_STEPS;
 
 	if (__builtin_expect(index >= KVMPT_LOG_STEPS - KVMPT_USUAL_STEPS, 0)) {
 		for (; index < KVMPT_LOG_STEPS; index++, head++)
@@ -101,29 +101,29 @@ KVMPT_INLINE struct kvmpt_step *kvmpt_log_entry(struct kvmpt_thread *thread, str
 	}
 	thread->log[index] = entry;
 	thread->entered_at = entry.time;
-	kvmpt_keep_order();
+	barrier();
 	thread->head = head + 1;
 	thread->exit = head + 1;
 	thread->limit = head + 1 + KVMPT_MOST_STEPS;
 	return &thread->log[index + 1];
 }
 
-KVMPT_INLINE void kvmpt_end_run(struct kvmpt_reader *reader, struct kvmpt_thread *thread)
+static __always_inline void kvmpt_end_run(struct kvmpt_reader *reader, struct kvmpt_thread *thread)
 {
 	if (!thread->run.present.exits)
 		return;
 	if (thread->run.present.host > settings_of(reader)->shortest_storm) {
 		thread->ended_run = thread->run;
-		kvmpt_keep_order();
+		barrier();
 		thread->ended_runs++;
 	}
 	kvmpt_clear_run(&thread->run);
 }
 
 /* The thread's @exit, which an entry at @now ends. */
-KVMPT_INLINE struct kvmpt_bout kvmpt_bout_of(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
-					     const struct kvmpt_step *exit, __u64 now,
-					     const struct kvmpt_parts *parts)
+static __always_inline struct kvmpt_bout
+kvmpt_bout_of(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+	      const struct kvmpt_step *exit, __u64 now, const struct kvmpt_parts *parts)
 {
 	__u64 halted = parts->halt_poll + parts->halt_sleep;
 	__u64 began_to_run = thread->entered_at + settings_of(reader)->crossing;
@@ -138,12 +138,13 @@ KVMPT_INLINE struct kvmpt_bout kvmpt_bout_of(struct kvmpt_reader *reader, struct
 }
 
 /* Returns false if the exit is slow, or has no row. */
-KVMPT_INLINE int kvmpt_count(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
-			     const struct kvmpt_bout *bout, const struct kvmpt_parts *parts)
+static __always_inline int
+kvmpt_count(struct kvmpt_reader *reader, struct kvmpt_thread *thread, const struct kvmpt_bout *bout,
+	    const struct kvmpt_parts *parts)
 {
 	const struct kvmpt_settings *settings = settings_of(reader);
 	__u64 latency = bout->host + parts->waiting;
-	__u64 index = kvmpt_read(thread->rows[kvmpt_place_of(bout->reason)]);
+	__u64 index = READ_ONCE(thread->rows[kvmpt_place_of(bout->reason)]);
 	struct kvmpt_row *row = row_at(reader, index);
 	__u64 bucket;
 
@@ -161,8 +162,9 @@ KVMPT_INLINE int kvmpt_count(struct kvmpt_reader *reader, struct kvmpt_thread *t
 	return 1;
 }
 
-KVMPT_INLINE void kvmpt_tally(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
-			      const struct kvmpt_bout *bout, const struct kvmpt_parts *parts)
+static __always_inline void
+kvmpt_tally(struct kvmpt_reader *reader, struct kvmpt_thread *thread, const struct kvmpt_bout *bout,
+	    const struct kvmpt_parts *parts)
 {
 	if (kvmpt_ends_run(&thread->run, bout))
 		kvmpt_end_run(reader, thread);
@@ -175,10 +177,9 @@ KVMPT_INLINE void kvmpt_tally(struct kvmpt_reader *reader, struct kvmpt_thread *
  * Its @exit is alone in the log, or has the two hand-overs after it. Returns where the next exit
  * goes, or NULL if the entry needs kvmpt_take().
  */
-KVMPT_INLINE struct kvmpt_step *kvmpt_enter_quickly(struct kvmpt_reader *reader,
-						    struct kvmpt_thread *thread,
-						    const struct kvmpt_step *exit, int is_alone,
-						    struct kvmpt_step entry)
+static __always_inline struct kvmpt_step *
+kvmpt_enter_quickly(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+		    const struct kvmpt_step *exit, int is_alone, struct kvmpt_step entry)
 {
 	const struct kvmpt_parts parts = { is_alone ? 0 : exit[2].time - exit[1].time, 0, 0, 0, 0 };
 	const struct kvmpt_bout bout = kvmpt_bout_of(reader, thread, exit, entry.time, &parts);
@@ -189,7 +190,7 @@ KVMPT_INLINE struct kvmpt_step *kvmpt_enter_quickly(struct kvmpt_reader *reader,
 	return kvmpt_log_entry(thread, entry);
 }
 
-KVMPT_INLINE struct kvmpt_step kvmpt_step_of(const struct kvmpt_record *record)
+static __always_inline struct kvmpt_step kvmpt_step_of(const struct kvmpt_record *record)
 {
 	struct kvmpt_step step = {
 		record->time, (__u32)record->value, (__u16)(record->value >> 32), record->type,
@@ -200,14 +201,16 @@ KVMPT_INLINE struct kvmpt_step kvmpt_step_of(const struct kvmpt_record *record)
 }
 
 /* Sends the log from @from on, and makes the thread loud. @cause is a record of that thread. */
-KVMPT_SLOW_PATH void kvmpt_hand_over(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
-				     const struct kvmpt_record *cause, __u64 from)
+static KVMPT_SLOW_PATH void
+kvmpt_hand_over(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+		const struct kvmpt_record *cause, __u64 from)
 {
 	struct kvmpt_record record = *cause;
 	__u32 i;
 
 	record.vm = thread->vm;
 	record.vcpu = thread->vcpu;
+	hold_ring(reader);
 	for (i = KVMPT_LOG_STEPS; i; i--) {
 		__u64 position = thread->head - i;
 		const struct kvmpt_step *step = kvmpt_step_at(thread, position);
@@ -221,20 +224,21 @@ KVMPT_SLOW_PATH void kvmpt_hand_over(struct kvmpt_reader *reader, struct kvmpt_t
 		record.flags = step->flags | (position + 1 < thread->exit ? KVMPT_F_COUNTED : 0);
 		send_record(reader, &record);
 	}
-	kvmpt_keep_order();
+	release_ring(reader);
+	barrier();
 	thread->limit = 0;
 }
 
-KVMPT_INLINE int kvmpt_may_be_quiet(const struct kvmpt_thread *thread,
-				    const struct kvmpt_record *entry)
+static __always_inline int kvmpt_may_be_quiet(const struct kvmpt_thread *thread,
+					      const struct kvmpt_record *entry)
 {
 	return thread->vm == entry->vm && thread->vcpu == entry->vcpu &&
 	       entry->time >= thread->loud_until;
 }
 
 /* Returns whether @walk has the parts of the exit that an entry at @now ends. */
-KVMPT_INLINE int kvmpt_split(struct kvmpt_reader *reader, struct kvmpt_thread *thread, __u64 now,
-			     struct kvmpt_walk *walk)
+static __always_inline int kvmpt_split(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+				       __u64 now, struct kvmpt_walk *walk)
 {
 	__u32 i;
 
@@ -248,8 +252,8 @@ KVMPT_INLINE int kvmpt_split(struct kvmpt_reader *reader, struct kvmpt_thread *t
 }
 
 /* Returns whether the quiet thread's exit, if it had one, needs no handing over. */
-KVMPT_SLOW_PATH int kvmpt_settle(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
-				 struct kvmpt_record *entry)
+static KVMPT_SLOW_PATH int kvmpt_settle(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+					struct kvmpt_record *entry)
 {
 	const struct kvmpt_step *exit = kvmpt_step_at(thread, thread->exit);
 	struct kvmpt_walk *walk = walk_of(reader);
@@ -269,8 +273,8 @@ KVMPT_SLOW_PATH int kvmpt_settle(struct kvmpt_reader *reader, struct kvmpt_threa
 	return kvmpt_count(reader, thread, &bout, &walk->parts);
 }
 
-KVMPT_INLINE void kvmpt_enter(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
-			      struct kvmpt_record *entry)
+static __always_inline void kvmpt_enter(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+					struct kvmpt_record *entry)
 {
 	struct kvmpt_step step = kvmpt_step_of(entry);
 	int turns_quiet = kvmpt_may_be_quiet(thread, entry);
@@ -285,16 +289,16 @@ KVMPT_INLINE void kvmpt_enter(struct kvmpt_reader *reader, struct kvmpt_thread *
 		kvmpt_end_run(reader, thread);
 	if (turns_quiet)
 		entry->flags |= KVMPT_F_THEN_QUIET;
-	send_record(reader, entry);
 	thread->is_away = 0;
-	if (!turns_quiet)
+	/* Without this entry, only the next exit can tell the reader that the last one is over. */
+	if (!send_record(reader, entry) || !turns_quiet)
 		return;
 	kvmpt_log_entry(thread, step);
 	thread->unsent = thread->head;
 }
 
 /* A wake-up can come before the sleep that it ends, which then takes no time. */
-KVMPT_INLINE void kvmpt_log_wake(struct kvmpt_thread *thread)
+static __always_inline void kvmpt_log_wake(struct kvmpt_thread *thread)
 {
 	struct kvmpt_step step = *kvmpt_step_at(thread, thread->head - 1);
 
@@ -307,15 +311,15 @@ KVMPT_INLINE void kvmpt_log_wake(struct kvmpt_thread *thread)
 	kvmpt_log(thread, step);
 }
 
-KVMPT_INLINE int kvmpt_is_of_page(struct kvmpt_step step)
+static __always_inline int kvmpt_is_of_page(struct kvmpt_step step)
 {
 	return step.type == KVMPT_PAGE_MISSING || step.type == KVMPT_PAGE_READY ||
 	       (step.type == KVMPT_SWITCH_OUT && step.value == KVMPT_PAGE_WAIT);
 }
 
 /* Returns whether the log of a thread that has a place took the step. */
-KVMPT_INLINE int kvmpt_keep(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
-			    const struct kvmpt_record *record)
+static __always_inline int kvmpt_keep(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+				      const struct kvmpt_record *record)
 {
 	struct kvmpt_step step = kvmpt_step_of(record);
 	int is_last = step.type == KVMPT_LEFT || step.type == KVMPT_THREAD_END;
@@ -344,16 +348,16 @@ KVMPT_INLINE int kvmpt_keep(struct kvmpt_reader *reader, struct kvmpt_thread *th
 }
 
 /* Whether the reader wants what this thread does on this CPU. */
-KVMPT_INLINE int kvmpt_is_wanted(struct kvmpt_reader *reader, __u32 tid, __u32 cpu)
+static __always_inline int kvmpt_is_wanted(struct kvmpt_reader *reader, __u32 tid, __u32 cpu)
 {
 	return *kvmpt_mark_of(reader, tid) != KVMPT_IGNORED && !kvmpt_cpu_of(reader, cpu)->is_left_out;
 }
 
 /* Takes any record, with IRQs off if it is an entry. A wake-up may come from any context. */
-KVMPT_SLOW_PATH void kvmpt_take(struct kvmpt_reader *reader, struct kvmpt_record *record)
+static KVMPT_SLOW_PATH void kvmpt_take(struct kvmpt_reader *reader, struct kvmpt_record *record)
 {
 	__u16 *place = kvmpt_mark_of(reader, record->tid);
-	__u32 mark = kvmpt_read(*place);
+	__u32 mark = READ_ONCE(*place);
 	struct kvmpt_thread *thread = kvmpt_thread_at(reader, mark);
 	int has_place = mark >= KVMPT_FIRST_THREAD;
 
@@ -377,15 +381,16 @@ KVMPT_SLOW_PATH void kvmpt_take(struct kvmpt_reader *reader, struct kvmpt_record
 }
 
 /* Any context switch, with IRQs off. */
-KVMPT_INLINE void kvmpt_note_turn(struct kvmpt_reader *reader, __u64 cpu, struct kvmpt_turn turn)
+static __always_inline void kvmpt_note_turn(struct kvmpt_reader *reader, __u64 cpu,
+					    struct kvmpt_turn turn)
 {
 	const struct kvmpt_settings *settings = settings_of(reader);
 	struct kvmpt_cpu *shared = kvmpt_cpu_of(reader, cpu);
-	__u64 turns = kvmpt_read(shared->turns);
+	__u64 turns = READ_ONCE(shared->turns);
 	__u64 offset = kvmpt_turn_offset(settings, cpu, turns);
 
 	*(struct kvmpt_turn *)((char *)area_of(reader) + offset) = turn;
-	kvmpt_keep_order();
+	barrier();
 	shared->turns = turns + 1;
 }
 

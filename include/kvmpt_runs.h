@@ -16,7 +16,8 @@ struct kvmpt_bout {
 	__u32 reason;
 };
 
-KVMPT_INLINE void kvmpt_add_parts(struct kvmpt_parts *sum, const struct kvmpt_parts *parts)
+static __always_inline void kvmpt_add_parts(struct kvmpt_parts *sum,
+					    const struct kvmpt_parts *parts)
 {
 	sum->vmm += parts->vmm;
 	sum->waiting += parts->waiting;
@@ -26,19 +27,20 @@ KVMPT_INLINE void kvmpt_add_parts(struct kvmpt_parts *sum, const struct kvmpt_pa
 }
 
 /* Whether the guest has made up for the host's lead with this exit, which is then in no run. */
-KVMPT_INLINE int kvmpt_ends_run(const struct kvmpt_run *run, const struct kvmpt_bout *bout)
+static __always_inline int kvmpt_ends_run(const struct kvmpt_run *run,
+					  const struct kvmpt_bout *bout)
 {
 	return bout->guest > run->lead + bout->host;
 }
 
-KVMPT_INLINE void kvmpt_clear_run(struct kvmpt_run *run)
+static __always_inline void kvmpt_clear_run(struct kvmpt_run *run)
 {
 	__builtin_memset(run, 0, __builtin_offsetof(struct kvmpt_run, best));
 }
 
 /* The lead stops at @most_lead, so that a long storm ends as soon as a short one. */
-KVMPT_INLINE void kvmpt_extend_run(struct kvmpt_run *run, const struct kvmpt_bout *bout,
-				   const struct kvmpt_parts *parts, __u64 most_lead)
+static __always_inline void kvmpt_extend_run(struct kvmpt_run *run, const struct kvmpt_bout *bout,
+					     const struct kvmpt_parts *parts, __u64 most_lead)
 {
 	__u64 lead = run->lead + bout->host - bout->guest;
 

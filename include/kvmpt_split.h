@@ -20,7 +20,7 @@ struct kvmpt_walk {
 };
 
 /* Moves the halted part of the stretch from @begin into @idle, and returns the rest. */
-KVMPT_INLINE __u64 kvmpt_less_halt(struct kvmpt_walk *walk, __u64 begin, __u64 *idle)
+static __always_inline __u64 kvmpt_less_halt(struct kvmpt_walk *walk, __u64 begin, __u64 *idle)
 {
 	__u64 from = begin > walk->halt_begin ? begin : walk->halt_begin;
 	__u64 to = walk->reached < walk->halt_end ? walk->reached : walk->halt_end;
@@ -31,8 +31,8 @@ KVMPT_INLINE __u64 kvmpt_less_halt(struct kvmpt_walk *walk, __u64 begin, __u64 *
 }
 
 /* Takes the stretch that @step begins. */
-KVMPT_INLINE void kvmpt_walk_back(struct kvmpt_walk *walk, const struct kvmpt_step *step,
-				  const struct kvmpt_settings *settings)
+static __always_inline void kvmpt_walk_back(struct kvmpt_walk *walk, const struct kvmpt_step *step,
+					    const struct kvmpt_settings *settings)
 {
 	struct kvmpt_parts *parts = &walk->parts;
 	__u64 begin = step->time < walk->reached ? step->time : walk->reached;

@@ -88,13 +88,6 @@ static bool is_within_limits(const struct nlattr *attribute, struct netlink_ext_
 	return !nla_validate(attribute, attribute->nla_len, KVMPT_A_MAX, limits, extack);
 }
 
-static int refuse_reader(struct genl_info *info, long err)
-{
-	if (err == -EUSERS)
-		return refuse(info->extack, err, "there are 16 readers already");
-	return err;
-}
-
 static int subscribe(struct genl_info *info)
 {
 	struct nlattr *slots = info->attrs[KVMPT_A_RING_SLOTS];
@@ -120,7 +113,7 @@ static int subscribe(struct genl_info *info)
 		return err;
 	reader = kvmpt_reader_start(&settings);
 	if (IS_ERR(reader))
-		return refuse_reader(info, PTR_ERR(reader));
+		return PTR_ERR(reader);
 	subscription = reader;
 	subscriber = find_client(genl_info_net(info), info->snd_portid);
 	return 0;
@@ -177,8 +170,10 @@ static int open_mapping(struct genl_info *info)
 	if (!are_safe(&settings))
 		return refuse(info->extack, -EINVAL, "SETTINGS are out of range");
 	file = kvmpt_open_mapping(&settings);
+	if (file == ERR_PTR(-EUSERS))
+		return refuse(info->extack, -EUSERS, "there are 16 readers already");
 	if (IS_ERR(file))
-		return refuse_reader(info, PTR_ERR(file));
+		return PTR_ERR(file);
 	fd = get_unused_fd_flags(O_CLOEXEC);
 	err = fd < 0 ? fd : reply_with_fd(info, fd);
 	if (!err) {

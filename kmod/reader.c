@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Makes and ends readers. */
+#include <linux/sizes.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
 #include <linux/vmalloc.h>
@@ -55,7 +56,8 @@ static int furnish(struct kvmpt_reader *reader)
 {
 	unsigned int cpu;
 
-	BUILD_BUG_ON(NR_CPUS > KVMPT_MAX_CPUS || PID_MAX_LIMIT > KVMPT_MAX_TIDS);
+	BUILD_BUG_ON(CONFIG_NR_CPUS > KVMPT_MAX_CPUS || PID_MAX_LIMIT > KVMPT_MAX_TIDS);
+	BUILD_BUG_ON(sizeof(struct kvmpt_thread) != SZ_2K);
 	reader->rings = alloc_percpu_gfp(struct ring, GFP_KERNEL_ACCOUNT);
 	reader->area = allocate(kvmpt_area_size(&reader->settings, nr_cpu_ids));
 	if (!reader->rings || !reader->area)
@@ -79,7 +81,8 @@ static int enlist(struct kvmpt_reader *reader)
 	int err = 0;
 
 	mutex_lock(&lock);
-	if (reader_count == KVMPT_MAX_READERS)
+	/* The subscriber, whose settings have no version, is never refused for this. */
+	if (reader_count >= KVMPT_MAX_READERS && reader->settings.version)
 		err = -EUSERS;
 	else if (!reader_count)
 		err = kvmpt_attach(KVMPT_RECORD_PROBES);

@@ -15,19 +15,19 @@ static void drop(struct ring *ring, const struct kvmpt_record *record)
 	smp_store_release(&shared->dropped, shared->dropped + 1);
 }
 
-void kvmpt_ring_write(struct kvmpt_reader *reader, const struct kvmpt_record *record,
+bool kvmpt_ring_write(struct kvmpt_reader *reader, const struct kvmpt_record *record,
 		      const struct kvmpt_detail *details, u32 count)
 {
 	struct ring *ring = this_cpu_ptr(reader->rings);
 	struct kvmpt_record *slot;
-	u64 head = READ_ONCE(ring->shared->head);
+	u64 head = READ_ONCE(ring->shared->head) + ring->unpublished;
 	u32 i;
 
 	BUILD_BUG_ON(sizeof(*details) != sizeof(*record));
 	/* Pairs with the release in kvmpt_reader_cover_cpus(). */
 	if (!smp_load_acquire(&ring->slots) || ring_room(ring, head) <= count) {
 		drop(ring, record);
-		return;
+		return false;
 	}
 	for (i = 0; i < count; i++)
 		memcpy(ring_slot(reader, ring, head++), &details[i], sizeof(*details));
@@ -36,6 +36,8 @@ void kvmpt_ring_write(struct kvmpt_reader *reader, const struct kvmpt_record *re
 	if (ring->has_dropped)
 		slot->flags = record->flags | KVMPT_F_AFTER_GAP;
 	ring->has_dropped = false;
-	/* Pairs with the reader's acquire. */
-	smp_store_release(&ring->shared->head, head + 1);
+	ring->unpublished += count + 1;
+	if (!ring->is_held)
+		ring_publish(ring);
+	return true;
 }

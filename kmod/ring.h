@@ -38,7 +38,8 @@ struct ring {
 	struct kvmpt_cpu *shared;
 	/* Set once, by reader.c. While there are no slots, all records are dropped. */
 	struct kvmpt_record *slots;
-	bool has_dropped;
+	bool has_dropped, is_held;
+	u32 unpublished;
 	/* netlink.c's own, for the subscriber. */
 	u64 reported_drops;
 };
@@ -74,8 +75,16 @@ static inline void ring_close_short_cut(struct ring *ring)
 	ring->cut.end = NULL;
 }
 
-/* Writes a record and the @count details before it, or drops them all. */
-void kvmpt_ring_write(struct kvmpt_reader *reader, const struct kvmpt_record *record,
+static inline void ring_publish(struct ring *ring)
+{
+	/* Pairs with the reader's acquire. */
+	smp_store_release(&ring->shared->head, ring->shared->head + ring->unpublished);
+	ring->unpublished = 0;
+	ring->is_held = false;
+}
+
+/* Writes a record and the @count details before it, or drops them all and returns false. */
+bool kvmpt_ring_write(struct kvmpt_reader *reader, const struct kvmpt_record *record,
 		      const struct kvmpt_detail *details, u32 count);
 
 #endif

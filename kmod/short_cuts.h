@@ -41,7 +41,7 @@ static __always_inline bool write_quickly(struct ring *ring, u8 type, u8 flags, 
 	record->type = type;
 	record->flags = flags;
 	ring->cut.next = record + 1;
-	kvmpt_keep_order();
+	barrier();
 	ring->shared->head++;
 	return true;
 }
@@ -58,7 +58,7 @@ static __always_inline void log_quickly(struct short_cut *cut, u8 type, u8 flags
 
 	cut->stage = KVMPT_IN_KVM + number;
 	cut->exit[number] = step_now(type, flags, value);
-	kvmpt_keep_order();
+	barrier();
 	cut->thread->head++;
 }
 

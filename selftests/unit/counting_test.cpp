@@ -283,6 +283,49 @@ TEST(Counting, TakesNoThreadForStalledWhoseVcpuHasMovedOn) {
     EXPECT_EQ(counted.outcome.rows.begin()->second.exits, 202U);
 }
 
+TEST(Counting, TakesNoThreadForStalledWhenItsVcpusNextThreadEnds) {
+    Script first, second(1, other_thread);
+    for (int i = 0; i < 100; ++i) first.add_io(millisecond, 5 * microsecond);
+    first.add(exit, io_exit, flag_vmx);
+    first.add(switch_out);
+    second.events.clear();
+    second.now = first.now;
+    second.add(entry);
+    for (int i = 0; i < 100; ++i) second.add_io(millisecond, 5 * microsecond);
+    second.add(thread_end);
+    std::ranges::copy(second.events, std::back_inserter(first.events));
+    first.now = second.now + 10 * threshold;
+    first.add(switch_in);
+    first.add(entry);
+    const Counted counted(first.events);
+    EXPECT_TRUE(counted.outcome.open.empty());
+    EXPECT_TRUE(counted.outcome.stalls.empty());
+}
+
+TEST(Counting, InventsNoStallFromAnEntryThatWasDropped) {
+    Script script;
+    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+    script.add(exit, io_exit, flag_vmx);
+    script.add(to_vmm, KVM_EXIT_HLT);
+    script.add(from_vmm);
+    script.add(entry);
+    script.events.back().cpu = FakeProbes::cpu_with_full_ring;
+    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+    EXPECT_TRUE(Counted(script.events).outcome.open.empty());
+}
+
+TEST(Counting, FindsAStormThatSeemedToDieDown) {
+    Script script;
+    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+    for (int i = 0; i < 2; ++i) script.add_io(microsecond, threshold * 9 / 10);
+    script.add_io(threshold * 8 / 10, threshold * 9 / 10);
+    for (int i = 0; i < 5000; ++i) script.add_io(microsecond, 19 * microsecond);
+    script.add_io(threshold, 5 * microsecond);
+    const Counted counted(script.events);
+    ASSERT_EQ(counted.outcome.storms.size(), 1U);
+    EXPECT_EQ(counted.outcome.storms[0].exits, 5003U);
+}
+
 TEST(Counting, LeavesOtherProcessesInTheKernel) {
     Script script;
     for (int i = 0; i < 1000; ++i) script.add_io(millisecond, i % 2 ? 2 * threshold : 0);

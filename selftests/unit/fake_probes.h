@@ -15,6 +15,7 @@ struct kvmpt_reader {
     kvmpt::Area& area;
     kvmpt_record* rings;
     kvmpt_walk walk{};
+    bool is_full = false;
 };
 
 inline kvmpt_area* area_of(kvmpt_reader* reader) {
@@ -28,11 +29,17 @@ inline void walk_back(kvmpt_reader* reader, kvmpt_walk* walk, const kvmpt_step* 
     kvmpt_walk_back(walk, step, settings_of(reader));
 }
 inline __u64 highest_bit(__u64 value) { return std::bit_width(value) - 1; }
-inline void send_record(kvmpt_reader* reader, const kvmpt_record* record) {
+inline bool send_record(kvmpt_reader* reader, const kvmpt_record* record) {
     const __u64 cpu = record->value >> 32, slots = settings_of(reader)->ring_slots;
+    if (reader->is_full) return false;
     reader->rings[cpu * slots + reader->area.cpu(cpu).head++ % slots] = *record;
+    return true;
 }
+inline void hold_ring(kvmpt_reader*) {}
+inline void release_ring(kvmpt_reader*) {}
+inline void barrier() {}
 
+#define READ_ONCE(place) (place)
 #define KVMPT_SLOW_PATH inline
 #include <kvmpt_counting.h>
 
@@ -52,6 +59,7 @@ public:
             event.vm,       event.vcpu,
             u8(event.kind), event.flags};
         now_ = event.time;
+        reader_.is_full = event.cpu == cpu_with_full_ring;
         const bool needs_mark = event.kind == Kind::wake || event.kind >= Kind::switch_out;
         if (!needs_mark || area_.mark(event.tid)) kvmpt_take(&reader_, &record);
     }
@@ -88,6 +96,7 @@ public:
     [[nodiscard]] u64 exits() const override { return quick_->exits(); }
     [[nodiscard]] const Vms& vms() const override { return vms_; }
 
+    static constexpr u16 cpu_with_full_ring = 8000;
     u32 unwanted_pid = 0;
 
 private:

@@ -126,13 +126,13 @@ void PtCapture::follow_borrowers(u64 now) {
     for (const u32 cpu : wanted)
         if (rings_.contains(cpu)) changed.insert(cpu);
     const bool has_changed = std::exchange(lent_, wanted) != wanted;
-    if (!changed.empty()) {
+    if (!changed.empty() && !has_stopped_) {
         add_cpus(changed);
         notice("lent Intel PT on CPUs {}; catches there have stacks alone", format_cpus(changed));
     }
     claim_.confirm();
 
-    if (missing_.empty() || !(retry_timer_.fire(now) || has_changed)) return;
+    if (has_stopped_ || missing_.empty() || !(retry_timer_.fire(now) || has_changed)) return;
     changed = missing_;
     add_cpus(changed);
     std::erase_if(changed, [&](u32 cpu) { return missing_.contains(cpu); });
@@ -188,8 +188,12 @@ Effort PtCapture::effort_at_checkpoint(u32 cpu, const std::set<u32>& isolated) c
 }
 
 void PtCapture::drain(u64 now, bool is_checkpoint) {
-    if (keeps_guests_out() && options_.lends && !has_stopped_ && borrower_timer_.fire(now))
-        follow_borrowers(now);
+    if (!keeps_guests_out()) {
+        streams_.clear();
+        rings_.clear();
+        missing_.clear();
+    }
+    if (options_.lends && borrower_timer_.fire(now)) follow_borrowers(now);
     for (auto& [cpu, buffer] : rings_) buffer.pass_on_first_record();
     const std::set<u32> isolated =
         is_checkpoint && !streams_.empty() ? isolated_cpus() : std::set<u32>();

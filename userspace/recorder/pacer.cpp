@@ -6,13 +6,14 @@
 #include <sys/timerfd.h>
 
 #include "base/error.h"
+#include "sources/procfs.h"
 
 namespace kvmpt {
 namespace {
 
 constexpr int niceness = -15, watchdogs_priority = 99;
 
-// Threads that it starts are ordinary ones.
+// Threads that it starts are not real-time ones.
 bool set_policy(pid_t thread, int policy, int priority = 0) {
     const sched_param parameters{priority};
     return sched_setscheduler(thread, policy | SCHED_RESET_ON_FORK, &parameters) == 0;
@@ -23,7 +24,8 @@ bool set_policy(pid_t thread, int policy, int priority = 0) {
 Pacer::Pacer(u64 slice)
     : slice_(slice), timer_(check(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "create a timer")) {
     if ((sched_getscheduler(0) & ~SCHED_RESET_ON_FORK) != SCHED_OTHER) return;
-    setpriority(PRIO_PROCESS, thread_, niceness);
+    // Leaving the idle policy takes this right too.
+    if (setpriority(PRIO_PROCESS, thread_, niceness) < 0) return;
     if (!set_policy(thread_, SCHED_FIFO, watchdogs_priority)) return;
     watchdog_ = std::thread(&Pacer::watch, this);
     const sched_param parameters{watchdogs_priority};
@@ -37,7 +39,6 @@ Pacer::~Pacer() {
     has_ended_ = true;
     arm(1);
     watchdog_.join();
-    set_policy(thread_, SCHED_OTHER);
 }
 
 void Pacer::arm(u64 time) const {
@@ -50,14 +51,18 @@ void Pacer::rest(u64 sleep) {
     if (!watchdog_.joinable()) return;
     ++steps_;
     arm(sleep + slice_);
-    if (is_overdue_.exchange(false)) set_policy(thread_, SCHED_OTHER);
+    if (!is_overdue_.exchange(false)) return;
+    // A thread that began in an idle slice has that policy too.
+    for (const u32 tid : numbered_entries("/proc/self/task"))
+        if (sched_getscheduler(pid_t(tid)) == SCHED_IDLE) set_policy(pid_t(tid), SCHED_OTHER);
+    set_policy(thread_, SCHED_OTHER);
 }
 
 void Pacer::watch() {
     u64 step = forever;
     bool is_raised = false;
     for (u64 count = 0; TEMP_FAILURE_RETRY(read(timer_.get(), &count, sizeof(count))) > 0;) {
-        if (has_ended_) return;
+        if (has_ended_) break;
         const u64 last_step = std::exchange(step, steps_);
         is_raised = step != last_step || !is_raised;
         set_policy(thread_, is_raised ? SCHED_FIFO : SCHED_IDLE,
@@ -65,6 +70,7 @@ void Pacer::watch() {
         is_overdue_ = true;
         arm(slice_);
     }
+    set_policy(thread_, SCHED_OTHER);
 }
 
 }  // namespace kvmpt

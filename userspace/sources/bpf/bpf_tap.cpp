@@ -44,6 +44,8 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
     const auto& programs = programs_->progs;
     programs_->rodata->settings = settings;
     programs_->rodata->cpu_count = cpus;
+    if (settings.threads)
+        programs_->rodata->last_thread_offset = (settings.threads - 1) * sizeof(kvmpt_thread);
     programs_->rodata->is_vmx = kvm_isa() == isa_vmx;
     if (const Owned<btf, btf__free> kernel{btf__load_vmlinux_btf()}) {
         programs_->rodata->is_preemptible = can_disable_preemption(kernel.get());

@@ -55,7 +55,7 @@ static __noinline void deliver(struct kvmpt_reader* reader, struct kvmpt_record*
         const __u64 value = record->value < KVMPT_LONGEST_HALT ? record->value : KVMPT_LONGEST_HALT;
         const __u64 cpu = bpf_get_smp_processor_id();
         record->value = cpu << 32 | value;
-        if (record->type != KVMPT_WAKE) kvmpt_cpu_of(reader, cpu)->mark = 0;
+        if (record->type != KVMPT_WAKE) kvmpt_cpu_of(reader, cpu)->thread_offset = 0;
         kvmpt_take(reader, record);
         return;
     }
@@ -94,7 +94,7 @@ static __noinline int report(struct kvm_vcpu* vcpu, __u8 type, __u8 flags, __u64
     cpu->place_of_reason = place_of_reason(vcpu);
     cpu->is_nested = nested_flag(vcpu);
     if (kvmpt_thread_of(reader, current_tid())->limit)
-        cpu->mark = *kvmpt_mark_of(reader, current_tid());
+        cpu->thread_offset = *kvmpt_mark_of(reader, current_tid()) * sizeof(struct kvmpt_thread);
     return 0;
 }
 
@@ -108,13 +108,14 @@ struct short_cut {
 };
 
 static __always_inline struct short_cut short_cut(void) {
-    struct short_cut cut = {.reader = counts() ? the_reader() : 0};
+    struct short_cut cut = {.reader = the_reader()};
     if (!cut.reader) return cut;
     cut.number = bpf_get_smp_processor_id();
     cut.cpu = kvmpt_cpu_of(cut.reader, cut.number);
     barrier_var(cut.cpu);
-    const __u32 mark = cut.cpu->mark;
-    if (mark) cut.thread = kvmpt_thread_at(cut.reader, mark);
+    const __u64 offset = cut.cpu->thread_offset;
+    if (!offset || offset > last_thread_offset) return cut;
+    cut.thread = (void*)(cut.reader + 1) + offset;
     // Or each use would add up its address again.
     barrier_var(cut.thread);
     return cut;
@@ -129,7 +130,8 @@ SEC("tp_btf/kvm_entry")
 int BPF_PROG(on_entry, struct kvm_vcpu* vcpu) {
     const struct short_cut cut = short_cut();
     if (!vcpu) return 0;
-    if (cut.thread && cut.cpu->vcpu == (__u64)vcpu && cut.cpu->is_nested == nested_flag(vcpu)) {
+    if (cut.thread && cut.cpu->vcpu == (__u64)vcpu &&
+        cut.cpu->is_nested == vcpu->stat.guest_mode * KVMPT_F_NESTED) {
         const struct kvmpt_step entry = step_now(cut, KVMPT_ENTRY, cut.cpu->is_nested, 0);
         const struct kvmpt_step* exit = kvmpt_step_at(cut.thread, cut.thread->exit);
         const __u64 steps = cut.thread->head - cut.thread->exit;
@@ -243,7 +245,7 @@ int BPF_PROG(on_departure, bool is_preempted, struct task_struct* previous,
     __u64 cpu = bpf_get_smp_processor_id();
     barrier_var(cpu);
     if (!counts() || cpu >= cpu_count) return 0;
-    kvmpt_cpu_of(reader, cpu)->mark = 0;
+    kvmpt_cpu_of(reader, cpu)->thread_offset = 0;
     struct kvmpt_record record = record_of(next, KVMPT_SWITCH_IN, 0);
     kvmpt_note_turn(reader, cpu,
                     (struct kvmpt_turn){record.time, record.tid, record.pid, previous->pid,

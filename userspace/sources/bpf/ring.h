@@ -2,13 +2,17 @@
 // The maps that the recorder shares, and what include/kvmpt_counting.h needs of BPF.
 #pragma once
 
+#include "kernel_types.h"
+
+// This needs what the one above defines.
 #include <kvmpt_split.h>
 
-#include "kernel_types.h"
+#define READ_ONCE(place) (*(const volatile typeof(place)*)&(place))
 
 // The recorder sets these before the load.
 const volatile struct kvmpt_settings settings = {};
 const volatile __u32 cpu_count = 0;
+const volatile __u64 last_thread_offset = 0;  // from the first; 0 unless exits are counted
 const volatile bool is_vmx = false, is_preemptible = false, can_cast = false;
 
 struct kvmpt_reader {
@@ -89,14 +93,32 @@ static __always_inline void drop(struct kvmpt_cpu* cpu, const struct kvmpt_recor
     __sync_fetch_and_add(&cpu->dropped, 1);
 }
 
+static __always_inline struct kvmpt_cpu* this_cpu(struct kvmpt_reader* reader) {
+    return &reader->area.cpus[bpf_get_smp_processor_id() % KVMPT_MAX_CPUS];
+}
+
 // An interrupt's wake-up may write in between, so the head moves when the last writer is done.
-static __always_inline void write_record(struct kvmpt_reader* reader,
+static __always_inline void hold_ring(struct kvmpt_reader* reader) {
+    __sync_fetch_and_add(&this_cpu(reader)->writers, 1);
+}
+
+static __always_inline void release_ring(struct kvmpt_reader* reader) {
+    struct kvmpt_cpu* cpu = this_cpu(reader);
+    if (__sync_fetch_and_add(&cpu->writers, -1) != 1) return;
+    // If this fails, an interrupt has moved the head past our records.
+    const __u64 head = READ_ONCE(cpu->head);
+    __sync_val_compare_and_swap(&cpu->head, head, READ_ONCE(cpu->reserved));
+}
+
+static __always_inline bool write_record(struct kvmpt_reader* reader,
                                          const struct kvmpt_record* record) {
     const __u32 number = bpf_get_smp_processor_id(), room_for_interrupts = 4;
-    struct kvmpt_cpu* cpu = &reader->area.cpus[number % KVMPT_MAX_CPUS];
-    if (cpu->reserved + room_for_interrupts > cpu->tail + settings.ring_slots)
-        return drop(cpu, record);
-    __sync_fetch_and_add(&cpu->writers, 1);
+    struct kvmpt_cpu* cpu = this_cpu(reader);
+    if (cpu->reserved + room_for_interrupts > cpu->tail + settings.ring_slots) {
+        drop(cpu, record);
+        return false;
+    }
+    hold_ring(reader);
     const __u64 position = __sync_fetch_and_add(&cpu->reserved, 1);
     const __u32 index = number * settings.ring_slots + (position & (settings.ring_slots - 1));
     struct kvmpt_record* slot = bpf_map_lookup_elem(&rings, &index);
@@ -105,17 +127,14 @@ static __always_inline void write_record(struct kvmpt_reader* reader,
         cpu->flagged_drops = cpu->dropped;
         slot->flags |= KVMPT_F_AFTER_GAP;
     }
-    if (__sync_fetch_and_add(&cpu->writers, -1) != 1) return;
-    // If this fails, an interrupt has moved the head past our record.
-    const __u64 head = *(volatile __u64*)&cpu->head;
-    __sync_val_compare_and_swap(&cpu->head, head, *(volatile __u64*)&cpu->reserved);
+    release_ring(reader);
+    return true;
 }
 
 // The verifier checks a global function once, and not at each turn of the loop that calls it.
 __noinline int send_any_record(const struct kvmpt_record* record) {
     struct kvmpt_reader* reader = the_reader();
-    if (reader && record) write_record(reader, record);
-    return 0;
+    return reader && record && write_record(reader, record);
 }
 
 __noinline int walk_any_step(struct kvmpt_walk* walk, const struct kvmpt_step* step) {
@@ -125,5 +144,5 @@ __noinline int walk_any_step(struct kvmpt_walk* walk, const struct kvmpt_step* s
 
 #define send_record(reader, record) send_any_record(record)
 #define walk_back(reader, walk, step) walk_any_step(walk, step)
-#define KVMPT_SLOW_PATH static __noinline
+#define KVMPT_SLOW_PATH __noinline
 #include <kvmpt_counting.h>

@@ -31,7 +31,9 @@ QuickExits::QuickExits(const Area& area, const Counting& counting, EventListener
 QuickExits::Place* QuickExits::give_place(const kvmpt_record& exit, const Event& event) {
     // Only events show which of two threads that take turns at a vCPU has it.
     if (const auto other = vcpus_.find(key_of_vcpu(event.vm, event.vcpu)); other != vcpus_.end()) {
-        store(area_.thread(other->second).vcpu, event.vcpu | KVMPT_STAYS_LOUD);
+        Place& place = places_.at(other->second);
+        store(area_.thread(place.index).vcpu, event.vcpu | KVMPT_STAYS_LOUD);
+        place.thread.note_vcpu_taken(exit.time);
         return nullptr;
     }
     if (free_.empty()) return nullptr;
@@ -41,7 +43,7 @@ QuickExits::Place* QuickExits::give_place(const kvmpt_record& exit, const Event&
     if (!replace_mark(area_.mark(exit.tid), index)) return nullptr;
     free_.pop_back();
     last_newcomer_ = event.time;
-    vcpus_[key_of_vcpu(event.vm, event.vcpu)] = index;
+    vcpus_[key_of_vcpu(event.vm, event.vcpu)] = exit.tid;
     return &places_.emplace(exit.tid, Place{index, QuietThread(shared, event)}).first->second;
 }
 
@@ -71,10 +73,15 @@ void QuickExits::take(const kvmpt_record& record, Event event) {
     if (!event.vm || record.type == KVMPT_MMIO) return;
     other_exits_ += record.type == KVMPT_EXIT && !(record.flags & KVMPT_F_COUNTED);
     event.flags = 0;
-    if (const auto place = places_.find(record.tid); place != places_.end())
-        place->second.thread.reconcile(record.time, event);
+    const auto place = places_.find(record.tid);
+    const QuietThread* thread = place == places_.end() ? nullptr : &place->second.thread;
+    if (thread) thread->reconcile(record.time, event);
     append_step({record.time, u32(record.value), event.cpu, record.type, record.flags}, event,
                 round_.events);
+    // The tracker may have forgotten the other thread by now.
+    if (thread && record.type == KVMPT_EXIT && thread->was_open_when_taken(record.time) &&
+        !(record.flags & KVMPT_F_COUNTED))
+        append_step({0, 0, event.cpu, KVMPT_LEFT}, event, round_.events);
     if (record.type == KVMPT_THREAD_END) ended_.push_back(record.tid);
 }
 

@@ -53,7 +53,7 @@ private:
     RowPool rows_;
     std::vector<u16> free_;
     std::unordered_map<u32, Place> places_;  // by tid
-    std::unordered_map<u64, u16> vcpus_;     // the place of each one's thread
+    std::unordered_map<u64, u32> vcpus_;     // each one's thread that has a place
     std::vector<u32> ended_;                 // tids whose places are still to be released
     Rows counts_;
     u64 last_newcomer_;

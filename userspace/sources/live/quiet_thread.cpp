@@ -71,7 +71,13 @@ u64 QuietThread::copy_steps(const Round& round, u64 from, std::vector<Event>& ev
 
 bool QuietThread::is_in_exit(u64 exit, u64 head) const {
     return load(shared_.limit) && head > exit && step_at(exit).type == KVMPT_EXIT &&
-           step_at(head - 1).type != KVMPT_ENTRY;
+           step_at(head - 1).type != KVMPT_ENTRY && !was_open_when_taken(step_at(exit).time);
+}
+
+void QuietThread::note_vcpu_taken(u64 ticks) {
+    const u64 exit = load(shared_.exit);
+    if (is_in_exit(exit, load(shared_.head)) && step_at(exit).time < ticks)
+        abandoned_exit_ = step_at(exit).time;
 }
 
 // The time of a wake-up for its present sleep, or 0.
@@ -129,10 +135,12 @@ void QuietThread::end_glimpse(Round& round) {
 void QuietThread::report(Round& round, const kvmpt_run& run, bool has_ended) {
     if (std::exchange(run_ticks_, run.begin) != run.begin) {
         run_began_ = round.clock.to_time(run.begin);
-        run_is_over_ = false;
+        exits_at_runs_end_ = 0;
         show_context(round);
     }
-    if (std::exchange(run_is_over_, run_is_over_ || has_ended)) return;
+    // One that seemed to have died down may yet go on.
+    if (run.present.exits == exits_at_runs_end_) return;
+    if (has_ended) exits_at_runs_end_ = run.present.exits;
     Run out{.whose = {.pid = whose_.pid,
                       .tid = whose_.tid,
                       .vm = whose_.vm,
@@ -185,12 +193,15 @@ void QuietThread::take_leave(Round& round) {
 void QuietThread::hand_over_open_exit(Round& round) {
     end_glimpse(round);
     const u64 exit = load(shared_.exit), head = load(shared_.head);
-    if (!is_in_exit(exit, head)) return;
+    if (!is_in_exit(exit, head) && !was_open_when_taken(step_at(exit).time)) return;
+    if (!load(shared_.limit)) return;
     std::vector<Event> events;
     copy_steps(round, std::max<u64>(exit - 1, load(shared_.unsent)), events);
     if (const u64 woken_at = wake_up_of(head))
         append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
                events);
+    if (was_open_when_taken(step_at(exit).time))
+        append(round, {step_at(exit).time, 0, 0, KVMPT_LEFT}, events);
     if (load(shared_.exit) == exit) std::ranges::copy(events, std::back_inserter(round.events));
 }
 

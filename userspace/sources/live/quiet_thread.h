@@ -32,6 +32,11 @@ public:
     void take_leave(Round& round);
     // For the end of a recording: gives the exit that is under way as ordinary events.
     void hand_over_open_exit(Round& round);
+    // Another thread ran its vCPU at these ticks, which ended any exit that it was in.
+    void note_vcpu_taken(u64 ticks);
+    [[nodiscard]] bool was_open_when_taken(u64 exit_ticks) const {
+        return exit_ticks == abandoned_exit_;
+    }
     // Makes the event of a step that the kernel has handed over agree with what was shown of it.
     void reconcile(u64 ticks, Event& event) const;
 
@@ -60,8 +65,8 @@ private:
     // A clock that is corrected as we go must not give one exit or one run two beginnings.
     perfdata::Clock pinned_clock_;
     u64 pinned_until_ = 0, run_ticks_ = 0, run_began_ = 0;
-    u64 ended_runs_ = 0;
-    bool run_is_over_ = false;
+    u64 ended_runs_ = 0, exits_at_runs_end_ = 0;
+    u64 abandoned_exit_ = 0;  // its ticks
 };
 
 }  // namespace kvmpt
