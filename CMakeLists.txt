@@ -76,6 +76,7 @@ target_compile_options(kvmpt_core PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wcomma>)
 
 add_executable(kvmpt ${cli_sources})
 target_link_libraries(kvmpt PRIVATE kvmpt_core CLI11::CLI11)
+target_link_options(kvmpt PRIVATE LINKER:--export-dynamic-symbol=kvmpt_planted_*)
 precompile(kvmpt)
 
 # The HTML report's page becomes a string in the program.

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
+#include "../lib/qemu.h"
 #include "../lib/test.h"
 
 // selftests/judge compares its calls with stock perf's.
@@ -14,13 +15,6 @@ SCENE(linux_guest) {
         "linux-guest");
     EXPECT_TRUE(said("the guest is up") && said("nothing lost"));
     scene_conclude(here);
-}
-
-static void wait_for_console(const char* text) {
-    for (int tries = 0; run("grep '%s' console", text); tries++) {
-        if (tries == 600) errx(1, "the guest never said '%s'", text);
-        sleep(1);
-    }
 }
 
 // Timed from when it has the CPU. A limit on its CPU time would count its start as well.

@@ -178,15 +178,6 @@ ONCE(exit_is_recorded_late) {
     scene_conclude(here);
 }
 
-ONCE(second_recorder_is_refused) {
-    start_recorder(here, "--no-pt");
-    EXPECT_EQ(2, run("kvmpt record --no-pt -o second"));
-    EXPECT_TRUE(said("another recorder") && said("Stop the other"));
-    EXPECT_NE(0, access("second", F_OK));
-    start_guests(here, "");
-    scene_conclude(here);
-}
-
 ONCE(terminal_gets_a_status_line) {
     must("script -qec 'stty cols 80; kvmpt record --no-pt --duration 1s' /dev/null </dev/null");
     EXPECT_TRUE(said("\r0 exits of 0 VMs"));

@@ -20,6 +20,13 @@ SCENE(ready_host_passes) {
     EXPECT_TRUE(said("\nmodule 0."));
 }
 
+SCENE(doctor_finds_a_trace_with_holes) {
+    NEEDS_RIG();
+    rig(RIG_SET_OVERFLOW_PERIOD, 2000);
+    EXPECT_EQ(1, run("kvmpt doctor --trace"));
+    EXPECT_TRUE(said("the PT unit overflowed") && said("the result is WRONG"));
+}
+
 SCENE(missing_privileges) { EXPECT_DIAGNOSIS(ONLY(""), "CAP_PERFMON", "sudo"); }
 
 SCENE(container_root) { EXPECT_DIAGNOSIS("unshare -Urn", "outside any container", "sudo"); }

@@ -68,6 +68,15 @@ def as_stream(trace):
     )
 
 
+def sample(name, directory):
+    if not SAMPLES.exists():
+        pytest.skip("the public sample recordings are not beside the project")
+    data = (SAMPLES / name).read_bytes()
+    path = directory / "sample"
+    path.write_bytes(as_stream(data) if name.endswith(".bin") else data)
+    return path
+
+
 def as_listed(line):
     offset, name, rest = line
     if name == "TNT":
@@ -78,11 +87,7 @@ def as_listed(line):
 
 @pytest.mark.parametrize("name", ["perf.data.intel_pt-4.14", "drpt2trace.pt.bin"])
 def test_real_packets_decode_as_in_perf(name, perf, tmp_path):
-    if not SAMPLES.exists():
-        pytest.skip("the public sample recordings are not beside the project")
-    data = (SAMPLES / name).read_bytes()
-    path = tmp_path / "sample"
-    path.write_bytes(as_stream(data) if name.endswith(".bin") else data)
+    path = sample(name, tmp_path)
     command = (
         'cat sample | "$0" script -D -i -' if name.endswith(".bin") else '"$0" script -D -i sample'
     )
@@ -91,3 +96,16 @@ def test_real_packets_decode_as_in_perf(name, perf, tmp_path):
     perfs = [as_listed(line) for line in lines if line[1] != "PAD"]
     assert len(perfs) > 1000
     assert run(TOOLS / "list_packets", path).stdout.splitlines() == perfs
+
+
+@pytest.mark.parametrize("kind", ["clean", "popping", "overflows", "errata", "lost", "corrupt"])
+def test_generated_streams_decode_as_in_libipt(kind):
+    transfers, gaps = map(int, run(TOOLS / "compare_flows", kind, 20).stdout.split())
+    assert transfers > 500_000 and (gaps > 1000) == (kind in ("overflows", "errata"))
+
+
+# The second has timing packets, pauses and resumes, but no branch.
+@pytest.mark.parametrize("name,least", [("perf.data.intel_pt-4.14", 1000), ("drpt2trace.pt.bin", 0)])
+def test_real_packets_decode_as_in_libipt(name, least, tmp_path):
+    transfers, gaps = map(int, run(TOOLS / "compare_flows", sample(name, tmp_path)).stdout.split())
+    assert transfers >= least and gaps == 0

@@ -67,6 +67,13 @@ struct qemu qemu_start(const char* options) {
     return qemu;
 }
 
+void wait_for_console(const char* text) {
+    for (int tries = 0; run("grep '%s' console", text); tries++) {
+        if (tries == 600) errx(1, "the guest never said '%s'", text);
+        sleep(1);
+    }
+}
+
 void fill_pipe(int pipe) {
     static const char page[4096];
     while (write(pipe, page, sizeof(page)) > 0) continue;

@@ -23,6 +23,9 @@ void qemu_wait(const struct qemu* qemu);
 // Returns once the guest has begun, and so has finished the command before.
 void guest_do(const struct qemu* qemu, enum guest_command command);
 
+// For linux-guest, whose console is in the file of that name.
+void wait_for_console(const char* text);
+
 void fill_pipe(int pipe);
 void empty_pipe(int pipe);
 

@@ -25,6 +25,7 @@ enum rig_request {
     RIG_BUFFER_STOPS,
     RIG_BAD_CONFIGS,  // tracing enabled with a feature that the CPU lacks
     RIG_SWEEPS,       // times that a sweep has covered its whole function
+    RIG_SINGLE_RANGE_BYTES,
     RIG_COUNTERS,
 
     // Settings. 0 turns each off.
@@ -32,6 +33,8 @@ enum rig_request {
     RIG_SET_SWEEP,            // a function whose Nth call gets a PMI after N instructions
     RIG_SET_OVERFLOW_PERIOD,  // blocks of code between internal buffer overflows
     RIG_SET_BRANCH_LOG,       // logs each traced branch as "CPU FROM TO"
+    RIG_SET_CALL_LOG,         // logs as call_log.h says, to "calls" where scripts/vm was run
+    RIG_SET_PMI_PERIOD,       // traced blocks of code between extra PMIs
     RIG_SET_PLAIN_CPUS,       // a mask of CPUs that lack CYC, as on a hybrid part
     RIG_SET_INTEL_VENDOR,     // user code sees "GenuineIntel", which stock perf record needs
 };

@@ -12,12 +12,26 @@ using enum Step::Kind;
 // Each step lasts 1 ns.
 class Tree : public testing::Test {
 protected:
+    // The step goes to the function's start if it has no other address.
     void step(Step::Kind kind, const char* symbol, u64 to = 0, u64 return_address = 0) {
+        const bool is_library = std::string_view(symbol).ends_with("longjmp");
         const Function* function =
-            &*functions_.insert(function_for(symbol, "kernel", Function::Home::kernel)).first;
-        builder_.apply({kind, true, now_, 0, to, return_address, function});
+            &*functions_
+                  .insert(is_library ? function_for(symbol, "libc", Function::Home::library)
+                                     : function_for(symbol, "kernel", Function::Home::kernel))
+                  .first;
+        builder_.apply({kind, !to, now_, 0, to ? to : 1000, return_address, function, to != 0});
         builder_.spend(++now_, Phase::kvm);
     }
+
+    void gap() {
+        builder_.apply({overflow});
+        builder_.spend(++now_, Phase::kvm);
+    }
+
+    void pause_trace() { builder_.apply({Step::Kind::pause}); }
+
+    void wait() { builder_.begin_absence({Absence::Kind::wait}); }
 
     std::string shape() { return shape_of(builder_.finish().children); }
 
@@ -33,7 +47,7 @@ private:
     std::set<Function> functions_;
     std::vector<Slice> slices_;
     u64 now_ = 0;
-    AbsenceNamer namer_;
+    AbsenceNamer namer_ = [](const Absence&) { return "gap"; };
     TreeBuilder builder_{0, forever, slices_, namer_};
 };
 
@@ -54,6 +68,69 @@ TEST_F(Tree, MarksInterrupts) {
     step(resume, "busy"), step(interrupt, "asm_sysvec_reschedule_ipi", 0, 5),
         step(far_return, "busy", 5);
     EXPECT_EQ(shape(), "busy:3(!asm_sysvec_reschedule_ipi:1())");
+}
+
+TEST_F(Tree, IgnoresCallsThatClearThePredictor) {
+    step(resume, "entry"), step(call, "clear_bhb_loop", 0, 1), step(call, "clear_bhb_loop", 7, 2);
+    step(jump, "its_return_thunk"), step(ret, "clear_bhb_loop", 2), step(ret, "entry", 1);
+    EXPECT_EQ(shape(), "entry:6(clear_bhb_loop:4())");
+}
+
+TEST_F(Tree, StaysWholeAcrossAGap) {
+    step(resume, "main"), step(call, "a", 0, 1), step(call, "b", 0, 2), gap();
+    step(resume, "d", 9), step(ret, "c", 8), step(ret, "a", 7), step(ret, "main", 1);
+    EXPECT_EQ(shape(), "main:8(a:6(b:2(gap:1())c:2(d:1())))");
+}
+
+TEST_F(Tree, StaysWholeWhenTheTraceIsStoppedAndStarted) {
+    step(resume, "main"), step(call, "flush", 0, 1), step(call, "stop", 0, 2);
+    step(call, "write_msr", 0, 3), pause_trace(), step(resume, "write_msr", 4);
+    step(ret, "start", 5), step(ret, "main", 1);
+    EXPECT_EQ(shape(), "main:7(flush:3(stop:2(write_msr:1()))start:2(write_msr:1()))");
+}
+
+TEST_F(Tree, BeginsInAnInterruptOfAThunk) {
+    step(resume, "nmi"), step(far_return, "__x86_return_thunk", 1), step(ret, "main", 2);
+    EXPECT_EQ(shape(), "main:3(nmi:2())");
+}
+
+TEST_F(Tree, LeavesTheSchedulerBeforeItsCallers) {
+    step(resume, "iterate"), step(call, "__schedule", 0, 1), wait(), step(resume, "clock", 2);
+    step(ret, "iterate", 3), step(ret, "__schedule", 4), step(ret, "iterate", 1);
+    EXPECT_EQ(shape(), "iterate:6(__schedule:4(gap:0()iterate:2(clock:1())))");
+}
+
+TEST_F(Tree, GuessesNoCallerAfterAGap) {
+    step(resume, "inner"), step(ret, "main", 5), step(call, "a", 0, 1), gap();
+    step(resume, "stranger", 9), gap(), step(resume, "main", 6), step(call, "a", 0, 1), gap();
+    step(resume, "inner", 9);
+    EXPECT_EQ(shape(), "main:8(inner:2()a:4(gap:2()))stranger:2(gap:1())");
+}
+
+TEST_F(Tree, PutsASignalsHandlerUnderWhatItInterrupted) {
+    step(resume, "main"), step(call, "work", 0, 1), step(interrupt, "tick", 0, 2);
+    step(far_return, "handler"), step(ret, "restorer", 3), step(far_call, "sigreturn", 0, 4);
+    step(far_return, "work", 2), step(ret, "main", 1);
+    EXPECT_EQ(shape(), "main:8(work:6(!tick:1()handler:3(restorer:2(sigreturn:1()))))");
+}
+
+TEST_F(Tree, PutsACoroutineUnderWhatEnteredIt) {
+    const auto switch_stacks = [&](u64 return_address) {
+        step(call, "switch", 0, return_address), step(call, "longjmp", 0, 50),
+            step(jump, "switch", 51);
+    };
+    step(resume, "poll"), step(call, "enter", 0, 1), switch_stacks(2);
+    // Its own stack has a "poll" too.
+    step(ret, "yield", 3), step(ret, "poll", 4), step(call, "yield", 0, 4), switch_stacks(3);
+    step(ret, "enter", 2), step(ret, "poll", 1);
+    EXPECT_EQ(shape(),
+              "poll:13(enter:11(switch:3(longjmp:1())poll:6(yield:5(switch:3(longjmp:1())))))");
+}
+
+TEST_F(Tree, FollowsALongJump) {
+    step(resume, "loop"), step(call, "fail", 0, 1), step(call, "longjmp", 0, 2);
+    step(jump, "loop", 3), step(call, "next", 0, 4);
+    EXPECT_EQ(shape(), "loop:5(fail:2(longjmp:1())next:1())");
 }
 
 }  // namespace

@@ -97,6 +97,12 @@ void Options::exclude(const char* one, const char* other) {
     app_.get_option(one)->excludes(app_.get_option(other));
 }
 
+void Options::needs(const char* one, const char* other) {
+    app_.get_option(one)->needs(app_.get_option(other));
+}
+
+void Options::hide(const char* name) { app_.get_option(name)->group(""); }
+
 void Options::require(const char* name) { app_.get_option(name)->required(); }
 
 void Options::footer(const std::string& text) { app_.footer(text); }

@@ -39,7 +39,10 @@ public:
     void rest(const char* what, std::vector<std::string>& into, const char* help);
 
     void exclude(const char* one, const char* other);
+    void needs(const char* one, const char* other);
     void require(const char* name);
+    // From --help.
+    void hide(const char* name);
     void footer(const std::string& text);
 
 private:

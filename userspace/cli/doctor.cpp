@@ -5,6 +5,8 @@
 #include "cli/service.h"
 #include "host/service_file.h"
 #include "report/views/json.h"
+#include "verify/trial.h"
+#include "verify/trial_vm.h"
 
 namespace kvmpt {
 namespace {
@@ -41,11 +43,21 @@ public:
 
     void declare(Options& options) override {
         options.flag("--load", load_, "Load the module; fail only if nothing can be recorded");
+        options.flag("--trace", trace_, "Trace a small VM of its own, and check the result");
+        options.text("-o,--output", "PATH", output_, "Keep that recording here");
+        options.needs("--output", "--trace");
+        options.text(trial::vm_option, "FILE", length_file_, "");
+        options.hide(trial::vm_option);
         options.flag("--json", json_, "Print JSON");
-        options.footer("Example:\n  sudo kvmpt doctor --load");
+        options.footer("Examples:\n  sudo kvmpt doctor --load\n  sudo kvmpt doctor --trace");
     }
 
     int run() override {
+        if (!length_file_.empty()) {
+            write_file(length_file_, std::to_string(trial::run_vm()));
+            return 0;
+        }
+        load_ |= trace_;
         Host host = Host::inspect(load_ ? Host::Module::load : Host::Module::as_it_is);
         host.inspect_pt({});
         std::vector<Check> checks = check_basics(host);
@@ -54,6 +66,7 @@ public:
                           std::back_inserter(checks));
         checks.push_back(check_stacks(host));
         if (fs::exists(service_file)) checks.push_back(check_service());
+        if (trace_) return run_trial(host, std::move(checks));
         const bool ok = load_ ? can_record : worst_of(checks) == Grade::ok;
 
         constexpr std::array verdicts{
@@ -75,7 +88,24 @@ public:
     }
 
 private:
-    bool load_ = false, json_ = false;
+    [[nodiscard]] int run_trial(const Host& host, std::vector<Check> checks) const {
+        checks.insert(checks.begin(), trial::describe_host(host));
+        const bool can_trace = worst_of(checks) <= Grade::limited;
+        if (can_trace) std::ranges::move(trial::run(output_), std::back_inserter(checks));
+        const bool ok = worst_of(checks) <= Grade::limited;
+        if (json_) {
+            fmt::print("{}\n", json_of(checks, ok));
+        } else {
+            print_checks(checks);
+            fmt::print("\n{}\n", ok          ? "kvmpt traced a VM here, and the result is right."
+                                 : can_trace ? "kvmpt traced a VM here, and the result is WRONG."
+                                             : "No VM was traced, for the reasons above.");
+        }
+        return ok ? 0 : status_finding;
+    }
+
+    bool load_ = false, trace_ = false, json_ = false;
+    std::string output_, length_file_;
 };
 
 }  // namespace

@@ -32,6 +32,8 @@ Function::Role role_of(std::string_view name) {
 Function function_for(std::string_view symbol, std::string object, Function::Home home) {
     for (const char* suffix : {".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm."})
         symbol = symbol.substr(0, symbol.find(suffix, 1));
+    // With some mitigations, calls go to the padding before a function.
+    if (symbol.starts_with("__pfx_") || symbol.starts_with("__cfi_")) symbol.remove_prefix(6);
     std::string name(symbol);
     if (name.starts_with("_Z"))
         if (const Owned<char, free> readable(

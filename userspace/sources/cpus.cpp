@@ -5,12 +5,23 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include <array>
+
+#include "base/text.h"
 #include "base/units.h"
 #include "model/reasons.h"
 
 namespace kvmpt {
 
 std::set<u32> online_cpus() { return parse_cpus(read_line(fs::path(cpus_in_sysfs) / "online")); }
+
+std::string cpu_name() {
+    constexpr u32 first_leaf = 0x80000002;
+    std::array<std::array<u32, 4>, 3> parts{};
+    for (u32 leaf = first_leaf; auto& [a, b, c, d] : parts) __get_cpuid(leaf++, &a, &b, &c, &d);
+    const std::string_view text = as_text(bytes_of(parts));
+    return std::string(trim(text.substr(0, text.find('\0'))));
+}
 
 std::set<u32> possible_cpus() {
     return parse_cpus(read_line(fs::path(cpus_in_sysfs) / "possible"));

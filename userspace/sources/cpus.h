@@ -3,6 +3,7 @@
 #pragma once
 
 #include <set>
+#include <string>
 
 #include "base/files.h"
 
@@ -11,6 +12,9 @@ namespace kvmpt {
 constexpr const char* cpus_in_sysfs = "/sys/devices/system/cpu";
 
 std::set<u32> online_cpus();
+// Like "Intel(R) Xeon(R) Gold 6338 CPU @ 2.00GHz".
+std::string cpu_name();
+
 std::set<u32> possible_cpus();
 // Those of isolcpus=, of nohz_full= and of isolated cpuset partitions.
 std::set<u32> isolated_cpus(const fs::path& sysfs = "/sys");

@@ -74,6 +74,14 @@ u64 switches_of_thread(u32 tid) {
     return switches;
 }
 
+bool has_seccomp_filter(u32 pid) {
+    const std::string threads = fmt::format("/proc/{}/task", pid);
+    return std::ranges::any_of(numbered_entries(threads), [&](u32 tid) {
+        return contains(read_file(fmt::format("{}/{}/status", threads, tid)).value_or(""),
+                        "\nSeccomp:\t2");
+    });
+}
+
 std::vector<u32> numbered_entries(const std::string& directory) {
     std::vector<u32> ids;
     std::error_code gone;

@@ -14,6 +14,8 @@ std::string vm_name_of(u32 pid);
 char state_of_thread(u32 tid);
 // How often it has left a CPU.
 u64 switches_of_thread(u32 tid);
+// In any of its threads.
+bool has_seccomp_filter(u32 pid);
 // The numbered entries of a directory in /proc.
 std::vector<u32> numbered_entries(const std::string& directory);
 // Whether one of its descriptors links to `target`, as /proc shows it.

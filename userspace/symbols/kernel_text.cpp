@@ -5,6 +5,7 @@
 #include <elf.h>
 
 #include "base/text.h"
+#include "symbols/unnamed_code.h"
 
 namespace kvmpt {
 
@@ -54,16 +55,29 @@ std::vector<BuildId> kernel_build_ids() {
 
 KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/kcore")) {
     const std::string listing = read_file("/proc/modules").value_or("");
-    const std::string kallsyms = read_file("/proc/kallsyms").value_or("");
+    std::string kallsyms = read_file("/proc/kallsyms").value_or("");
     modules_ = live_modules(listing);
     std::vector<Symbol> symbols = with_sizes(parse_kallsyms(kallsyms));
     core_ = {address_of(symbols, "_text"), round_up(address_of(symbols, "_etext"), page_size)};
     if (!core_.start) core_.start = address_of(symbols, "_stext");
     if (!core_.start || core_.end <= core_.start)
         throw Error("/proc/kallsyms does not say where the kernel's code is");
+    std::erase_if(symbols, [](const Symbol& symbol) { return symbol.module.empty(); });
+    if (!symbols.empty()) saved_modules_ = {symbols.front().address, symbols.back().address};
+
+    std::vector<Symbol> unnamed = new_generated_code();
+    std::erase_if(unnamed, [&](const Symbol& code) {
+        const Symbol* last = symbol_before(symbols, code.address + code.size - 1);
+        return last && last->address >= code.address;
+    });
+    for (const Symbol& code : unnamed) {
+        kallsyms += fmt::format("{:x} t {}\t[{}]\n", code.address, code.name, code.module);
+        symbols.push_back(code);
+    }
+    sort_by_address(symbols);
     write_file(directory / "kallsyms", kallsyms);
     write_file(directory / "modules", listing);
-    std::erase_if(symbols, [](const Symbol& symbol) { return symbol.module.empty(); });
+
     const std::vector<Range> ranges = ranges_of(symbols);
     if (!ranges.empty()) saved_modules_ = {ranges.front().start, ranges.back().end};
     write_kcore(directory / "kcore", ranges);
@@ -74,7 +88,7 @@ std::vector<KernelText::Range> KernelText::ranges_of(const std::vector<Symbol>& 
     for (const Symbol& symbol : symbols) {
         if (ranges.empty() || symbol.address > ranges.back().end)
             ranges.push_back({symbol.address, 0});
-        ranges.back().end = symbol.address + symbol.size;
+        ranges.back().end = std::max(ranges.back().end, symbol.address + symbol.size);
     }
     return ranges;
 }
@@ -83,6 +97,24 @@ std::vector<u8> KernelText::read(Range range) const {
     std::vector<u8> bytes(range.end - range.start);
     (void)memory_.read(range.start, bytes);  // what is not mapped reads as zeros
     return bytes;
+}
+
+// What has come or changed since the last call.
+std::vector<Symbol> KernelText::new_generated_code() {
+    // A kernel with KVM built in may have no module. The area then follows its own code.
+    const u64 first = saved_modules_.start ? saved_modules_.start : round_up(core_.end, gib);
+    const auto read_into = [&](u64 address, std::span<u8> into) {
+        std::ranges::fill(into.subspan(memory_.read(address, into)), 0);
+    };
+    std::vector<Symbol> found =
+        find_generated_code(read_into, first, std::max(first, saved_modules_.end));
+    const std::map<u64, size_t> old = std::exchange(generated_, {});
+    std::erase_if(found, [&](const Symbol& code) {
+        const size_t hash = generated_[code.address] =
+            std::hash<std::string_view>()(as_text(read({code.address, code.address + code.size})));
+        return old.contains(code.address) && old.at(code.address) == hash;
+    });
+    return found;
 }
 
 // One segment spans all modules, with holes, so that stock perf can poke later ones into it.
@@ -191,12 +223,20 @@ KernelText::Drafts KernelText::follow_modules() {
         if (!modules_.contains(module)) fresh.insert(module.substr(0, module.find(' ')));
     modules_ = std::move(live);
     Drafts out;
-    if (fresh.empty()) return out;
-    std::vector<Symbol> symbols =
-        with_sizes(parse_kallsyms(read_file("/proc/kallsyms").value_or("")));
+    if (!std::exchange(expects_filters_, false) && fresh.empty()) return out;
+
+    std::vector<Symbol> symbols;
+    if (!fresh.empty())
+        symbols = with_sizes(parse_kallsyms(read_file("/proc/kallsyms").value_or("")));
     std::erase_if(symbols, [&](const Symbol& symbol) {
         return !fresh.contains(symbol.module) || !symbol.size;
     });
+    // A module's last function may reach over these, so they come after it.
+    for (const Symbol& code : new_generated_code()) {
+        const auto named = new_symbols_.lower_bound(code.address + 1);
+        if (named == new_symbols_.end() || named->first >= code.address + code.size)
+            symbols.push_back(code);
+    }
     // perf drops what a poke has past the end of its symbol's mapping.
     for (const Symbol& symbol : symbols) {
         add_symbol({symbol.address, u32(symbol.size), false, symbol.name}, out);

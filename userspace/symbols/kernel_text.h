@@ -24,6 +24,8 @@ public:
     // Each returns the records that tell a reader of the change.
     Drafts apply(const perfdata::Record& record);
     Drafts follow_modules();
+    // No record tells of a new seccomp filter. The next follow_modules() looks for them.
+    void expect_new_filters() { expects_filters_ = true; }
 
 private:
     struct Range {
@@ -32,6 +34,7 @@ private:
 
     static std::vector<Range> ranges_of(const std::vector<Symbol>& symbols);
     [[nodiscard]] std::vector<u8> read(Range range) const;
+    std::vector<Symbol> new_generated_code();
     void write_kcore(const fs::path& path, const std::vector<Range>& modules) const;
     void remember(u64 address, Bytes bytes);
     void unmap_dead_code(Range range, Drafts& out);
@@ -40,7 +43,9 @@ private:
 
     ElfFile memory_;
     Range core_{}, saved_modules_{};
-    std::set<std::string> modules_;  // names with addresses
+    bool expects_filters_ = false;
+    std::map<u64, size_t> generated_;  // the hash of each piece of such code, by address
+    std::set<std::string> modules_;    // names with addresses
     std::map<u64, perfdata::KernelSymbol> new_symbols_;
     std::map<u64, std::vector<u8>> new_code_;  // no two overlap
     std::map<u64, u64> perfs_mappings_;        // start and end

@@ -4,8 +4,10 @@
 #include <cstdio>
 #include <vector>
 
+#include "../call_log.h"
 #include "../rig.h"
 #include "encoder.h"
+#include "profiles.h"
 
 // A translated block, described by how its last instruction leaves it.
 struct Block {
@@ -28,10 +30,12 @@ struct Block {
 
 // What tests set through rig.h.
 struct Settings {
-    u64 skid = 0, sweep = 0, overflow_period = 0, plain_cpus = 0;
+    u64 skid = 0, sweep = 0, overflow_period = 0, plain_cpus = 0, pmi_period = 0;
     bool intel_vendor = false;
-    FILE* branch_log = nullptr;
-    const char* branch_log_path = nullptr;
+    FILE *branch_log = nullptr, *call_log = nullptr;
+    // scripts/vm sets these.
+    const char *branch_log_path = nullptr, *call_log_path = nullptr;
+    Profile profile = profiles[0];
 };
 
 // One CPU's PT unit. flow.cpp follows the code that runs; registers.cpp has CPUID and the MSRs.
@@ -53,8 +57,8 @@ private:
     [[nodiscard]] bool traces(u64 cs) const {
         return (encoder_.ctl & branch_en) && (encoder_.ctl & (cs & 3 ? trace_user : trace_os));
     }
-    void log(u64 from, u64 to) const;
-    void transfer(u64 from, u64 to, u64 cs);
+    void log(u64 from, u64 to, LoggedBranch::Kind kind) const;
+    void transfer(u64 from, u64 to, u64 cs, LoggedBranch::Kind kind);
     void complete(u64 to, u64 cs);
     void divert(u64 from, u64 to, u64 cs, bool crosses_vm);
     void follow_interrupt(u64 handler, int vector, u64 stack);
@@ -77,7 +81,7 @@ private:
     bool reached_last_ = false, entering_ = false, in_guest_ = false;
     u64 vmcb_ = 0, host_resume_ = 0, iret_target_ = 0;
 
-    u64 global_status_ = 0, skid_left_ = 0, blocks_ = 0;
+    u64 global_status_ = 0, skid_left_ = 0, blocks_ = 0, blocks_since_pmi_ = 0;
     u64 sweep_caller_ = 0, sweep_return_ = 0, sweep_distance_ = 0, sweep_left_ = 0;
 
     enum { no_query, cpuid, rdmsr } query_ = no_query;

@@ -115,13 +115,16 @@ void Encoder::call(u64 return_address) {
     depth_ = std::min<unsigned>(depth_ + 1, returns_.size());
 }
 
-void Encoder::ret(u64 to) {
+void Encoder::ret(u64 to, bool always_pops) {
     if (depth_ && !(ctl & no_ret_compression) && returns_[top_ % returns_.size()] == to) {
         --top_, --depth_;
         return conditional(true);
     }
-    // Decoders disagree on whether such a return pops. Compressing no older call suits them all.
-    depth_ = 0;
+    // A CPU need not compress, so it may also forget the older calls. That suits libipt too.
+    if (always_pops && depth_)
+        --top_, --depth_;
+    else
+        depth_ = 0;
     indirect(to);
 }
 

@@ -7,8 +7,8 @@
 #include "topa.h"
 
 // Bits of IA32_RTIT_CTL.
-constexpr u64 trace_en = 1, cyc_en = 2, trace_os = 4, trace_user = 8, mtc_en = 1 << 9,
-              tsc_en = 1 << 10, no_ret_compression = 1 << 11, branch_en = 1 << 13;
+constexpr u64 trace_en = 1, cyc_en = 2, trace_os = 4, trace_user = 8, topa_en = 1 << 8,
+              mtc_en = 1 << 9, tsc_en = 1 << 10, no_ret_compression = 1 << 11, branch_en = 1 << 13;
 
 // The core runs at the TSC's rate. The crystal is slow, because emulated code is.
 constexpr u64 core_bus_ratio = 24, tsc_per_crystal_tick = 500;
@@ -31,6 +31,7 @@ public:
 
     void enable(const Context& context);
     void flush();
+    [[nodiscard]] u64 now() const { return now_; }
     [[nodiscard]] bool psb_is_due() const { return bytes_since_psb >= 2048ULL << (ctl >> 24 & 15); }
     void psb(u64 address, const Context& context);
     void end_overflow(u64 address);
@@ -39,7 +40,7 @@ public:
     void tick();
     void conditional(bool taken);
     void call(u64 return_address);
-    void ret(u64 to);
+    void ret(u64 to, bool always_pops);
     void indirect(u64 to);
     void leave(u64 from);
     void arrive(u64 to, bool traced);

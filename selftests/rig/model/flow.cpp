@@ -29,14 +29,20 @@ void read_idt(const Core& core) {
     }
 }
 
-void Cpu::log(u64 from, u64 to) const {
+void Cpu::log(u64 from, u64 to, LoggedBranch::Kind kind) const {
     if (settings.branch_log) fprintf(settings.branch_log, "%d %lx %lx\n", core_.index(), from, to);
+    if (!settings.call_log) return;
+    const bool is_short = std::max(from, to) - std::min(from, to) < LoggedBranch::shortest_jump;
+    if (kind == LoggedBranch::jump && is_short && block_->end != Block::indirect_jump) return;
+    if (!from || !to) kind = to ? LoggedBranch::trace_begins : LoggedBranch::trace_ends;
+    const LoggedBranch branch{from, to, encoder_.now(), u64(core_.index()), kind};
+    fwrite(&branch, sizeof(branch), 1, settings.call_log);
 }
 
 // The end of a far transfer, which can turn packets on or off. A `to` of 0 ends the trace.
-void Cpu::transfer(u64 from, u64 to, u64 cs) {
+void Cpu::transfer(u64 from, u64 to, u64 cs, LoggedBranch::Kind kind) {
     const bool traced = to && traces(cs);
-    if (traced || encoder_.packets_on) log(encoder_.packets_on ? from : 0, traced ? to : 0);
+    if (traced || encoder_.packets_on) log(encoder_.packets_on ? from : 0, traced ? to : 0, kind);
     encoder_.arrive(to, traced);
 }
 
@@ -45,7 +51,7 @@ void Cpu::complete(u64 to, u64 cs) {
     const Block& from = *block_;
     if (from.end == Block::far || from.end == Block::iret) {
         encoder_.tick();
-        return transfer(from.last, to, cs);
+        return transfer(from.last, to, cs, LoggedBranch::far);
     }
     if (from.end == Block::write_cr3 && (encoder_.ctl & trace_os)) {
         encoder_.tick();
@@ -62,11 +68,13 @@ void Cpu::complete(u64 to, u64 cs) {
             break;
         case Block::indirect_call: encoder_.call(from.next); [[fallthrough]];
         case Block::indirect_jump: encoder_.indirect(to); break;
-        case Block::ret: encoder_.ret(to); break;
+        case Block::ret: encoder_.ret(to, settings.profile.pops_every_return); break;
         case Block::jump: break;
         default: return;
     }
-    log(from.last, to);
+    const bool is_call = from.end == Block::call || from.end == Block::indirect_call;
+    const auto other = from.end == Block::ret ? LoggedBranch::ret : LoggedBranch::jump;
+    log(from.last, to, is_call ? LoggedBranch::call : other);
 }
 
 // An interrupt, a fault, a VM entry or a VM exit.
@@ -77,7 +85,7 @@ void Cpu::divert(u64 from, u64 to, u64 cs, bool crosses_vm) {
         encoder_.tsc_offset = in_guest_ ? load_physical(vmcb_ + vmcb_tsc_offset) : 0;
         if (encoder_.ctl & trace_os) encoder_.paging(context());
     }
-    transfer(from, to, cs);
+    transfer(from, to, cs, LoggedBranch::interrupt);
 }
 
 void Cpu::follow_interrupt(u64 handler, int vector, u64 stack) {
@@ -176,6 +184,7 @@ void Cpu::enter(const Block* block) {
     if (tracing) {
         follow(block->start, was_guest);
         overflow(block->start);
+        if (settings.pmi_period && ++blocks_since_pmi_ % settings.pmi_period == 0) raise_pmi();
         if (encoder_.psb_is_due() && !encoder_.overflowing) encoder_.psb(block->start, context());
     }
     if (!in_guest_) {

@@ -2,7 +2,9 @@
 // A QEMU 7.2 TCG plugin that gives the emulated CPU an Intel PT unit. This file hooks the code.
 #include <Zydis/Zydis.h>
 
+#include <algorithm>
 #include <deque>
+#include <span>
 #include <string_view>
 
 #include "cpu.h"
@@ -94,9 +96,19 @@ extern "C" {
 [[gnu::visibility("default")]] int qemu_plugin_version = 1;
 
 [[gnu::visibility("default")]] int qemu_plugin_install(u64 id, const void*, int argc, char** argv) {
-    constexpr std::string_view option = "branch-log=";
-    if (argc != 1 || !std::string_view(argv[0]).starts_with(option)) return -1;
-    settings.branch_log_path = strdup(argv[0] + option.size());
+    for (const std::string_view option : std::span(argv, argc)) {
+        const std::string_view name = option.substr(0, option.find('='));
+        const char* value = strdup(option.data() + name.size() + 1);
+        const auto* profile = std::ranges::find(profiles, value, &Profile::name);
+        if (name == "branch-log")
+            settings.branch_log_path = value;
+        else if (name == "call-log")
+            settings.call_log_path = value;
+        else if (name == "profile" && profile != profiles.end())
+            settings.profile = *profile;
+        else
+            return -1;
+    }
     for (int index = 0; index < max_cpus; ++index) cpus.emplace_back(index);
     qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
     return 0;

@@ -8,6 +8,7 @@ namespace {
 
 enum Msr : u32 {
     platform_info = 0xce,
+    arch_capabilities = 0x10a,
     global_status = 0x38e,
     global_status_reset = 0x390,
     output_base = 0x560,
@@ -18,6 +19,11 @@ enum Msr : u32 {
 constexpr u64 status_trigger_en = 4, status_stopped = 1 << 5;
 
 bool is_pt_msr(u32 msr) { return msr >= output_base && msr <= rtit_status; }
+
+void reopen(FILE*& log, const char* path) {
+    if (log) fclose(log);
+    log = path ? fopen(path, "w") : nullptr;
+}
 
 }  // namespace
 
@@ -31,11 +37,13 @@ void Cpu::write_ctl(u64 value, u64 address) {
     }
     encoder_.ctl = value;
     if (was_on || !on) return;
-    if ((value & cyc_en) && (settings.plain_cpus >> core_.index() & 1))
-        ++counters_[RIG_BAD_CONFIGS];
+    const u64 thresholds =
+        settings.plain_cpus >> core_.index() & 1 ? 0 : settings.profile.cyc_thresholds;
+    if ((value & cyc_en) && !(thresholds >> (value >> 19 & 15) & 1)) ++counters_[RIG_BAD_CONFIGS];
+    encoder_.output.is_single_range = !(value & topa_en);
     read_idt(core_);
     encoder_.enable(context());
-    transfer(0, address + 2, 0);
+    transfer(0, address + 2, 0, LoggedBranch::trace_begins);
 }
 
 void Cpu::before_wrmsr(u64 address) {
@@ -69,6 +77,7 @@ void Cpu::answer_rdmsr() {
         case output_base: value = output.table; break;
         case output_mask: value = output.offset << 32 | output.entry << 7 | 0x7f; break;
         case global_status: value = global_status_; break;
+        case arch_capabilities: value = settings.profile.immunities; break;
         case platform_info: value = core_bus_ratio << 8; break;
         default: return;
     }
@@ -79,6 +88,7 @@ void Cpu::answer_rdmsr() {
 
 u64 Cpu::counter(rig_request which) const {
     if (which == RIG_BYTES) return encoder_.output.bytes;
+    if (which == RIG_SINGLE_RANGE_BYTES) return encoder_.output.single_range_bytes;
     return which == RIG_BUFFER_STOPS ? encoder_.output.stops : counters_[which];
 }
 
@@ -94,9 +104,12 @@ u64 Cpu::serve(rig_request request, u64 argument) {
             singlestep = 0;
             for (Cpu& cpu : cpus) cpu.sweep_distance_ = cpu.sweep_left_ = 0;
             break;
+        case RIG_SET_PMI_PERIOD: settings.pmi_period = argument; break;
         case RIG_SET_BRANCH_LOG:
-            if (settings.branch_log) fclose(settings.branch_log);
-            settings.branch_log = argument ? fopen(settings.branch_log_path, "w") : nullptr;
+            reopen(settings.branch_log, argument ? settings.branch_log_path : nullptr);
+            break;
+        case RIG_SET_CALL_LOG:
+            reopen(settings.call_log, argument ? settings.call_log_path : nullptr);
             break;
         default:
             for (const Cpu& cpu : cpus)
@@ -113,8 +126,10 @@ void Cpu::answer_cpuid() {
     };
     const bool first = u32(query_c_) == 0, plain = settings.plain_cpus >> core_.index() & 1;
     constexpr u64 has_pt = 1 << 25, invariant_tsc = 1 << 8, is_hybrid = 1 << 15;
-    constexpr u64 psb_and_cyc = 2, mtc = 8, topa_with_many_entries = 3;
-    constexpr u64 mtc_periods = 0x249, psb_periods = 0x3f, cyc_thresholds = 0x3fff;
+    constexpr u64 has_ibrs = 1 << 26, has_arch_capabilities = 1 << 29;
+    constexpr u64 mtc_periods = 0x249, psb_periods = 0x3f;
+    const Profile& profile = settings.profile;
+
     switch (u32(query_a_)) {
         case 0:
             if (settings.intel_vendor && (core_.get(CS) & 3))
@@ -122,11 +137,14 @@ void Cpu::answer_cpuid() {
             break;
         case 7:
             if (first) core_.set(RBX, core_.get(RBX) | has_pt);
+            if (first && profile.immunities)
+                core_.set(RDX, core_.get(RDX) | has_ibrs | has_arch_capabilities);
             if (first && settings.plain_cpus) core_.set(RDX, core_.get(RDX) | is_hybrid);
             break;
         case 0x14:
-            if (first) return answer(1, mtc | (plain ? 0 : psb_and_cyc), topa_with_many_entries, 0);
-            return answer(mtc_periods << 16, plain ? 0 : psb_periods << 16 | cyc_thresholds, 0, 0);
+            if (first) return answer(1, plain ? has_mtc : profile.features, profile.outputs, 0);
+            return answer(mtc_periods << 16, plain ? 0 : psb_periods << 16 | profile.cyc_thresholds,
+                          0, 0);
         case 0x15: return answer(1, tsc_per_crystal_tick, 0, 0);
         // As on every CPU with PT. KVM refuses an rt kernel without it.
         case 0x80000007: return core_.set(RDX, core_.get(RDX) | invariant_tsc);

@@ -57,6 +57,7 @@ int Flow::note(int status) {
 
 bool Flow::stop(Step::Kind kind, State state) {
     state_ = state;
+    depth_before_gap_ = kind == Step::Kind::missing_code && is_kernel_address(ip_) ? depth_ : 0;
     if (kind != Step::Kind::pause) depth_ = 0;
     step_ = {.kind = kind, .time = time_, .from = ip_};
     return true;
@@ -69,6 +70,8 @@ bool Flow::arrive(Step::Kind kind, u64 from, u64 to, u64 return_address) {
     const Block& block = blocks_.at(to, pid_, time_);
     if (kind == Step::Kind::resume && block.end == Block::End::missing && state_ == State::astray)
         return false;
+    if (const u32 depth = std::exchange(depth_before_gap_, 0); depth && block.starts_function)
+        depth_ = depth;
     state_ = State::following;
     function_ = block.function;
     step_ = {.kind = kind,
@@ -77,7 +80,8 @@ bool Flow::arrive(Step::Kind kind, u64 from, u64 to, u64 return_address) {
              .from = from,
              .to = to,
              .return_address = return_address,
-             .function = function_};
+             .function = function_,
+             .is_indirect = std::exchange(jumped_indirectly_, false)};
     return true;
 }
 
@@ -87,12 +91,16 @@ bool Flow::fail(int error) {
     return error != -pte_eos && stop(Step::Kind::mismatch, State::astray);
 }
 
-// Moves to the next piece. Returns whether that makes a step.
+// Moves to the next piece, or after broken packets to the next PSB. Returns whether that makes a
+// step.
 bool Flow::refill() {
     const bool is_broken = status_ < 0 && status_ != -pte_eos,
                continues = !piece_.gap_follows && !is_broken;
     if (!continues) stop(is_broken ? Step::Kind::mismatch : Step::Kind::lost, State::ended);
-    if (piece_.next) load(*piece_.next, continues);
+    std::optional<SyncPoint> next = piece_.next;
+    if (u64 offset = 0; is_broken && pt_qry_get_offset(decoder_.get(), &offset) >= 0)
+        next = trace_.sync_after(cpu_, piece_.start.position + std::max<u64>(offset, 1));
+    if (next) load(*next, continues);
     return !continues;
 }
 
@@ -100,6 +108,7 @@ bool Flow::refill() {
 bool Flow::take_event() {
     const pt_event event = *event_;
     const bool was_following = state_ == State::following;
+    if (event.type == ptev_async_branch) depth_before_gap_ = 0;
     bool stepped = false;
     if (event.has_tsc) set_time(event.tsc);
     switch (event.type) {
@@ -158,6 +167,7 @@ bool Flow::branch(const Block& block) {
     }
     if (block.end == indirect_jump) {
         ip_ = to;
+        jumped_indirectly_ = true;
         return false;
     }
     const auto kind = block.end == ret          ? Step::Kind::ret
@@ -172,6 +182,7 @@ bool Flow::walk() {
     using enum Block::End;
     const Block& block = blocks_.at(ip_, pid_, time_);
     if (block.function != function_) return arrive(Step::Kind::jump, 0, ip_);
+    jumped_indirectly_ = false;
     if (block.end == missing) {
         stop(Step::Kind::missing_code, State::astray);
         step_.function = block.function;
@@ -205,6 +216,7 @@ bool Flow::walk() {
 bool Flow::wander() {
     int taken = 0;
     int status = note(pt_qry_cond_branch(decoder_.get(), &taken));
+    if (status >= 0) depth_before_gap_ = 0;
     if (status == -pte_bad_query) {
         u64 to = 0;
         status = note(pt_qry_indirect_branch(decoder_.get(), &to));

@@ -29,6 +29,7 @@ struct Step {
     u64 time = 0, from = 0, to = 0;
     u64 return_address = 0;
     const Function* function = nullptr;  // at `to`; null at a pause, and at gaps but missing_code
+    bool is_indirect = false;            // of a jump
 
     [[nodiscard]] bool is_gap() const {
         return kind == Kind::overflow || kind == Kind::lost || kind == Kind::missing_code ||
@@ -80,7 +81,7 @@ private:
     std::optional<pt_event> event_;  // waits for the flow to reach its address
 
     State state_ = State::ended;
-    bool in_guest_ = false, aborting_ = false, has_step_ = false;
+    bool in_guest_ = false, aborting_ = false, has_step_ = false, jumped_indirectly_ = false;
     u64 ip_ = 0, tsc_ = 0, time_ = 0, passed_ = forever, resumed_ = 0;
     u64 resume_at_ = 0;  // a resume that is still to be reported
     u32 blocks_without_packet_ = 0;
@@ -88,6 +89,7 @@ private:
     // Mirrors the CPU's stack for return compression, which has 64 entries.
     std::array<u64, 64> returns_{};
     u32 top_ = 0, depth_ = 0;
+    u32 depth_before_gap_ = 0;  // it holds if the missing code was a thunk
     Step step_;
 };
 

@@ -34,6 +34,9 @@ public:
     [[nodiscard]] u64 resolution() const;
     // The last PSB at or before `tsc`, or else the first.
     [[nodiscard]] std::optional<SyncPoint> seek(u32 cpu, u64 tsc) const;
+    [[nodiscard]] std::optional<SyncPoint> sync_after(u32 cpu, u64 position) const {
+        return sync_from(cpus_.at(cpu), position);
+    }
     void read_piece(u32 cpu, SyncPoint start, Piece& into) const;
 
 private:

@@ -5,14 +5,18 @@
 namespace kvmpt {
 namespace {
 
-// Deeper calls count as their caller's own time, so that runaway recursion cannot overflow ours.
-constexpr size_t deepest = 400;
-
 Call::Kind kind_of(const Function& function, bool interrupts) {
     if (function.role == Function::Role::exception) return Call::Kind::exception;
     return interrupts || function.role == Function::Role::interrupt ? Call::Kind::interrupt
                                                                     : Call::Kind::function;
 }
+
+bool is_leap(const Function& from, const Step& jump) {
+    return jump.is_indirect && !jump.starts_function && from.home == Function::Home::library &&
+           !from.is_thunk() && !jump.function->is_thunk() && from.object != jump.function->object;
+}
+
+bool is_scheduler(const Function* function) { return function && function->name == "__schedule"; }
 
 Absence absence_for(const Step& gap) {
     switch (gap.kind) {
@@ -28,12 +32,11 @@ Absence absence_for(const Step& gap) {
 
 TreeBuilder::TreeBuilder(u64 now, u64 shortest_slice, std::vector<Slice>& slices,
                          const AbsenceNamer& name_absence)
-    : nodes_(1),
+    : nodes_(name_absence),
       stack_(1),
       now_(now),
       shortest_slice_(shortest_slice),
-      slices_(slices),
-      name_absence_(name_absence) {}
+      slices_(slices) {}
 
 void TreeBuilder::spend(u64 now, Phase phase) {
     if (now <= now_) return;
@@ -41,188 +44,230 @@ void TreeBuilder::spend(u64 now, Phase phase) {
     now_ = now;
 }
 
-u32 TreeBuilder::add_node(u32 parent, Node node) {
-    node.next_sibling = std::exchange(nodes_[parent].first_child, nodes_.size());
-    nodes_.push_back(node);
-    return nodes_.size() - 1;
-}
-
-u32 TreeBuilder::child(u32 parent, const Node& like) {
-    u32 index = nodes_[parent].first_child;
-    while (index && !(nodes_[index].function == like.function && nodes_[index].kind == like.kind &&
-                      nodes_[index].absence == like.absence))
-        index = nodes_[index].next_sibling;
-    if (!index) index = add_node(parent, like);
-    ++nodes_[index].count;
-    return index;
-}
-
-void TreeBuilder::push(const Step& step, Frame::Entry entry) {
-    if (stack_.size() > deepest) return;
+void TreeBuilder::push(const Step& step, Entry entry) {
+    if (stack_.size() > CallNodes::deepest) return;
     u32 node = stack_.back().node;
     if (step.function->is_thunk())
-        entry = Frame::Entry::through_thunk;
+        entry = Entry::through_thunk;
     else
-        node = child(
+        node = nodes_.call(
             node, {step.function, 0, kind_of(*step.function, step.kind == Step::Kind::interrupt)});
     stack_.push_back({node, entry, step.return_address, now_});
 }
 
-// Such a node is never shared, so that it can move when its caller turns up.
-void TreeBuilder::push_unseen(const Function* function) {
-    const u32 node = add_node(
+void TreeBuilder::push_unseen(const Function* function, Entry entry) {
+    const u32 node = nodes_.add(
         stack_.back().node, {.function = function, .kind = kind_of(*function, false), .count = 1});
-    stack_.push_back({node, Frame::Entry::unseen, 0, now_});
+    stack_.push_back({node, entry, 0, now_});
+}
+
+// No return showed whose call this is. It goes where that function was called before, if anywhere.
+void TreeBuilder::moor(u32 node) {
+    size_t size = stack_.size();
+    while (size > 1 && !nodes_.has_twin(node, stack_[size - 1].node)) --size;
+    nodes_.move(node, stack_[size - 1].node);
 }
 
 void TreeBuilder::pop_to(size_t size) {
-    for (; stack_.size() > size; stack_.pop_back())
-        if (const Frame& frame = stack_.back();
-            now_ - frame.since >= shortest_slice_ && frame.entry != Frame::Entry::through_thunk)
-            slices_.push_back({name_of(nodes_[frame.node]), frame.since, now_});
+    while (stack_.size() > size) {
+        const Frame frame = stack_.back();
+        stack_.pop_back();
+        if (frame.entry == Entry::adrift) moor(frame.node);
+        if (now_ - frame.since >= shortest_slice_ && frame.entry != Entry::through_thunk)
+            slices_.push_back({nodes_.name_of(frame.node), frame.since, now_});
+    }
 }
 
-// The size that the stack has with the function's innermost frame on top, or 0.
+// A return to a frame from before a gap joins the two parts of the tree.
+void TreeBuilder::return_to(size_t size) {
+    Frame& returning = stack_[find_returning(stack_.size()) - 1];
+    if (returning.entry == Entry::adrift) {
+        nodes_.move(returning.node, stack_[size - 1].node);
+        returning.entry = Entry::unseen;
+    }
+    pop_to(size);
+}
+
 size_t TreeBuilder::find(const Function* function, size_t below) const {
     while (below && (function_of(stack_[below - 1]) != function ||
-                     stack_[below - 1].entry == Frame::Entry::through_thunk))
+                     stack_[below - 1].entry == Entry::through_thunk))
         --below;
     return below;
 }
 
+size_t TreeBuilder::find_returning(size_t size) const {
+    while (size > 1 && stack_[size - 1].entry == Entry::jump) --size;
+    return size;
+}
+
+// A function's name is enough only where its return address is in doubt: a coroutine may return
+// into a function that the stack that entered it has too.
+size_t TreeBuilder::find_caller(const Step& step) const {
+    const size_t size = find_returning(stack_.size());
+    const Frame& returning = stack_[size - 1];
+    const bool takes_names =
+        returning.is_unseen() || has_had_gap_ || step.kind == Step::Kind::far_return;
+    for (size_t caller = size - 1; caller; --caller) {
+        const Frame& frame = stack_[caller - 1];
+        if (stack_[caller].return_address == step.to) return caller;
+        if (takes_names && function_of(frame) == step.function &&
+            frame.entry != Entry::through_thunk)
+            return caller;
+        if (returning.entry == Entry::switched) break;
+        // A thread that gets its CPU back leaves the scheduler before any of its callers.
+        if (returning.entry == Entry::unseen && is_scheduler(function_of(frame))) break;
+    }
+    return 0;
+}
+
 void TreeBuilder::jump(const Step& step) {
     if (step.function->is_thunk()) return;
-    if (stack_.back().entry == Frame::Entry::through_thunk) {
+    if (stack_.back().entry == Entry::through_thunk) {
         Step call = step;
         call.return_address = stack_.back().return_address;
         stack_.pop_back();
-        return push(call, Frame::Entry::call);
+        return push(call, Entry::call);
     }
     // A tail call, unless it leads back into the chain of them.
-    for (size_t size = stack_.size(); size; --size) {
-        if (function_of(stack_[size - 1]) == step.function) return pop_to(size);
-        if (stack_[size - 1].entry != Frame::Entry::jump) break;
-    }
-    push({.function = step.function}, Frame::Entry::jump);
+    if (const size_t own = find(step.function, stack_.size()); own >= find_returning(stack_.size()))
+        return pop_to(own);
+    push({.function = step.function}, Entry::jump);
 }
 
+// A library jumps into the middle of another's function, as longjmp and exceptions do.
+void TreeBuilder::leap(const Step& step) {
+    const auto is_librarys = [&](const Frame& frame) {
+        return function_of(frame) && function_of(frame)->object == running_->object;
+    };
+    while (stack_.size() > 2 && is_librarys(stack_.back())) pop_to(stack_.size() - 1);
+    // Each of QEMU's coroutines begins in the same function.
+    const size_t known = find(step.function, stack_.size());
+    if (known == stack_.size() || (known && stack_[known - 1].entry != Entry::switched))
+        return pop_to(known);
+    reach_unseen_caller(step.function);
+}
+
+// A frame whose call was seen, and that returns elsewhere, has switched stacks. The functions of
+// the new stack take its place, and its return address marks the way back.
 void TreeBuilder::reach_unseen_caller(const Function* function) {
+    pop_to(find_returning(stack_.size()));
     const Frame callee = stack_.back();
-    if (stack_.size() > 1) pop_to(stack_.size() - 1);
-    const u32 parent = stack_.back().node;
-    const bool adopts =
-        callee.entry == Frame::Entry::unseen && nodes_[parent].first_child == callee.node;
-    if (adopts) nodes_[parent].first_child = nodes_[callee.node].next_sibling;
-    push_unseen(function);
-    if (!adopts) return;
+    if (stack_.size() == 1) return push_unseen(function, Entry::unseen);
+    stack_.back().entry = Entry::unseen;  // it needs no mooring
+    pop_to(stack_.size() - 1);
+    push_unseen(function, callee.is_unseen() ? callee.entry : Entry::switched);
+    stack_.back().return_address = callee.return_address;
+    if (!callee.is_unseen()) return;
     stack_.back().since = callee.since;
-    nodes_[callee.node].next_sibling =
-        std::exchange(nodes_[stack_.back().node].first_child, callee.node);
+    nodes_.move(callee.node, stack_.back().node);
+}
+
+// A handler stands under the function that the signal interrupted, if that is known yet.
+void TreeBuilder::enter_handler(const Step& step) {
+    pop_to(find_returning(stack_.size()));
+    const Frame& kernel = stack_.back();
+    const u32 parent = kernel.entry == Entry::far_call ? nodes_[kernel.node].parent : kernel.node;
+    stack_.push_back({nodes_.call(parent, {step.function}), Entry::signal, 0, now_});
+}
+
+// A return from the kernel to another place than it was entered from. False if nothing explains it.
+bool TreeBuilder::leave_far(const Step& step) {
+    const size_t size = find_returning(stack_.size());
+    if (size > 2 && stack_[size - 2].entry == Entry::signal_end) {
+        pop_to(size - 3);
+        leave(step);
+    } else if (step.starts_function && !is_kernel_address(step.to) &&
+               stack_.size() <= CallNodes::deepest) {
+        enter_handler(step);
+    } else if (const size_t caller = step.starts_function ? 0 : find_caller(step)) {
+        return_to(caller);
+    } else if (stack_[size - 1].entry == Entry::far_call) {
+        // An exception's fix-up, or a call that the kernel emulates while it patches its code.
+        pop_to(size - 1);
+        jump(step);
+    } else {
+        return false;
+    }
+    return true;
 }
 
 void TreeBuilder::leave(const Step& step) {
-    const bool is_far = step.kind == Step::Kind::far_return;
-    size_t size = stack_.size();
-    while (size > 1 && stack_[size - 1].entry == Frame::Entry::jump) --size;
-    if (stack_[size - 1].return_address == step.to) return pop_to(size - 1);
-    // A retpoline jumps by returning, and so does code that serializes the CPU.
-    if (running_ && (running_->role == Function::Role::thunk || running_ == step.function))
-        return jump(step);
+    const size_t size = find_returning(stack_.size());
+    const Frame& returning = stack_[size - 1];
+    if (returning.return_address == step.to) return pop_to(size - 1);
+    // A retpoline jumps by returning.
+    if (running_ && running_->role == Function::Role::thunk) return jump(step);
+    // Code that serializes the CPU or clears its predictors returns into itself.
+    if (const size_t own = find(step.function, stack_.size()); own >= size) return pop_to(own);
+    if (returning.entry == Entry::signal) {
+        pop_to(size);
+        return push({.function = step.function}, Entry::signal_end);
+    }
+    // An interrupted thunk does not say whose it is, but its own return will.
+    if (step.function->is_thunk() && returning.is_unseen()) return pop_to(size);
     if (step.function->is_thunk()) return pop_to(std::max<size_t>(size - 1, 1));
-    if (const size_t caller = find(step.function, size - 1)) return pop_to(caller);
-    // An exception's fix-up, a signal, or a switch of stacks.
-    for (size_t entry = size; is_far && entry > 1; --entry)
-        if (stack_[entry - 1].entry == Frame::Entry::far_call) {
-            pop_to(entry - 1);
-            return jump(step);
-        }
-    pop_to(size);
+    if (step.kind == Step::Kind::far_return && leave_far(step)) return;
+    if (const size_t caller = find_caller(step)) return return_to(caller);
     reach_unseen_caller(step.function);
 }
 
 void TreeBuilder::resume(const Step& step) {
-    if (stack_.back().entry == Frame::Entry::absence) pop_to(stack_.size() - 1);
+    if (stack_.back().entry == Entry::absence) pop_to(stack_.size() - 1);
     if (step.function->is_thunk()) return;
+    // Code ran unseen while the trace was off. The function that turned it on is often the one that
+    // turned it off, but under another caller.
+    if (std::exchange(is_paused_, false) && stack_.size() > 1) {
+        if (function_of(stack_.back()) == step.function) pop_to(stack_.size() - 1);
+        is_after_gap_ = has_had_gap_ = true;
+    }
+    const bool is_after_gap = std::exchange(is_after_gap_, false);
     const size_t known = find(step.function, stack_.size());
-    // After a gap, the frames that were open say nothing about the present.
-    if (std::exchange(lost_track_, false) || (known && known + 1 >= stack_.size()))
-        pop_to(std::max<size_t>(known, 1));
-    if (function_of(stack_.back()) != step.function && stack_.size() <= deepest)
-        push_unseen(step.function);
+    if (known && (is_after_gap || known + 1 >= stack_.size()))
+        pop_to(known);
+    else if (stack_.size() <= CallNodes::deepest)
+        push_unseen(step.function, is_after_gap ? Entry::adrift : Entry::unseen);
 }
 
 void TreeBuilder::apply(const Step& step) {
     using enum Step::Kind;
     if (step.is_gap()) return begin_absence(absence_for(step));
+    is_paused_ |= step.kind == pause;
     if (step.kind == pause) return;
-    if (step.kind == resume || stack_.size() == 1 || stack_.back().entry == Frame::Entry::absence)
+    if (step.kind == resume || stack_.size() == 1 || stack_.back().entry == Entry::absence ||
+        is_after_gap_ || is_paused_)
         this->resume(step);
     else if (step.kind == interrupt || step.kind == far_call)
-        push(step, Frame::Entry::far_call);
+        push(step, Entry::far_call);
     else if (step.kind == ret || step.kind == far_return)
         leave(step);
+    else if (step.kind == jump && is_leap(*running_, step))
+        leap(step);
     else if (step.kind == jump)
         this->jump(step);
     // Retpolines and code that fills the return predictor call within themselves.
-    else if (!(running_ && running_->is_thunk()) &&
-             (step.function != running_ || step.starts_function))
-        push(step, Frame::Entry::call);
+    else if (!running_->is_thunk() && (step.function != running_ || step.starts_function))
+        push(step, Entry::call);
     running_ = step.function;
 }
 
 void TreeBuilder::begin_absence(const Absence& absence) {
-    const Call::Kind kind = absence.call_kind();
-    if (stack_.back().entry == Frame::Entry::absence) pop_to(stack_.size() - 1);
+    const bool is_gap = absence.call_kind() == Call::Kind::gap;
+    if (stack_.back().entry == Entry::absence) pop_to(stack_.size() - 1);
     // The switch is recorded from within perf, which the scheduler calls.
-    for (size_t size = stack_.size(); kind != Call::Kind::gap && size; --size)
-        if (const Function* function = function_of(stack_[size - 1]);
-            function && function->name == "__schedule") {
+    for (size_t size = stack_.size(); !is_gap && size; --size)
+        if (is_scheduler(function_of(stack_[size - 1]))) {
             pop_to(size);
             break;
         }
-    // The first stands for the exit itself.
-    u32 index = 1;
-    while (index < absences_.size() && absences_[index].first != absence) ++index;
-    if (index == absences_.size()) absences_.emplace_back(absence, name_absence_(absence));
-    lost_track_ |= kind == Call::Kind::gap;
-    stack_.push_back(
-        {child(stack_.back().node, {nullptr, index, kind}), Frame::Entry::absence, 0, now_});
-}
-
-Call TreeBuilder::convert(u32 index, u32 depth) const {
-    const Node& node = nodes_[index];
-    Call call{.name = name_of(node),
-              .object = node.function ? node.function->object : "",
-              .kind = node.kind,
-              .home = node.function ? node.function->home : Function::Home::kernel,
-              .count = node.count,
-              .self_split = node.self};
-    std::vector<u32> children;
-    // A chain of callers that turned up one by one can be of any length.
-    for (std::vector<u32> todo{index}; !todo.empty();) {
-        const u32 parent = todo.back();
-        todo.pop_back();
-        for (u32 next = nodes_[parent].first_child; next; next = nodes_[next].next_sibling) {
-            if (depth <= deepest) {
-                children.push_back(next);
-            } else {
-                todo.push_back(next);
-                call.self_split.add(nodes_[next].self);
-            }
-        }
-    }
-    call.total = call.self = call.self_split.total();
-    for (auto next = children.rbegin(); next != children.rend(); ++next) {
-        Call converted = convert(*next, depth + 1);
-        call.total += converted.total;
-        call.add_child(std::move(converted));
-    }
-    return call;
+    is_paused_ = false;
+    is_after_gap_ |= is_gap;
+    has_had_gap_ |= is_gap;
+    stack_.push_back({nodes_.absence(stack_.back().node, absence), Entry::absence, 0, now_});
 }
 
 Call TreeBuilder::finish() {
     pop_to(1);
-    return convert(0, 0);
+    return nodes_.convert();
 }
 
 }  // namespace kvmpt

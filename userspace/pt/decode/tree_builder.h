@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "model/call.h"
+#include "pt/decode/call_nodes.h"
 #include "pt/decode/flow.h"
 
 namespace kvmpt {
@@ -27,48 +27,58 @@ public:
     Call finish();
 
 private:
-    struct Node {
-        const Function* function = nullptr;  // null for an absence
-        u32 absence = 0;                     // its index
-        Call::Kind kind{};
-        u32 first_child = 0, next_sibling = 0;
-        u64 count = 0;
-        TimeSplit self;
-    };
     struct Frame {
-        enum class Entry : u8 { call, far_call, jump, through_thunk, unseen, absence };
+        enum class Entry : u8 {
+            call,
+            far_call,
+            jump,
+            through_thunk,
+            signal,      // a handler; the frame that it interrupted stays below it
+            signal_end,  // what a handler returns to
+            unseen,      // it was called before the trace shows
+            adrift,      // the same after a gap, so the frames below may have ended
+            switched,    // the same on another stack, such as a coroutine's
+            absence,
+        };
+
         u32 node = 0;
         Entry entry{};
         u64 return_address = 0, since = 0;
-    };
 
-    u32 add_node(u32 parent, Node node);
-    u32 child(u32 parent, const Node& like);
-    void push(const Step& step, Frame::Entry entry);
-    void push_unseen(const Function* function);
+        [[nodiscard]] bool is_unseen() const {
+            return entry == Entry::unseen || entry == Entry::adrift || entry == Entry::switched;
+        }
+    };
+    using Entry = Frame::Entry;
+
+    void push(const Step& step, Entry entry);
+    void push_unseen(const Function* function, Entry entry);
+    void moor(u32 node);
     void pop_to(size_t size);
+    void return_to(size_t size);
     void jump(const Step& step);
+    void leap(const Step& step);
     void leave(const Step& step);
+    bool leave_far(const Step& step);
+    void enter_handler(const Step& step);
     void resume(const Step& step);
     void reach_unseen_caller(const Function* function);
+
+    // Each of these gives the size that the stack has with the frame on top, or 0.
     [[nodiscard]] size_t find(const Function* function, size_t below) const;
+    [[nodiscard]] size_t find_caller(const Step& step) const;
+    // The frame that made the tail calls at the top of the first `size`.
+    [[nodiscard]] size_t find_returning(size_t size) const;
     [[nodiscard]] const Function* function_of(const Frame& frame) const {
         return nodes_[frame.node].function;
     }
-    [[nodiscard]] const std::string& name_of(const Node& node) const {
-        return node.function ? node.function->name : absences_[node.absence].second;
-    }
-    [[nodiscard]] Call convert(u32 index, u32 depth) const;
 
-    std::vector<Node> nodes_;  // 0 is the exit itself
+    CallNodes nodes_;
     std::vector<Frame> stack_;
-    std::vector<std::pair<Absence, std::string>> absences_{
-        {{Absence::Kind::unlisted}, "[unknown]"}};
     const Function* running_ = nullptr;  // thunks included
-    bool lost_track_ = false;
+    bool is_paused_ = false, is_after_gap_ = false, has_had_gap_ = false;
     u64 now_, shortest_slice_;
     std::vector<Slice>& slices_;
-    const AbsenceNamer& name_absence_;
 };
 
 }  // namespace kvmpt

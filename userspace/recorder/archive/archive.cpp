@@ -137,6 +137,7 @@ void Archive::add_chain(Chain chain, const std::vector<CodeMapping>& files) {
 void Archive::on_vm(const Vm& vm) {
     vmm_pids_.insert(vm.pid);
     save_code_of(vm.pid);
+    if (kernel_ && has_seccomp_filter(vm.pid)) kernel_->expect_new_filters();
     guests_.introduce(vm, *writer_, root_, round_time_);
 }
 
