@@ -165,7 +165,8 @@ private:
         const auto call = std::find_if(open_calls_.rbegin(), open_calls_.rend(), [&](u64 address) {
             return return_address - address <= longest_call;
         });
-        if (call == open_calls_.rend()) return interrupted_.contains(return_address);
+        if (interrupted_.erase(return_address)) return true;
+        if (call == open_calls_.rend()) return false;
         open_calls_.erase(call.base() - 1);
         return true;
     }

@@ -173,10 +173,7 @@ void TreeBuilder::enter_handler(const Step& step) {
 // A return from the kernel to another place than it was entered from. False if nothing explains it.
 bool TreeBuilder::leave_far(const Step& step) {
     const size_t size = find_returning(stack_.size());
-    if (size > 2 && stack_[size - 2].entry == Entry::signal_end) {
-        pop_to(size - 3);
-        leave(step);
-    } else if (step.starts_function && !is_kernel_address(step.to) &&
+    if (step.starts_function && !is_kernel_address(step.to) &&
                stack_.size() <= CallNodes::deepest) {
         enter_handler(step);
     } else if (const size_t caller = step.starts_function ? 0 : find_caller(step)) {
@@ -202,6 +199,10 @@ void TreeBuilder::leave(const Step& step) {
     if (returning.entry == Entry::signal) {
         pop_to(size);
         return push({.function = step.function}, Entry::signal_end);
+    }
+    if (step.kind == Step::Kind::far_return && size > 3 && stack_[size - 2].entry == Entry::signal_end) {
+        pop_to(size - 3);
+        return leave(step);
     }
     // An interrupted thunk does not say whose it is, but its own return will.
     if (step.function->is_thunk() && returning.is_unseen()) return pop_to(size);
