@@ -32,6 +32,8 @@ pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
                   libnl-genl-3.0 libelf libdw libtraceevent libzstd libbpf ncursesw)
 find_library(ipt ipt REQUIRED)
 find_library(zydis Zydis REQUIRED)
+# It is loaded only when it is used.
+find_path(debuginfod elfutils/debuginfod.h REQUIRED)
 
 # Shortens the build for developers. The other builds go without, and so find a missing include.
 function(precompile target)
@@ -79,10 +81,16 @@ target_link_libraries(kvmpt PRIVATE kvmpt_core CLI11::CLI11)
 target_link_options(kvmpt PRIVATE LINKER:--export-dynamic-symbol=kvmpt_planted_*)
 precompile(kvmpt)
 
-# The HTML report's page becomes a string in the program.
-file(READ userspace/report/views/report_page.html report_page)
-file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@report_page@)page\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS userspace/report/views/report_page.html)
+# The parts of the web pages become strings in the program.
+file(GLOB page_parts CONFIGURE_DEPENDS userspace/report/pages/*)
+foreach(part ${page_parts})
+  get_filename_component(name ${part} NAME)
+  string(MAKE_C_IDENTIFIER ${name} name)
+  file(READ ${part} text)
+  string(APPEND pages "constexpr const char* ${name} = R\"page(${text})page\";\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/pages.h CONTENT "namespace kvmpt::pages {\n@pages@}\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_parts})
 target_include_directories(kvmpt_core SYSTEM PRIVATE ${CMAKE_BINARY_DIR}/generated)
 
 include(GNUInstallDirs)
@@ -92,7 +100,7 @@ install(FILES packaging/kvmpt.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES packaging/completion.bash RENAME kvmpt
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES ${CMAKE_BINARY_DIR}/kvmpt.service DESTINATION lib/systemd/system)
-install(FILES packaging/kvmpt.default DESTINATION ${CMAKE_INSTALL_DATADIR}/kvmpt)
+install(FILES packaging/kvmpt.default packaging/kvmpt.rules.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/kvmpt)
 
 if(KVMPT_DEVELOP)
   add_subdirectory(selftests)

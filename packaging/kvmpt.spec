@@ -10,9 +10,9 @@ BuildRequires:  bpftool clang elfutils cmake gcc-c++ make pkgconf
 BuildRequires:  cmake(CLI11) cmake(fmt) cmake(nlohmann_json)
 BuildRequires:  pkgconfig(libbpf) pkgconfig(libdw) pkgconfig(libelf) pkgconfig(libnl-genl-3.0)
 BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libzstd) pkgconfig(ncursesw)
-BuildRequires:  libipt-devel zydis-devel
+BuildRequires:  pkgconfig(libdebuginfod) libipt-devel zydis-devel
 Requires:       kmod
-Recommends:     kvmpt-dkms
+Recommends:     kvmpt-dkms elfutils-debuginfod-client
 Suggests:       perf
 
 %description
@@ -44,7 +44,7 @@ cmake --build build %{?_smp_mflags}
 %install
 DESTDIR=%{buildroot} cmake --install build
 install -Dm644 packaging/kvmpt.default %{buildroot}/etc/default/kvmpt
-rm -r %{buildroot}%{_datadir}/kvmpt
+rm %{buildroot}%{_datadir}/kvmpt/kvmpt.default
 mkdir -p %{buildroot}%{source_dir}
 cp -r Kbuild kmod include %{buildroot}%{source_dir}
 sed 's/#MODULE_VERSION#/%{version}/' debian/kvmpt-dkms.dkms >%{buildroot}%{source_dir}/dkms.conf
@@ -68,6 +68,7 @@ dkms remove kvmpt/%{version} --all --rpm_safe_upgrade || :
 %config(noreplace) /etc/default/kvmpt
 %{_bindir}/kvmpt
 %{_datadir}/bash-completion/completions/kvmpt
+%{_datadir}/kvmpt
 %{_mandir}/man1/kvmpt.1*
 %{_prefix}/lib/systemd/system/kvmpt.service
 

@@ -12,7 +12,7 @@ set_target_properties(pt_model PROPERTIES CXX_VISIBILITY_PRESET hidden INTERPROC
 # The guest runs this program's code at its own addresses, with no thread-local canary.
 file(GLOB vmm_sources CONFIGURE_DEPENDS vmm/*.c)
 add_executable(test-vmm ${vmm_sources})
-target_compile_options(test-vmm PRIVATE -fno-stack-protector)
+target_compile_options(test-vmm PRIVATE -fno-stack-protector -g)
 # It takes interrupts on its own stack, has no SSE, and sees no data of this program.
 set_source_files_properties(vmm/guests.c PROPERTIES
                             COMPILE_OPTIONS "-mno-red-zone;-mgeneral-regs-only;-fno-jump-tables")

@@ -92,6 +92,41 @@ SCENE(files_rotate) {
     EXPECT_EQ(0, accounted_exits());
 }
 
+SCENE(service_tells_of_an_incident) {
+    must("mkdir -p /var/lib/kvmpt && rm -rf /var/lib/kvmpt/*");
+    must("echo 'KVMPT_OPTIONS=\"--slower-than 1s --no-pt --metrics /tmp/kvmpt.prom\"' >options");
+    const pid_t service = spawn("kvmpt service --file options 2>journal");
+    WAIT_FOR(run("grep 'recording exits' journal") == 0);
+    const pid_t web = spawn("test-vmm -name web1 -guest timer"),
+                db = spawn("test-vmm -name db -guest timer");
+    WAIT_FOR(run("grep web1 /tmp/kvmpt.prom && grep '\"db\"' /tmp/kvmpt.prom") == 0);
+    must("kvmpt stalls --vm web1 --since -1h");
+    EXPECT_TRUE(said("reading the service's recording") && said("No stall over 1.00s"));
+
+    must("date +%%T >began; kill -STOP %d %d; sleep 3; kill -CONT %d %d", web, db, web, db);
+    WAIT_FOR(run("test $(grep -c 'stalled for .* stopped by SIGSTOP' journal) = 2") == 0);
+    must("kvmpt stalls --since $(cat began)");
+    EXPECT_TRUE((said("web1, db") || said("db, web1")) &&
+                said("2 stalls over 1.00s in 1 incident"));
+    must("$(grep -o 'web1 stalled.*' journal | grep -o 'kvmpt explain.*')");
+    EXPECT_TRUE(said("stopped by SIGSTOP") && said("VM web1"));
+    WAIT_FOR(run("grep 'stalls_total{vm=\"db\",cause=\"stopped\"} 1' /tmp/kvmpt.prom") == 0);
+    finish(web, SIGKILL);
+    finish(db, SIGKILL);
+    EXPECT_EQ(0, finish(service, SIGINT));
+    must("test $(grep -c 'stalled for' journal) = 2 && rm -r /var/lib/kvmpt");
+}
+
+SCENE(vm_of_a_moment_has_its_name) {
+    start_recorder(here, "--slower-than 10s --no-pt");
+    freeze(here->recorder);
+    must("test-vmm -name mayfly -rounds 1");
+    kill(here->recorder, SIGCONT);
+    stop_recorder(here, SIGINT);
+    must("kvmpt report --vm mayfly");
+    must("kvmpt record --no-pt -- test-vmm -name gnat -rounds 1 && kvmpt report --vm gnat");
+}
+
 SCENE(top_prints_lines_into_a_pipe) {
     start_guests(here, "-name web1");
     must("kvmpt top -n 2 --interval 300ms --sort max");

@@ -3,8 +3,10 @@
 import os
 
 import pytest
-from programs import GOLDEN, PERFS, RESULTS, Perf, run, scenes_in
+from programs import GOLDEN, PERFS, RESULTS, TOOLS, Perf, run, scenes_in
 
+# No test asks a server but its own.
+os.environ.pop("DEBUGINFOD_URLS", None)
 KERNELS = os.environ.get("KERNELS", "6.1 6.12 newest").split()
 # The scenes that run on the last kernel alone.
 ONCE = {
@@ -71,3 +73,11 @@ def golden(tmp_path_factory):
     directory = tmp_path_factory.mktemp("golden")
     run("tar", "-xf", GOLDEN / "format-1.tar.xz", "-C", directory)
     return directory
+
+
+@pytest.fixture(scope="session")
+def many(tmp_path_factory):
+    """A made-up service's files, with 1,000 catches of 500 VMs. Copy them before changing them."""
+    recording = tmp_path_factory.mktemp("many") / "perf.data"
+    run(TOOLS / "many_catches", recording, 1000, 16)
+    return recording

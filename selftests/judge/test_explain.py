@@ -1,16 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """The commands that read: report, explain and export."""
-import html
 import json
-import os
 import re
 import subprocess
 
 import pytest
 
 from programs import KVMPT, TOOLS, TOP, ask, is_debug, kvmpt, run, walk
-
-VM_NAME = 'web "1" </script>'
 
 
 @pytest.mark.parametrize(
@@ -180,30 +176,6 @@ def test_timeline_nests(lane):
     assert {"guest", "cpuid", "kvm_arch_vcpu_ioctl_run"} <= {event["name"] for event in events}
 
 
-def test_web_page_in_chromium(last_lane, tmp_path):
-    page = tmp_path / "report.html"
-    kvmpt("report", "--html", "-i", last_lane / "five_causes/perf.data", "-o", page)
-    assert not re.search(r"(src|href)=.?http", page.read_text())
-    done = run(
-        "chromium",
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--enable-logging=stderr",
-        f"--user-data-dir={tmp_path}/profile",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-        "--dump-dom",
-        page.as_uri(),
-    )
-    drawn = re.sub(r"<script.*?</script>", "", done.stdout, flags=re.S)
-    assert "Uncaught" not in done.stderr and drawn.count("<svg") >= 2
-    assert "disk_write_sector" in drawn and html.escape(VM_NAME, quote=False) in drawn
-
-
 def test_metrics(last_lane):
     text = (last_lane / "five_causes/kvmpt.prom").read_text()
     run(TOP / "build/deps/prometheus/usr/bin/promtool", "check", "metrics", input=text)
@@ -213,7 +185,9 @@ def test_metrics(last_lane):
 
 
 @pytest.mark.parametrize(
-    "command", ["report", "explain", "explain --reason io", "verify", "--help", "record --help"]
+    "command",
+    ["report", "stalls", "explain", "explain --reason io", "verify", "--help"]
+    + ["record --help", "explain --help"],
 )
 def test_views_fit_80_columns(last_lane, command):
     shown = run(

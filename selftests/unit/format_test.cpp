@@ -104,7 +104,9 @@ TEST(Format, NotesStay) {
                    {Limit::Kind::cpu},
                    {{0, 13}},
                    {{14, 15, 16}},
-                   {Hop()}}};
+                   {Hop()},
+                   0,
+                   {{17, 35}}}};
     Period period{.begin = 1, .end = 2, .key = {3, 4, {5, 6}}, .row = {.exits = 7}};
     period.row.latency.add(8);
     Progress progress{.time = 1, .wall_clock = 2, .counted_until = 3};
@@ -113,8 +115,8 @@ TEST(Format, NotesStay) {
     const std::vector<std::pair<Note, std::string>> notes{
         {Info{1, "x", 2, 3, true, false, true},
          R"({"info":{"format":1,"guest_state":false,"pt":true,"release":"x","run":2,"slower_than":3,"trace_guest":true}})"},
-        {Vm{1, 2, 3, "a", "b"},
-         R"({"vm":{"command":"b","index":3,"name":"a","pid":2,"serial":1}})"},
+        {Vm{1, 2, 3, "a", "b", "c", "d"},
+         R"({"vm":{"build_id":"d","command":"b","index":3,"name":"a","path":"c","pid":2,"serial":1}})"},
         {progress,
          R"({"progress":{"counted_until":3,"losses":{"exits":4,"hotplug":11,"images":13,"labels":12,"records":5,)"
          R"("sideband":6,"trace_full":7,"trace_partial":8,"trace_unsaved":9,"triggers":14,"unwritten_exits":10},)"
@@ -130,7 +132,7 @@ TEST(Format, NotesStay) {
         {chain,
          R"({"chain":{"begin":2,"files":[{"build_id":"d","path":"c"}],"hops":[{"behind":[{"count":0,"kind":0,)"
          R"("tid":0,"time":0}],"count":11,"end":4,"kind":5,"limit":{"amount":0,"cgroup":"","kind":1,"period":0},)"
-         R"("name":"e","other":12,"runs":[[14,15,16]],"samples":[[0,13]],"sleep":3,"tid":9,"time":10}],)"
+         R"("name":"e","other":12,"runs":[[14,15,16]],"samples":[[0,13]],"sleep":3,"spans":[[17,18]],"tid":9,"time":10}],)"
          R"("kicks":[],"stacks":[{"kernel":["a"],"memory":{"amount":7,"cgroup":"b","kind":2,"period":8},)"
          R"("user":[[0,6]]}],"tasks":[[3,{"pid":4,"priority":5}]],"threads":[],"tid":1}})"}};
     for (const auto& [note, text] : notes) {

@@ -6,6 +6,7 @@
 #include "expect.h"
 #include "report/views/json.h"
 #include "sources/process_table.h"
+#include "sources/vm_names.h"
 #include "symbols/guest_kernel.h"
 
 namespace kvmpt {
@@ -62,6 +63,15 @@ TEST(VmNames, FromCommandLines) {
     EXPECT_EQ(vm_name_in("firecracker\0--id\0fc-7\0"s), "fc-7");
     EXPECT_EQ(vm_name_in("firecracker\0--id=fc-7\0"s), "fc-7");
     EXPECT_EQ(vm_name_in("qemu\0-name\0"s), "");
+    EXPECT_EQ(vm_name_in("kvm\0-id\0"s + "100\0-name\0web1,debug-threads=on\0"s), "web1");
+    EXPECT_EQ(vm_name_in("kvm\0-id\0"s + "100\0"s), "100");
+    EXPECT_EQ(vm_name_in("firecracker\0--api-sock\0/tmp/web1.socket\0"s), "web1");
+    EXPECT_EQ(vm_name_in("firecracker\0--api-sock\0/run/firecracker.socket\0"s), "");
+    EXPECT_EQ(vm_name_in("cloud-hypervisor\0--api-socket\0path=/run/vms/web1/api.sock\0"s), "web1");
+    EXPECT_EQ(vm_name_in("cloud-hypervisor\0--api-socket=/run/libvirt/ch/web1-socket\0"s), "web1");
+    EXPECT_EQ(vm_name_in("cloud-hypervisor\0--api-socket\0fd=7\0--event-monitor\0"
+                         "path=/run/libvirt/ch/web1-event-monitor-fifo\0"s),
+              "web1");
 }
 
 std::string kallsyms_from(std::string_view text) {

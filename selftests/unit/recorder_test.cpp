@@ -11,6 +11,7 @@
 #include "recorder/sinks/live_sink.h"
 #include "recorder/sinks/metrics_sink.h"
 #include "report/choice.h"
+#include "report/incidents.h"
 #include "report/summary.h"
 #include "sources/file_source.h"
 #include "store/directory.h"
@@ -19,6 +20,7 @@ namespace kvmpt {
 namespace {
 
 using testing::HasSubstr;
+constexpr u64 boot = 1'700'000'000 * second;  // on the wall clock
 constexpr u64 origin = 100 * second, poll_period = 10 * millisecond;
 
 // One vCPU, whose exits go to the VMM.
@@ -82,7 +84,9 @@ protected:
         options.output = directory.path() / "perf.data";
         const RecordingWriter::Setup file{.info = {.run = 1, .slower_than = options.slower_than},
                                           .isa = isa_vmx};
-        return archive.emplace(Archive::Setup{.file = file}, options, vms, processes, losses);
+        return archive.emplace(
+            Archive::Setup{.file = file, .clock = [] { return wall_clock_now() - boot; }}, options,
+            vms, processes, losses);
     }
 
     static void run(EventSource& from, Sink& sink, bool is_killed = false) {
@@ -100,8 +104,10 @@ protected:
     // Returns how many stalls it caught.
     u64 record_flight(u64 threshold, bool is_killed = false) {
         options.slower_than = threshold;
-        FlightSink sink(source, open_archive(source.vms()), trace, 0,
-                        SlowStallTrigger(threshold, losses));
+        Verdicts verdicts(open_archive(source.vms()), source.vms(), processes, false,
+                          [&](const Catch& one) { told.push_back(announcement_of(one)); });
+        FlightSink sink(source, *archive, trace, 0, SlowStallTrigger(threshold, losses), nullptr,
+                        &verdicts);
         run(source, sink, is_killed);
         return sink.snapshots();
     }
@@ -110,6 +116,13 @@ protected:
         return summarize(query.emplace(options.output, Recording::Options(), selection), 100);
     }
 
+    std::vector<Incident> incidents(const Selection::Options& selection = {}) {
+        return find_incidents(query.emplace(options.output, Recording::Options(), selection));
+    }
+
+    static std::string day_time(u64 time) { return "@" + format_timestamp(boot + origin + time); }
+
+    std::vector<std::string> told;
     TemporaryDirectory directory;
     RecordOptions options;
     FakeSource source;
@@ -184,6 +197,62 @@ TEST_F(Recordings, FlightKeepsAHangWhenItIsKilled) {
     // Its first period never ended, and that must not read as a time without exits.
     EXPECT_EQ(summary.duration, 0U);
     EXPECT_TRUE(summary.counts_another_span);
+}
+
+TEST_F(Recordings, EachCatchIsToldOnceAndListed) {
+    source.add_exits(2, 300 * millisecond, 100 * millisecond);
+    source.add_exits(1, 7 * second, 5 * second);
+    source.add_exits(1000, 5 * microsecond, millisecond);
+    options.keep = gib;
+    record_flight(100 * millisecond);
+    const auto quick = HasSubstr("web1 stalled for 300ms at 20");
+    EXPECT_THAT(told, testing::ElementsAre(quick, quick, HasSubstr("web1 stalled for at least")));
+
+    for (const bool has_index : {true, false}) {
+        ASSERT_EQ(read_catch_index(options.output).has_value(), has_index);
+        const std::vector<Incident> found = incidents();
+        ASSERT_EQ(found.size(), 2U);
+        EXPECT_EQ(found[0].stalls.size(), 2U);
+        EXPECT_EQ(found[1].stalls.at(0).latency, 7 * second);
+        EXPECT_NEAR(i64(found[1].when.begin - boot), origin + 5800 * millisecond, 10 * millisecond);
+        EXPECT_EQ(incidents({.at = day_time(8 * second)}).size(), 1U);
+        EXPECT_EQ(
+            incidents({.vm = "web1", .since = day_time(2 * second), .until = day_time(5 * second)})
+                .size(),
+            0U);
+        EXPECT_REFUSAL(incidents({.vm = "web2"}), "It has: web1");
+        EXPECT_REFUSAL(incidents({.until = day_time(-second)}), "nothing was recorded");
+        fs::resize_file(fs::path(options.output) / directory::catches, 2100);
+    }
+}
+
+TEST_F(Recordings, HangIsFoundAtAnyOfItsMoments) {
+    source.add_exits(100, 5 * microsecond, millisecond);
+    source.begin_exit(millisecond);
+    source.pass_time(100 * second);
+    options.keep = gib;
+    record_flight(100 * millisecond, true);
+    for (const u64 time : {second, 50 * second, 95 * second}) {
+        EXPECT_EQ(incidents({.at = day_time(time)}).size(), 1U) << time;
+        EXPECT_EQ(report({.at = day_time(time)}).slowest.size(), 1U) << time;
+    }
+    EXPECT_EQ(told.size(), 1U);
+}
+
+TEST(Incidents, ShareACauseAndAMoment) {
+    const auto stall = [](const char* vm, u64 time, const char* disk) {
+        return Catch{.end = second,
+                     .latency = time,
+                     .wall_time = time * second,
+                     .vm = {.name = vm},
+                     .cause = {"disk", "", disk}};
+    };
+    std::vector<std::vector<std::string>> vms;
+    for (const Incident& incident : group_into_incidents(
+             {stall("later", 20, "sda"), stall("a", 10, "sda"), stall("elsewhere", 11, "sdb"),
+              stall("b", 11, "sda"), stall("a", 12, "sda")}))
+        vms.push_back(incident.vm_names());
+    EXPECT_EQ(vms, (decltype(vms){{"a", "b"}, {"elsewhere"}, {"later"}}));
 }
 
 TEST_F(Recordings, FlightCountsWhatItDoesNotSave) {

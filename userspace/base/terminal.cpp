@@ -3,6 +3,7 @@
 
 #include <sys/ioctl.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "base/files.h"
@@ -12,8 +13,7 @@
 namespace kvmpt {
 namespace {
 
-// Only the main thread writes to the terminal.
-bool status_shown = false;
+std::atomic<bool> status_shown = false;
 
 // A lost terminal must not end a recording.
 void to_stderr(std::string_view text) { (void)write_all(STDERR_FILENO, as_bytes(text)); }
@@ -34,7 +34,7 @@ std::string emphasized(std::string_view text) {
 
 bool status_is_due() {
     static const bool on_terminal = isatty(STDERR_FILENO);
-    static u64 last = monotonic_now();
+    static std::atomic<u64> last = monotonic_now();
     if (!on_terminal || monotonic_now() - last < 200 * millisecond) return false;
     last = monotonic_now();
     return true;
@@ -46,7 +46,7 @@ void show_status(std::string_view text) {
 }
 
 void clear_status() {
-    if (std::exchange(status_shown, false)) to_stderr("\r\033[K");
+    if (status_shown.exchange(false)) to_stderr("\r\033[K");
 }
 
 void print_notice(std::string_view text) {

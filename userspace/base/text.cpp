@@ -39,6 +39,17 @@ std::string clipped(std::string_view text, size_t columns) {
     return columns && width_of(shown) > columns ? fit(text, columns) : shown;
 }
 
+std::string wrapped(std::string_view text, size_t width) {
+    constexpr size_t shortest_line = 16;
+    std::string whole = printable(text);
+    if (width <= shortest_line || width_of(whole) <= width) return whole;
+    const size_t comma = whole.rfind(", ", width - 1);
+    const size_t cut =
+        comma != std::string::npos && comma > shortest_line ? comma + 1 : whole.rfind(' ', width);
+    if (cut == std::string::npos || cut <= shortest_line) return whole;
+    return whole.substr(0, cut) + "\n" + wrapped("   " + whole.substr(cut), width);
+}
+
 std::string_view trim(std::string_view text) {
     constexpr std::string_view blanks = " \t\r\n";
     text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));

@@ -16,6 +16,8 @@ std::string printable(std::string_view text);
 std::string fit(std::string_view text, size_t columns);
 // Printable, and cut to `columns` unless that is 0.
 std::string clipped(std::string_view text, size_t columns);
+// Printable, and broken after commas, or else at spaces, unless `width` is 0.
+std::string wrapped(std::string_view text, size_t width);
 size_t width_of(std::string_view text);
 
 std::string_view trim(std::string_view text);

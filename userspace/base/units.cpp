@@ -43,9 +43,10 @@ Units time_units() {
     add(microsecond, {"us", "usec", "\u00b5s", "\u03bcs"});
     add(millisecond, {"ms", "msec"});
     add(second, {"s", "sec", "secs", "second", "seconds"});
-    add(minute, {"m", "min", "minute", "minutes"});
-    add(hour, {"h", "hour", "hours"});
+    add(minute, {"m", "min", "mins", "minute", "minutes"});
+    add(hour, {"h", "hr", "hour", "hours"});
     add(day, {"d", "day", "days"});
+    add(7 * day, {"w", "week", "weeks"});
     return units;
 }
 

@@ -53,6 +53,14 @@ void Options::text(const char* names, const char* what, std::string& into, const
     app_.add_option(names, into, help)->type_name(what);
 }
 
+void Options::phrase(const char* name, const char* what, std::string& into, const char* help) {
+    const auto take = [name, &into](const std::vector<std::string>& words) {
+        into = fmt::format("{}", fmt::join(words, " "));
+        if (into.empty()) throw Error("{} is empty\nGive it a value, or leave it out.", name);
+    };
+    app_.add_option_function<std::vector<std::string>>(name, take, help)->type_name(what);
+}
+
 void Options::list(const char* names, const char* what, std::vector<std::string>& into,
                    const char* help) {
     app_.add_option(names, into, help)->type_name(what)->allow_extra_args(false);

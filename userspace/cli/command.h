@@ -25,6 +25,8 @@ public:
 
     void flag(const char* names, bool& into, const char* help);
     void text(const char* names, const char* what, std::string& into, const char* help);
+    // Its words need no quotes around them.
+    void phrase(const char* name, const char* what, std::string& into, const char* help);
     // May be given several times.
     void list(const char* names, const char* what, std::vector<std::string>& into,
               const char* help);
@@ -80,7 +82,8 @@ int run_program(const Program& program, std::vector<std::string> words);
 void parse_options(const std::function<void(Options&)>& declare, std::vector<std::string> words);
 
 // Each is in the file of its name.
-std::unique_ptr<Command> record_command(), explain_command(), report_command(), top_command(),
-    export_command(), verify_command(), doctor_command(), service_command(), perf_command();
+std::unique_ptr<Command> record_command(), stalls_command(), explain_command(), report_command(),
+    top_command(), export_command(), verify_command(), doctor_command(), service_command(),
+    perf_command();
 
 }  // namespace kvmpt

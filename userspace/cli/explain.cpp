@@ -5,6 +5,7 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "cli/reading.h"
+#include "report/views/html.h"
 #include "report/views/json.h"
 #include "report/views/text.h"
 
@@ -21,15 +22,16 @@ double parse_percent(const std::string& text) {
     return value;
 }
 
-void tell_of_no_exits(const Query& query) {
-    if (query.threshold() && query.has_exits())
-        notice(
-            "no exit that fits was caught as slower than {}\nkvmpt report shows how long they "
-            "took.",
-            format_time(query.threshold()));
-    else
-        notice("{} has no exit that fits", query.name());
+std::string why_no_exits(const Query& query) {
+    if (!query.threshold() || (!query.has_exits() && !query.selection().has_time_of_day()))
+        return query.name() + " has no exit that fits";
+    return fmt::format(
+        "no exit that fits was caught as slower than {}\nkvmpt stalls lists those that were, and "
+        "kvmpt report how long all took.",
+        format_time(query.threshold()));
 }
+
+void tell_of_no_exits(const Query& query) { notice("{}", why_no_exits(query)); }
 
 class Explain : public Command {
 public:
@@ -45,18 +47,26 @@ public:
         options.parsed("--fold", "PERCENT", take_fold,
                        "Hide calls below this share of the exit; default 2");
         options.flag("--folded", folded_, "Print all exits' stacks for flame-graph tools");
+        options.flag("--html", html_, "Print one small web page about the incident");
+        options.exclude("--html", "--json");
+        options.exclude("--html", "--folded");
+        options.text("-o,--output", "FILE", output_, "Write to this file");
         options.footer(R"(Examples:
   kvmpt explain --slowest 5
+  kvmpt explain --vm web1 --at 14:03 --html -o web1.html
   kvmpt explain --reason EPT_VIOLATION   (slow exits beside typical ones)
   kvmpt explain --folded | flamegraph.pl > exits.svg)");
     }
 
     int run() override {
+        if (html_) require_file_for_page(name, output_);
         Query query = arguments_.open(true);
         const bool names_exits = arguments_.slowest || !arguments_.exits.empty();
-        if (!names_exits && folded_)
+        if (html_)
+            write_page(query);
+        else if (!names_exits && folded_)
             show_all(query);
-        else if (!names_exits && !arguments_.selection.reasons.empty())
+        else if (!names_exits && !arguments_.input.selection.reasons.empty())
             show_difference(query);
         else
             show_each(query);
@@ -67,9 +77,27 @@ public:
     }
 
 private:
+    void write_page(Query& query) const {
+        std::vector<Finding> findings =
+            explain_chosen(query, {arguments_.exits, arguments_.slowest.value_or(1)});
+        if (findings.empty()) throw Error("there is no page to write: {}", why_no_exits(query));
+        // A storm has a place beside the slowest exit, and may be of another incident.
+        if (arguments_.exits.empty() && !arguments_.slowest) findings.resize(1);
+        const std::vector<Incident> incidents = find_incidents(query);
+        const auto incident = std::ranges::find_if(
+            incidents, [key = catch_of(findings[0]).key()](const Incident& one) {
+                return std::ranges::count(one.stalls, key, &Catch::key) > 0;
+            });
+        const std::string page =
+            html_of(std::move(findings), incident == incidents.end() ? nullptr : &*incident, query);
+        redirect_output(output_);
+        fmt::print("{}", page);
+    }
+
     void show_each(Query& query) const {
         const std::vector<Finding> findings =
             explain_chosen(query, {arguments_.exits, arguments_.slowest.value_or(3)});
+        redirect_output(output_);
         if (findings.empty())
             tell_of_no_exits(query);
         else if (!findings[0].tree)
@@ -90,6 +118,7 @@ private:
     void show_all(Query& query) const {
         const auto profiles =
             profile(query, [](const Recording&, const Exit& exit) { return exit.reason.name(); });
+        redirect_output(output_);
         if (profiles.empty())
             tell_of_no_exits(query);
         else if (query.threshold())
@@ -100,6 +129,7 @@ private:
 
     void show_difference(Query& query) const {
         const Comparison comparison = compare(query);
+        redirect_output(output_);
         if (arguments_.input.json)
             fmt::print("{}\n", json_of(comparison, query));
         else if (comparison.slow.exits)
@@ -109,7 +139,8 @@ private:
 
     QueryArguments arguments_;
     double fold_percent_ = 2;
-    bool folded_ = false;
+    bool folded_ = false, html_ = false;
+    std::string output_;
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ public:
         arguments_.declare_exits(options);
         options.text("-o,--output", "FILE", output_, "The file to write; - for stdout");
         options.require("--output");
-        options.footer("Examples:\n  kvmpt export --time 2s,3s -o exits.json");
+        options.footer("Examples:\n  kvmpt export --at 14:03:05 -o exits.json");
     }
 
     int run() override {
@@ -38,7 +38,7 @@ public:
         notice("exported {}, {} with calls; open the file at https://ui.perfetto.dev",
                count_of(exits, "exit"), with_calls);
         if (exits > most_that_viewers_like)
-            notice("a browser may not hold so many; narrow them with --time or --vm");
+            notice("a browser may not hold so many; narrow them with --at, --time or --vm");
         if (query.threshold()) notice("a flight recording has only the exits around its catches");
         tell_of_losses(query);
         return 0;

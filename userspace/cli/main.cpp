@@ -14,7 +14,8 @@ namespace {
 constexpr const char* examples = R"(Examples:
   sudo kvmpt doctor --load             can this host be recorded?
   sudo kvmpt record --slower-than 1ms  wait for slow exits; stop with Ctrl-C
-  sudo kvmpt explain                   what was the host doing in them?
+  sudo kvmpt stalls                    what was caught, and when?
+  sudo kvmpt explain --at 14:03        what was the host doing then?
 
 kvmpt COMMAND --help lists a command's options; man kvmpt has more.)";
 
@@ -35,8 +36,8 @@ int run(const std::vector<std::string>& words) {
     if (is_for_perf(words)) return run_wrapped_perf({words.begin() + 1, words.end()});
     Program program{"Shows what a KVM host does in a VM exit.", examples, versions};
     for (const auto make :
-         {record_command, explain_command, report_command, top_command, export_command,
-          verify_command, doctor_command, service_command, perf_command})
+         {record_command, stalls_command, explain_command, report_command, top_command,
+          export_command, verify_command, doctor_command, service_command, perf_command})
         program.commands.push_back(make());
     return run_program(program, words);
 }

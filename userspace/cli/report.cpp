@@ -17,18 +17,17 @@ public:
     void declare(Options& options) override {
         arguments_.input.declare(options);
         arguments_.declare_selection(options, "How many slow exits to list; default 5");
+        options.flag("--all", lists_all_, "Print every VM's rows, however many there are");
         options.flag("--html", html_, "Print one self-contained web page");
         options.exclude("--html", "--json");
         options.text("-o,--output", "FILE", output_, "Write to this file");
         options.footer(
-            "Examples:\n  kvmpt report --vm web1 --time 10s,20s\n  kvmpt report --html > "
+            "Examples:\n  kvmpt report --vm web1 --since -1h\n  kvmpt report --html > "
             "report.html");
     }
 
     int run() override {
-        if (html_ && output_.empty() && isatty(STDOUT_FILENO))
-            throw Error(
-                "--html prints a web page\nSend it to a file: kvmpt report --html -o report.html");
+        if (html_) require_file_for_page(name, output_);
         Query query = arguments_.open(html_);
         Summary summary = summarize(query, arguments_.slowest.value_or(5));
         if (html_) add_call_trees(summary.slowest);
@@ -40,14 +39,14 @@ public:
         else if (arguments_.input.json)
             fmt::print("{}\n", json_of(summary));
         else
-            print_summary(summary, terminal_width(STDOUT_FILENO));
+            print_summary(summary, lists_all_, terminal_width(STDOUT_FILENO));
         return 0;
     }
 
 private:
     QueryArguments arguments_;
     std::string output_;
-    bool html_ = false;
+    bool html_ = false, lists_all_ = false;
 };
 
 }  // namespace

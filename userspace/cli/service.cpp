@@ -9,13 +9,14 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "host/service_file.h"
+#include "store/directory.h"
 
 namespace kvmpt {
 namespace {
 
 constexpr u64 default_threshold = 10 * millisecond, default_keep = 1 * gib;
 constexpr u64 largest_file = 1 * mib;
-constexpr const char* recording = "/var/lib/kvmpt/perf.data";
+constexpr const char* recording = directory::of_service;
 
 // The file comes before the environment, as it does for systemd.
 std::pair<std::string, std::string> options_and_origin(const fs::path& file) {

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "sources/cpus.h"
 #include "sources/procfs.h"
+#include "sources/vm_names.h"
 
 namespace kvmpt {
 

@@ -42,19 +42,44 @@ public:
     }
 
     int run() override {
+        input_.choose_path();
+        const Selection selection(input_.selection);
         Audit found;
-        Location(input_.path).read([&](perfdata::Reader& reader) { found = audit(reader); });
+        if (selection.has_time_of_day())
+            verify_selected(found);
+        else
+            verify(Location(input_.path), found);
         if (input_.json)
             fmt::print("{}\n", json_of(found));
         else
             print_audit(found);
-        if (const size_t earlier = directory::continued_by(input_.path).size())
-            notice("this leaves out {} rotated away from it\nVerify each with -i.",
-                   count_of(earlier, "recording"));
+        if (const size_t earlier = directory::continued_by(input_.path).size();
+            earlier && !selection.has_time_of_day())
+            notice(
+                "this leaves out {} rotated away from it\nVerify each with -i, or all with --until "
+                "now.",
+                count_of(earlier, "recording"));
         return found.verdict() == "clean" ? 0 : status_finding;
     }
 
 private:
+    static void verify(const Location& file, Audit& found) {
+        file.read([&](perfdata::Reader& reader) { found.add(audit(reader)); });
+    }
+
+    // A file is handed on whole, so all of each that has some of that time counts.
+    void verify_selected(Audit& found) const {
+        Query query(input_.path, {.for_decoding = true}, input_.selection);
+        query.scan({.after_file = [&](const Recording& recording) {
+            if (!query.selection().touches(recording.facts())) return;
+            notice("verifying all of {}", recording.name());
+            verify(recording.location(), found);
+        }});
+        for (const std::string& damage : query.damage())
+            found.doubts.try_emplace("parts that are cut off or corrupt",
+                                     Audit::Evidence{1, damage});
+    }
+
     InputArguments input_;
 };
 

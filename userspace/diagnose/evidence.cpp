@@ -30,6 +30,8 @@ void merge_alike(std::vector<Hop>& hops, const Evidence& evidence) {
         same.other = std::max(same.other, hop.other);
         std::ranges::copy(hop.samples, std::back_inserter(same.samples));
         std::ranges::copy(hop.runs, std::back_inserter(same.runs));
+        std::ranges::copy(hop.spans, std::back_inserter(same.spans));
+        coalesce(same.spans);
         std::ranges::move(hop.behind, std::back_inserter(same.behind));
     }
     for (Hop& hop : hops) merge_alike(hop.behind, evidence);

@@ -13,7 +13,11 @@ Call::Kind kind_of(const Function& function) {
 }
 
 Call call_of(const Function& function) {
-    return {function.name, function.object, kind_of(function), function.home};
+    return {.name = function.name,
+            .object = function.object,
+            .kind = kind_of(function),
+            .home = function.home,
+            .source = function.source};
 }
 
 // Puts `call` below a chain of callers, and returns the outermost.

@@ -6,6 +6,7 @@
 namespace kvmpt {
 
 void Call::merge(Call other) {
+    if (other.total > total && !other.source.empty()) source = std::move(other.source);
     total += other.total;
     self += other.self;
     count += other.count;

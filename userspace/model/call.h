@@ -21,6 +21,10 @@ struct Call {
     u64 total = 0, self = 0, count = 0;
     TimeSplit self_split;        // `self` by the exit's phase
     std::vector<Call> children;  // in the order of their first call
+    SourceLines source;          // of where most of its time was; empty without debug information
+    // From a trace: an address in it, and that of the call. They lead to `source`, and are never
+    // shown.
+    u64 address = 0, call_site = 0;
 
     [[nodiscard]] bool is_code() const {
         return kind == Kind::function || kind == Kind::interrupt || kind == Kind::exception;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/types.h"
+#include "base/interval.h"
 
 namespace kvmpt {
 
@@ -84,6 +84,8 @@ struct Hop {
     std::vector<Run> runs;        // the latest, for finding its trace
     std::vector<Hop> behind;      // what others did meanwhile
     u64 place = 0;                // tells a thread's sleeps apart; not stored
+    std::vector<Interval>
+        spans;  // when; where there were many, they take in some of the time between
 };
 
 struct Chain {

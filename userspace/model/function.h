@@ -8,6 +8,16 @@
 
 namespace kvmpt {
 
+// A place in a function's source.
+struct SourceLine {
+    std::string function, file;
+    u32 line = 0;
+
+    auto operator<=>(const SourceLine&) const = default;
+};
+// One in the function itself, and then one in each function that is inlined there.
+using SourceLines = std::vector<SourceLine>;
+
 // There is one of these for each name in each object, so pointers to them can be compared.
 struct Function {
     enum class Home : u8 { kernel, program, library };
@@ -22,6 +32,7 @@ struct Function {
     std::string name, object;
     Home home = Home::kernel;
     Role role = Role::plain;
+    SourceLines source;  // only in a stack
 
     [[nodiscard]] bool is_thunk() const {
         return role == Role::thunk || role == Role::return_thunk;

@@ -42,6 +42,7 @@ enum Feature : u32 {
     feature_osrelease = 4,
     feature_arch = 6,
     feature_nrcpus = 7,
+    feature_cpudesc = 8,
     feature_cpuid = 9,
     feature_event_desc = 12,
     feature_auxtrace = 18,

@@ -21,6 +21,8 @@ struct RecordOptions {
     std::string metrics;
     bool is_service = false;
 
+    // A flight recorder that is left to run works the causes out by itself.
+    [[nodiscard]] bool gives_verdicts() const { return slower_than && (keep || !metrics.empty()); }
     // A FIFO, a device or an open descriptor gets a stream too.
     [[nodiscard]] bool is_stream() const {
         return output == "-" || fs::is_fifo(output) || fs::is_character_file(output) ||

@@ -77,6 +77,8 @@ private:
         return source_.module() ? source_.module()->info().unpaused_entries : 0;
     }
     void record(Recorder& recorder, Pacer& pacer);
+    void tell_of(const Catch& stall);
+    [[nodiscard]] std::string command_line_of(u32 pid) const;
     [[nodiscard]] std::string progress(const Recorder& recorder) const;
     ArchiveSink& file_sink() { return flight_ ? static_cast<ArchiveSink&>(*flight_) : *full_; }
 
@@ -90,6 +92,7 @@ private:
     std::unique_ptr<TraceCapture> trace_;
     std::optional<Archive> archive_;
     std::optional<Investigator> investigator_;
+    std::optional<Verdicts> verdicts_;
     std::optional<FullSink> full_;  // this or the next
     std::optional<FlightSink> flight_;
     std::optional<MetricsSink> metrics_;
@@ -106,7 +109,8 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
                .guest_state = options.guest_state,
                .guest_clock = options.trace_guest,
                .uses_module = host.uses_module(),
-               .counting = counting_for(options)},
+               .counting = counting_for(options),
+               .command_line_of = [this](u32 pid) { return command_line_of(pid); }},
               losses_),
       unpaused_at_start_(unpaused_entries()) {
     if (!options.metrics.empty())
@@ -123,7 +127,8 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
     archive_.emplace(Archive::Setup{.file = describe_file(options, host, host.isa, source_.clock()),
                                     .guests = std::move(guests),
                                     .with_kernel_text = host.pt && host.can_read_kcore &&
-                                                        host.sees_kernel_addresses},
+                                                        host.sees_kernel_addresses,
+                                    .clock = std::bind_front(&LiveSource::present, &source_)},
                      options, source_.vms(), source_.processes(), losses_);
     if (probes_) {
         // A core dump would hold the copies of stacks.
@@ -131,12 +136,29 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
         investigator_.emplace(*probes_, options.slower_than, source_.processes(),
                               std::bind_front(&LiveSource::present, &source_));
     }
+    if (options.gives_verdicts())
+        verdicts_.emplace(*archive_, source_.vms(), source_.processes(), investigator_.has_value(),
+                          std::bind_front(&Session::tell_of, this));
     if (options.slower_than)
         flight_.emplace(source_, *archive_, *trace_, options.max_size,
                         SlowStallTrigger(options.slower_than, losses_),
-                        investigator_ ? &*investigator_ : nullptr);
+                        investigator_ ? &*investigator_ : nullptr,
+                        verdicts_ ? &*verdicts_ : nullptr);
     else
         full_.emplace(*archive_, *trace_, options.max_size, options.snapshot);
+}
+
+// Of a VMM that has ended.
+std::string Session::command_line_of(u32 pid) const {
+    if (probes_) return probes_->command_line_of(pid);
+    const bool is_workload = workload_ && u32(workload_->pid()) == pid;
+    return is_workload ? fmt::format("{}", fmt::join(options_.command, std::string_view("\0", 1)))
+                       : "";
+}
+
+void Session::tell_of(const Catch& stall) {
+    if (metrics_) metrics_->count(stall);
+    if (options_.is_service) notice("{}", announcement_of(stall));
 }
 
 std::string Session::progress(const Recorder& recorder) const {

@@ -34,6 +34,28 @@ std::string busiest_function(const Call& tree) {
     return refine({.kind = Cause::Kind::vmm, .phase = phase, .time = code[phase]}, tree).function;
 }
 
+// A trace has a function's line where it made its longest call, if that had most of its time.
+void add_sources(Call& call, HostCode& code, const Exit& visit, u64 least_time) {
+    if (call.total < least_time) return;
+    for (Call& child : call.children) add_sources(child, code, visit, least_time);
+    if (!call.is_code() || call.home == Function::Home::kernel) return;
+    const auto longest = std::ranges::max_element(call.children, {}, &Call::total);
+    const bool has_site = longest != call.children.end() && longest->call_site &&
+                          (longest->total > call.self || !call.address);
+    const u64 address = has_site ? longest->call_site : call.address;
+    const Function* function = address ? code.at(address, visit.pid, visit.end).function : nullptr;
+    if (function && function->name == call.name)
+        call.source = code.source_at(address, visit.pid, visit.end);
+}
+
+DecodedExit decode(const Finding& finding, ExitDecoder& decoder, const Exit& visit,
+                   u64 shortest_slice = forever) {
+    constexpr u64 least_share = 200;
+    DecodedExit decoded = decoder.decode(visit, shortest_slice);
+    add_sources(decoded.tree, finding.recording->code(), visit, decoded.tree.total / least_share);
+    return decoded;
+}
+
 // What a pause's thread did counts only where the pause was for it.
 const std::vector<Hop>& hops_of_others(const Finding& finding) {
     const RootCause& root = finding.roots.front();
@@ -60,7 +82,7 @@ void trace_thread(const Finding& finding, ExitDecoder& decoder, ThreadTree& thre
                    .ending = Exit::Ending::open,
                    .stretches = {{run.begin, run.end, Phase::vmm, true, false, run.cpu}}};
         visit.split[Phase::vmm] = run.end - run.begin;
-        tree.merge(decoder.decode(visit).tree);
+        tree.merge(decode(finding, decoder, visit).tree);
     }
     // What was overwritten is not worth a line: the tree is of the thread's last moments anyway.
     for (Call& call : std::exchange(tree.children, {})) {
@@ -83,7 +105,7 @@ void trace_thread(const Finding& finding, ExitDecoder& decoder, ThreadTree& thre
 void trace_vcpu(Finding& finding, ExitDecoder& decoder, u64 shortest_slice) {
     const Stall& stall = finding.exit;
     if (stall.storm) return;
-    DecodedExit decoded = decoder.decode(stall, shortest_slice);
+    DecodedExit decoded = decode(finding, decoder, stall, shortest_slice);
     const u64 gaps = SelfTimes(decoded.tree).gaps;
     if (finding.tree && 4 * gaps > decoded.tree.total && gaps > SelfTimes(*finding.tree).gaps)
         return;

@@ -7,7 +7,7 @@
 
 namespace kvmpt {
 
-std::string Finding::cause_text() const { return text_of(cause, recording->facts()); }
+std::string Finding::cause_text() const { return text_of(cause, facts()); }
 
 bool Finding::is_notable(const Hop& hop) const {
     constexpr u64 least_share = 10;  // a tenth
@@ -15,9 +15,21 @@ bool Finding::is_notable(const Hop& hop) const {
            (!roots.empty() && std::ranges::count(roots[0].path, &hop));
 }
 
+void Finding::conclude(StackNames& names) {
+    if (evidence.chain) {
+        evidence.paths = names.paths_of(*evidence.chain);
+        evidence.merge_alike_hops();
+    }
+    cause = diagnose(exit);
+    roots = find_root_causes(exit, evidence);
+    if (evidence.chain) add_stack_trees(*this);
+}
+
 void Slowest::keep(Ranking& kept, Recording& recording, const Stall& stall) const {
-    Finding finding{
-        .recording = &recording, .exit = stall, .evidence = {recording.chain_of(stall)}};
+    Finding finding{.recording = &recording,
+                    .known = &recording.facts(),
+                    .exit = stall,
+                    .evidence = {recording.chain_of(stall)}};
     // A stall that was open when one file ended is in the next one too.
     const auto is_same = [&](const auto& old) {
         return old.second.exit.begin == stall.begin && old.second.exit.tid == stall.tid;
@@ -38,16 +50,8 @@ std::vector<Finding> Slowest::findings() const {
     Ranking all = exits_;
     all.insert(storms_.begin(), storms_.end());
     for (const auto& [latency, kept] : all) {
-        Finding& finding = list.emplace_back(kept);
-        Evidence& evidence = finding.evidence;
-        if (evidence.chain) {
-            const auto known = names.try_emplace(kept.recording, kept.recording->stack_names());
-            evidence.paths = known.first->second.paths_of(*evidence.chain);
-            evidence.merge_alike_hops();
-        }
-        finding.cause = diagnose(finding.exit);
-        finding.roots = find_root_causes(finding.exit, evidence);
-        if (evidence.chain) add_stack_trees(finding);
+        const auto known = names.try_emplace(kept.recording, kept.recording->stack_names());
+        list.emplace_back(kept).conclude(known.first->second);
     }
     return list;
 }

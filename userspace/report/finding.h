@@ -16,7 +16,8 @@ struct ThreadTree {
 
 // A stall that is shown to the user.
 struct Finding {
-    Recording* recording = nullptr;
+    Recording* recording = nullptr;  // null while the stall is being recorded
+    const Facts* known = nullptr;
     Stall exit;
     Cause cause;
     Evidence evidence;             // without a chain, unless the flight recorder made one
@@ -27,7 +28,11 @@ struct Finding {
     std::vector<Slice> slices;
     u64 resolution = 1;
 
-    [[nodiscard]] const Facts& facts() const { return recording->facts(); }
+    [[nodiscard]] const Facts& facts() const { return *known; }
+    // Works out all that its records and its stacks show.
+    void conclude(StackNames& names);
+
+    [[nodiscard]] u64 wall_time() const { return facts().wall_clock.at(exit.begin); }
     [[nodiscard]] const Vm& vm() const { return facts().vm(exit.vm); }
     [[nodiscard]] std::string cause_text() const;
     // What the shares of hops and root causes are shares of.

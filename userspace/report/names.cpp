@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/files.h"
 #include "base/text.h"
 
 namespace kvmpt {
@@ -99,6 +100,15 @@ std::string name_of(const Absence& absence, const Facts& facts) {
 
 AbsenceNamer absence_namer(const Facts& facts) {
     return [&facts](const Absence& absence) { return name_of(absence, facts); };
+}
+
+std::string text_of(const SourceLines& source) {
+    std::string text;
+    for (const auto& [function, file, line] : source) {
+        if (!text.empty()) text += ", in inlined " + function;
+        text += fmt::format(" at {}:{}", fs::path(file).filename().string(), line);
+    }
+    return text;
 }
 
 const char* key_of(Cause::Kind kind) {

@@ -14,6 +14,9 @@ std::string name_of(const Party& party, const Facts& facts);
 std::string name_of(const Absence& absence, const Facts& facts);
 AbsenceNamer absence_namer(const Facts& facts);
 
+// Like " at disk.c:40, in inlined checksum at util.h:7"; empty if there are none.
+std::string text_of(const SourceLines& source);
+
 // For JSON.
 const char* key_of(Cause::Kind kind);
 // To follow a share, like "on a lock in the VMM, in serial_write".

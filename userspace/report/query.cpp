@@ -19,7 +19,22 @@ Query::Query(const std::string& path, const Recording::Options& options,
     if (recordings_.size() == 1 && options.for_decoding) recordings_.front().load_with_next_scan();
 }
 
+bool Query::scan_index(const Recording& recording, const Handlers& handlers) {
+    const fs::path& directory = recording.location().directory();
+    if (directory.empty() || (!handlers.index && !selection_.has_time_of_day())) return false;
+    const std::optional<CatchIndex> index = read_catch_index(directory);
+    if (!index) return false;
+    if (!was_scanned_) selection_.cover(index->facts);
+    if (!selection_.touches(index->facts)) return true;
+    threshold_ = std::max(threshold_, index->facts.info->slower_than);
+    if (!handlers.index) return false;
+    if (!was_scanned_) losses_.add(index->facts.losses);
+    handlers.index(*index);
+    return true;
+}
+
 void Query::scan_file(Recording& recording, const Handlers& handlers) {
+    if (scan_index(recording, handlers)) return;
     const Facts& facts = recording.facts();
     // The selection sees all that is counted, also where nobody wants it.
     const auto selected = [&](const auto& take) {
@@ -31,6 +46,7 @@ void Query::scan_file(Recording& recording, const Handlers& handlers) {
     };
     Recording::Handlers wanted{.period = selected(handlers.period)};
     if (handlers.stall) wanted.stall = selected(handlers.stall);
+    if (handlers.index) wanted.stall = std::bind_front(handlers.stall, std::ref(recording));
     if (handlers.exit || !handlers.stall) wanted.exit = selected(handlers.exit);
     if (handlers.guest_state)
         wanted.guest_state = [&](const GuestState& state) {
@@ -52,7 +68,7 @@ void Query::take_stock(const Recording& recording) {
     losses_.add(facts.losses);
     for (const std::string& text : facts.damage)
         damage_.push_back(fmt::format("{}: {}", recording.name(), text));
-    const auto [begin, end] = selection_.clamp({facts.first_time, facts.last_time});
+    const auto [begin, end] = selection_.clamp(facts, {facts.first_time, facts.last_time});
     if (facts.is_flight() && begin <= end)
         threshold_ = std::max(threshold_, facts.info->slower_than);
 }

@@ -5,6 +5,7 @@
 
 #include "report/recording.h"
 #include "report/selection.h"
+#include "store/catch_index.h"
 
 namespace kvmpt {
 
@@ -18,6 +19,8 @@ public:
         std::function<void(Recording&, const Period&)> period;
         std::function<void(Recording&, const GuestState&)> guest_state;
         std::function<void(Recording&)> before_file, after_file;
+        // With this, a file that has an index is not read, and `stall` gets unselected ones too.
+        std::function<void(const CatchIndex&)> index;
     };
 
     Query(const std::string& path, const Recording::Options& options, Selection::Options selection);
@@ -25,6 +28,8 @@ public:
     // Goes through each file that can be read, the oldest first. Throws if none can, or if the
     // recording has nothing that the selection names.
     void scan(const Handlers& handlers);
+
+    bool selects(const Catch& one) { return selection_.passes(one); }
 
     // These are known after a scan.
     [[nodiscard]] const Selection& selection() const { return selection_; }
@@ -38,6 +43,8 @@ public:
 
 private:
     void scan_file(Recording& recording, const Handlers& handlers);
+    // Returns whether the file's index leaves no need to read it.
+    bool scan_index(const Recording& recording, const Handlers& handlers);
     void take_stock(const Recording& recording);
 
     std::string name_;

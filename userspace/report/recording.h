@@ -37,11 +37,12 @@ public:
     void unload();
 
     [[nodiscard]] const std::string& name() const { return location_.name(); }
+    [[nodiscard]] const Location& location() const { return location_; }
     [[nodiscard]] const Facts& facts() const { return facts_; }
     // Only while a scan hands the stall over. Null if it has none.
     [[nodiscard]] std::shared_ptr<const Chain> chain_of(const Stall& stall) const;
     [[nodiscard]] StackNames stack_names() const {
-        return {location_.directory(), options_.debug_paths};
+        return {location_.directory(), options_.debug_paths, options_.for_decoding};
     }
     // These need load().
     [[nodiscard]] const Trace& trace() const { return *trace_; }

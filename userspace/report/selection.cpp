@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-// Parses and applies --vm, --vcpu, --reason and --time.
+// Parses and applies --vm, --vcpu, --reason, and the options that give a time.
 #include "report/selection.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/calendar.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -44,6 +45,7 @@ Selection::Bound Selection::parse_bound(std::string_view text, u64 absent) {
 Selection::Selection(Options options) : options_(std::move(options)) {
     options_.vm = trim(options_.vm);
     if (!options_.vcpus.empty()) vcpus_ = parse_cpus(options_.vcpus);
+    parse_days();
     if (options_.time.empty()) return;
     const size_t comma = options_.time.find(',');
     if (comma == std::string::npos || comma != options_.time.rfind(','))
@@ -55,6 +57,27 @@ Selection::Selection(Options options) : options_(std::move(options)) {
     to_ = parse_bound(std::string_view(options_.time).substr(comma + 1), forever);
     if (from_.is_relative == to_.is_relative && from_.time > to_.time)
         throw Error("--time {} ends before it begins\nSwap the two.", options_.time);
+}
+
+void Selection::parse_days() {
+    const u64 now = wall_clock_now();
+    const auto parse = [&](const char* option, const std::string& text) {
+        try {
+            return parse_moment(text, now);
+        } catch (const Error& error) {
+            throw Error("{}: {}", option, error.what());
+        }
+    };
+    if (!options_.at.empty()) {
+        const Moment moment = parse("--at", options_.at);
+        days_ = {moment.begin, moment.end};
+    }
+    if (!options_.since.empty() || !options_.until.empty())
+        days_ = {options_.since.empty() ? 0 : parse("--since", options_.since).time,
+                 options_.until.empty() ? forever : parse("--until", options_.until).time};
+    if (days_ && days_->begin > days_->end)
+        throw Error("--since {} is after --until {}\nSwap the two, or give each its date.",
+                    format_moment(days_->begin), format_moment(days_->end));
 }
 
 bool Selection::has_vm(const Vm& vm) {
@@ -84,12 +107,45 @@ bool Selection::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end
     const bool is_vm = options_.vm.empty() || has_vm(facts.vm(key.vm));
     const bool is_vcpu = is_vm && (vcpus_.empty() || has_vcpu(key.vcpu));
     const bool is_reason = options_.reasons.empty() || has_reason(key.reason);
-    return is_vcpu && is_reason && end >= time_of(from_) && begin <= time_of(to_);
+    const Interval selected = clamp(facts, {0, forever});
+    return is_vcpu && is_reason && end >= selected.begin && begin <= selected.end;
+}
+
+bool Selection::passes(const Catch& one) {
+    Interval when = one.when();
+    if (!one.is_finished) when.end += open_stall_period;
+    return (options_.vm.empty() || has_vm(one.vm)) && (!days_ || days_->meets(when));
+}
+
+Interval Selection::clamp(const Facts& facts, Interval span) const {
+    if (!days_) return span.within({time_of(from_), time_of(to_)});
+    // A clock of an earlier boot has no time for it.
+    if (days_->end < facts.wall_clock.at(0)) return {forever, 0};
+    return span.within(
+        {facts.wall_clock.time_at(days_->begin), facts.wall_clock.time_at(days_->end)});
+}
+
+bool Selection::touches(const Facts& facts) const {
+    return !days_ || days_->meets(facts.wall_clock.at({facts.first_time, facts.last_time}));
+}
+
+std::vector<Interval> Selection::days_covered() const {
+    std::vector<Interval> covered;
+    for (const Interval& span : recorded_days_)
+        if (!days_ || days_->meets(span)) covered.push_back(days_ ? span.within(*days_) : span);
+    return covered;
 }
 
 void Selection::cover(const Facts& facts) {
+    // A VM that ran without an exit worth keeping was still recorded.
+    if (facts.is_flight() && !options_.vm.empty())
+        for (const auto& [serial, vm] : facts.vms) has_vm(vm);
     if (facts.first_time > facts.last_time) return;
     start_ = std::min(start_, facts.first_time);
+    if (facts.wall_clock.is_known()) {
+        recorded_days_.push_back(facts.wall_clock.at({facts.first_time, facts.last_time}));
+        coalesce(recorded_days_, second);
+    }
     // A rotated file begins where the one before it ends.
     if (!spans_.empty() && facts.first_time >= spans_.back().begin &&
         facts.first_time <= spans_.back().end)
@@ -98,11 +154,26 @@ void Selection::cover(const Facts& facts) {
         spans_.push_back({facts.first_time, facts.last_time});
 }
 
+void Selection::require_days() const {
+    if (!days_ || !days_covered().empty()) return;
+    if (recorded_days_.empty())
+        throw Error("the recording has no time of day, as only kvmpt record saves it\nUse --time.");
+    std::vector<std::string> covered;
+    for (auto span = recorded_days_.rbegin(); span != recorded_days_.rend(); ++span)
+        covered.push_back(format_moments(span->begin, span->end));
+    const std::string asked = !days_->begin ? "until " + format_moment(days_->end)
+                              : days_->end == forever
+                                  ? "since " + format_moment(days_->begin)
+                                  : "from " + format_moments(days_->begin, days_->end);
+    throw Error("nothing was recorded {}\nThe recording covers {}.", asked,
+                listed(covered, ",\nand "));
+}
+
 void Selection::require_time() const {
     if (options_.time.empty()) return;
     std::vector<std::string> covered;
-    for (const Span& span : spans_) {
-        if (const Span shared = clamp(span); shared.begin <= shared.end) return;
+    for (const Interval& span : spans_) {
+        if (span.meets({time_of(from_), time_of(to_)})) return;
         covered.push_back(fmt::format("{} to {} from its start, which is timestamps {} to {}",
                                       format_time(span.begin - start_),
                                       format_time(span.end - start_), format_timestamp(span.begin),
@@ -154,6 +225,7 @@ void Selection::require_reasons() const {
 }
 
 void Selection::require_match() const {
+    require_days();
     require_time();
     require_vm();
     require_vcpu();

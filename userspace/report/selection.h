@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "model/catch.h"
 #include "model/statistics.h"
 #include "store/facts.h"
 
@@ -14,29 +15,32 @@ class Selection {
 public:
     // As typed. An empty one lets all through.
     struct Options {
-        std::string vm, vcpus, reasons, time;
-    };
-    struct Span {
-        u64 begin = 0, end = 0;
+        std::string vm, vcpus, reasons, time, since, until, at;
     };
 
     explicit Selection(Options options);
 
     bool passes(const Facts& facts, const RowKey& key, u64 begin, u64 end);
     bool passes(const Facts& facts, const Exit& exit) {
-        return passes(facts, RowKey::of(exit), exit.begin, exit.end);
+        const bool may_go_on = days_ && facts.is_flight() && exit.ending == Exit::Ending::open;
+        return passes(facts, RowKey::of(exit), exit.begin,
+                      exit.end + (may_go_on ? open_stall_period : 0));
     }
     // One that only touches the selected time holds nothing of it.
     bool passes(const Facts& facts, const Period& period) {
         return passes(facts, period.key, period.begin + 1, period.end - 1);
     }
-    // Call it when a file has been read.
+    // Only the VM and the time of day count.
+    bool passes(const Catch& one);
+    // Call it for each file, read or not.
     void cover(const Facts& facts);
-
-    // The part of a span that lies within --time. It may end before it begins.
-    [[nodiscard]] Span clamp(Span span) const {
-        return {std::max(span.begin, time_of(from_)), std::min(span.end, time_of(to_))};
-    }
+    // Whether the time of day leaves any of a file to read.
+    [[nodiscard]] bool touches(const Facts& facts) const;
+    // The part of a span that lies within the selected time. It may end before it begins.
+    [[nodiscard]] Interval clamp(const Facts& facts, Interval span) const;
+    [[nodiscard]] bool has_time_of_day() const { return days_.has_value(); }
+    // The selected times of day that were recorded.
+    [[nodiscard]] std::vector<Interval> days_covered() const;
     // Of the recording.
     [[nodiscard]] u64 start() const { return start_; }
     // Throws if a part of the selection matched nothing, and says what would have.
@@ -59,6 +63,8 @@ private:
     bool has_vm(const Vm& vm);
     bool has_vcpu(u16 vcpu);
     bool has_reason(const Reason& reason);
+    void parse_days();
+    void require_days() const;
     void require_time() const;
     void require_vm() const;
     void require_vcpu() const;
@@ -67,10 +73,11 @@ private:
     Options options_;
     std::set<u32> vcpus_;
     Bound from_, to_{forever};
+    std::optional<Interval> days_;  // of the wall clock
     u64 start_ = forever;
 
     // What the recording has.
-    std::vector<Span> spans_;
+    std::vector<Interval> spans_, recorded_days_;
     std::map<std::tuple<u32, u32, u32>, SeenVm> vms_;
     std::set<u32> vcpus_seen_;  // of the wanted VMs
     std::map<Reason, bool> reasons_;

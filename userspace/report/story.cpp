@@ -241,9 +241,14 @@ private:
         return found == finding_.roots.end() ? nullptr : &*found;
     }
 
-    void add_line(const Hop& hop, size_t depth) {
-        story_.chain.push_back({&hop, depth, hop_text(finding_, hop), function_of(finding_, hop)});
+    [[nodiscard]] Story::Line line_of(const Hop& hop, size_t depth) const {
+        Story::Line line{&hop, depth, hop_text(finding_, hop), function_of(finding_, hop)};
+        for (const Function& function : finding_.evidence.path_of(hop))
+            if (function.name == line.function) line.source = function.source;
+        return line;
     }
+
+    void add_line(const Hop& hop, size_t depth) { story_.chain.push_back(line_of(hop, depth)); }
 
     void add_lines(const std::vector<Hop>& hops, size_t depth) {
         std::vector<const Hop*> notable;
@@ -263,7 +268,7 @@ private:
     }
 
     [[nodiscard]] Story::Line standing_of(const Hop& hop) const {
-        Story::Line line{&hop, 0, hop_text(finding_, hop), function_of(finding_, hop)};
+        Story::Line line = line_of(hop, 0);
         if (hop.sleep == Hop::Sleep::lock && !hop.behind.empty())
             line.text += "; " + name(hop.behind.front().tid) + " holds it";
         return line;

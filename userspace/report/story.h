@@ -12,6 +12,7 @@ struct Story {
         size_t depth = 0;
         std::string text;  // like "hog (tid 12) ran"
         std::string function;
+        SourceLines source;  // in that function
     };
 
     const char* key = "";  // the root cause's kind, for JSON

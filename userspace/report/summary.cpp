@@ -9,7 +9,8 @@ namespace {
 
 constexpr size_t max_intervals = 400, max_addresses = 200'000;
 
-void merge(Summary::Interval& into, const Summary::Interval& from) {
+void merge(Summary::Step& into, const Summary::Step& from) {
+    if (!into.count) into.wall_time = from.wall_time;
     into.count += from.count;
     into.sum += from.sum;
     into.max = std::max(into.max, from.max);
@@ -30,14 +31,15 @@ public:
         out_.losses = query_.losses();
         out_.damage = query_.damage();
         out_.slower_than = query_.threshold();
+        out_.days = query_.selection().days_covered();
         return std::move(out_);
     }
 
 private:
     // A flight recording's counts are of whole periods, and lack the period that is not over.
-    [[nodiscard]] Selection::Span counted_span(const Facts& facts) const {
+    [[nodiscard]] Interval counted_span(const Facts& facts) const {
         const u64 last = facts.counted_until ? facts.counted_until : facts.last_time;
-        const Selection::Span selected = query_.selection().clamp({facts.first_time, last});
+        const Interval selected = query_.selection().clamp(facts, {facts.first_time, last});
         return {std::min(selected.begin, periods_.begin), std::max(selected.end, periods_.end)};
     }
 
@@ -50,11 +52,13 @@ private:
 
         const auto [begin, end] = counted_span(facts);
         const auto [asked_begin, asked_end] =
-            query_.selection().clamp({facts.first_time, facts.last_time});
+            query_.selection().clamp(facts, {facts.first_time, facts.last_time});
         if (begin <= end) {
             out_.duration += end - begin;
             out_.counted.begin = std::min(out_.counted.begin, begin);
             out_.counted.end = std::max(out_.counted.end, end);
+            out_.days_counted = {std::min(out_.days_counted.begin, facts.wall_clock.at(begin)),
+                                 facts.wall_clock.at(end)};
         }
         if (asked_begin <= asked_end)
             out_.counts_another_span |= begin != asked_begin || end != asked_end;
@@ -70,8 +74,9 @@ private:
         return known->second;
     }
 
-    void add_to_interval(const Facts& facts, u64 time, const Summary::Interval& part) {
-        std::vector<Summary::Interval>& all = out_.intervals;
+    void add_to_interval(const Facts& facts, u64 time, Summary::Step part) {
+        part.wall_time = facts.wall_clock.at(time);
+        std::vector<Summary::Step>& all = out_.intervals;
         time = elapsed_ + time - std::min(time, facts.first_time);
         // Each halving makes the intervals twice as long.
         for (; time >> interval_shift_ >= max_intervals; ++interval_shift_) {
@@ -126,7 +131,7 @@ private:
         seen.fetches += state.access == Access::execute;
     }
 
-    static constexpr Selection::Span no_periods{forever, 0};
+    static constexpr Interval no_periods{forever, 0};
 
     Query& query_;
     Slowest slowest_;
@@ -134,13 +139,19 @@ private:
     // These three are of the present file.
     Rows rows_;  // by the VM's serial
     std::map<Party, u64> behind_;
-    Selection::Span periods_ = no_periods;
+    Interval periods_ = no_periods;
 
     std::map<std::pair<u64, u32>, u32> indices_;  // by run and serial
     u64 elapsed_ = 0, interval_shift_ = 10;
 };
 
 }  // namespace
+
+std::vector<std::pair<u32, Row>> Summary::totals_by_vm() const {
+    std::map<u32, Row> totals;
+    for (const auto& [key, row] : rows) totals[key.vm].add(row);
+    return heaviest(totals, totals.size(), [](const Row& row) { return row.latency.max(); });
+}
 
 u64 Summary::waiting_with_names() const {
     u64 sum = 0;

@@ -8,8 +8,9 @@ namespace kvmpt {
 
 // What kvmpt report shows.
 struct Summary {
-    struct Interval {
+    struct Step {
         u64 count = 0, sum = 0, max = 0;
+        u64 wall_time = 0;  // of its first exit
     };
     struct Accesses {
         u64 reads = 0, writes = 0, fetches = 0, total = 0;
@@ -29,15 +30,19 @@ struct Summary {
     u64 duration = 0, slower_than = 0;
     u64 longest_stall = 0;  // only live, where none are listed
     // What the counts cover, and whether that differs from what was asked for.
-    Selection::Span counted{forever, 0};
+    Interval counted{forever, 0};
     bool counts_another_span = false;
-    u64 start = 0;  // of the recording
+    u64 start = 0;               // of the recording
+    std::vector<Interval> days;  // what it covers on the wall clock, if that is known
+    Interval days_counted{forever, 0};
     bool is_ours = false;
 
     // Latency over time, in at most 400 intervals from the start.
     u64 interval_length = microsecond;
-    std::vector<Interval> intervals;
+    std::vector<Step> intervals;
 
+    // Each VM's rows as one, the VM with the slowest exit first.
+    [[nodiscard]] std::vector<std::pair<u32, Row>> totals_by_vm() const;
     // A flight recording knows whom only its catches waited behind.
     [[nodiscard]] u64 waiting_with_names() const;
 };

@@ -46,6 +46,12 @@ void FileSource::learn_events() {
     if (features.contains(feature_cpuid))
         file_isa_ = contains(decode_text(features.at(feature_cpuid)), "Intel") ? isa_vmx : isa_svm;
 
+    const auto text_of = [&](u32 feature) {
+        return features.contains(feature) ? decode_text(features.at(feature)) : "";
+    };
+    facts_.host = text_of(feature_hostname);
+    facts_.kernel = text_of(feature_osrelease);
+    facts_.cpu = text_of(features.contains(feature_cpudesc) ? feature_cpudesc : feature_cpuid);
     meanings_.clear();
     for (const Attribute& attribute : reader_.attributes()) {
         Meaning& meaning = meanings_.emplace_back();
@@ -122,7 +128,7 @@ void FileSource::on_note(const Note& note) {
     } else if (const auto* progress = std::get_if<Progress>(&note)) {
         progress_time_ = progress->time;
         facts_.losses.add(progress->losses);
-        facts_.wall_clock_offset = progress->wall_clock - progress->time;
+        facts_.wall_clock.add(progress->time, progress->wall_clock);
         facts_.first_time = std::min(facts_.first_time, progress->time);
         facts_.last_time = std::max(facts_.last_time, progress->time);
         facts_.counted_until = std::max(facts_.counted_until, progress->counted_until);

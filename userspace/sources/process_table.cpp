@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/text.h"
+#include "sources/vm_names.h"
 #include "symbols/elf.h"
 
 namespace kvmpt {
@@ -71,6 +72,8 @@ void ProcessTable::apply(const Record& record, u64 time) {
         if (record.misc & PERF_RECORD_MISC_COMM_EXEC) {
             process.code.clear();
             process.execed = time;
+            if (const std::string words = command_line_of(comm.pid); !words.empty())
+                process.vm_name = vm_name_in(words);
         }
     } else if (record.type == PERF_RECORD_MMAP2) {
         const CodeMapping mapping = parse_mapping(record);
@@ -79,7 +82,8 @@ void ProcessTable::apply(const Record& record, u64 time) {
         code[mapping.start] = mapping;
     } else if (record.type == PERF_RECORD_EXIT) {
         const auto end = Parser(record.body).get<Lineage>();
-        (*this)[end.pid].thread_names.erase(end.tid);
+        if (auto name = (*this)[end.pid].thread_names.extract(end.tid))
+            ended_[0][end.tid] = std::move(name.mapped());
     } else if (record.type == PERF_RECORD_FORK) {
         const auto fork = Parser(record.body).get<Lineage>();
         Process &parent = (*this)[fork.parent_pid], &child = (*this)[fork.pid];
@@ -107,7 +111,26 @@ std::vector<u32> ProcessTable::sweep() {
         if (std::exchange(process.was_missing, is_missing) && is_missing) gone.push_back(pid);
     }
     for (const u32 pid : gone) table_.erase(pid);
+    ended_[1] = std::exchange(ended_[0], {});
     return gone;
+}
+
+std::unordered_map<u32, std::string> ProcessTable::names_of(const std::set<u32>& tids) const {
+    std::unordered_map<u32, std::string> found;
+    const auto search = [&](const auto& names) {
+        for (const auto& [tid, name] : names)
+            if (tids.contains(tid)) found.try_emplace(tid, name);
+    };
+    for (const auto& [pid, process] : table_) search(process.thread_names);
+    std::ranges::for_each(ended_, search);
+    return found;
+}
+
+CodeMapping ProcessTable::Process::program() const {
+    for (const auto& [start, mapping] : code)
+        if (is_file(mapping) && !contains(fs::path(mapping.path).filename().native(), ".so"))
+            return mapping;
+    return {};
 }
 
 std::vector<u32> ProcessTable::target_threads() const {

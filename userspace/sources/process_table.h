@@ -20,6 +20,10 @@ public:
         u64 born = 0, execed = 0;
         bool is_placed = false;  // whether is_target is known
         bool is_target = false, was_missing = false;
+        std::string vm_name;  // from its command line, if it began while we watched
+
+        // Empty if its code is not known.
+        [[nodiscard]] perfdata::CodeMapping program() const;
     };
 
     enum class Code : u8 { of_none, of_targets, of_all };
@@ -35,6 +39,8 @@ public:
     [[nodiscard]] const std::unordered_map<u32, Process>& all() const { return table_; }
     Process& operator[](u32 pid);
     [[nodiscard]] std::vector<u32> target_threads() const;
+    // Also of those that ended lately.
+    [[nodiscard]] std::unordered_map<u32, std::string> names_of(const std::set<u32>& tids) const;
 
 private:
     void scan_code(u32 pid, Process& process);
@@ -43,6 +49,8 @@ private:
     Code code_;
     bool wants_all_;
     std::unordered_map<u32, Process> table_;
+    std::array<std::unordered_map<u32, std::string>, 2>
+        ended_;                                               // names, of this sweep and the last
     std::unordered_map<std::string, std::string> build_ids_;  // by device and inode, during a scan
 };
 

@@ -12,27 +12,6 @@
 #include "symbols/elf.h"
 
 namespace kvmpt {
-namespace {
-
-constexpr size_t longest_name = 255;
-
-// QEMU's -name takes "NAME" or "guest=NAME,debug-threads=on", and a comma in a value is doubled.
-std::string qemu_guest_name(std::string_view value) {
-    std::vector<std::string> options(1);
-    for (size_t i = 0; i < value.size(); ++i) {
-        const bool is_doubled_comma = value.substr(i).starts_with(",,");
-        if (value[i] == ',' && !is_doubled_comma)
-            options.emplace_back();
-        else
-            options.back() += value[i];
-        if (is_doubled_comma) ++i;
-    }
-    for (const std::string& option : options)
-        if (option.starts_with("guest=")) return option.substr(6);
-    return contains(options[0], "=") ? "" : options[0];
-}
-
-}  // namespace
 
 bool has_descriptor(u32 pid, std::string_view target) {
     const std::string descriptors = fmt::format("/proc/{}/fd", pid);
@@ -42,19 +21,8 @@ bool has_descriptor(u32 pid, std::string_view target) {
     });
 }
 
-std::string vm_name_in(std::string_view command_line) {
-    std::string name;
-    const std::vector<std::string_view> words = split(command_line, {"\0", 1});
-    for (size_t i = 1; i < words.size(); ++i) {
-        if (words[i - 1] == "-name" || words[i - 1] == "--name") name = qemu_guest_name(words[i]);
-        if (words[i - 1] == "--id") name = words[i];
-        if (words[i].starts_with("--id=")) name = words[i].substr(5);
-    }
-    return name.substr(0, longest_name);
-}
-
-std::string vm_name_of(u32 pid) {
-    return vm_name_in(read_file(fmt::format("/proc/{}/cmdline", pid)).value_or(""));
+std::string command_line_of(u32 pid) {
+    return read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("");
 }
 
 char state_of_thread(u32 tid) {
@@ -96,25 +64,6 @@ u32 process_of(u32 task) {
         if (line.starts_with("Tgid:")) return to_number(trim(line.substr(5))).value_or(task);
     throw Error("there is no process {}\nGive the pid of the VMM; pgrep -a qemu shows QEMU's.",
                 task);
-}
-
-u32 find_vm(const std::string& name) {
-    std::vector<u32> matches;
-    std::set<std::string> others;
-    for (const u32 pid : numbered_entries("/proc")) {
-        const std::string found = vm_name_of(pid);
-        if (found.empty() || !has_descriptor(pid, "anon_inode:kvm-vm")) continue;
-        if (found == name) matches.push_back(pid);
-        others.insert(found);
-    }
-    if (matches.size() > 1)
-        throw Error("several VMs are named '{}'\nChoose one with -p: {}", name,
-                    fmt::join(matches, ", "));
-    if (!matches.empty()) return matches[0];
-    if (others.empty())
-        throw Error("no running VM has a name on its command line\nGive the VMM's pid with -p.");
-    throw Error("no running VM is named '{}'\nThe running ones are: {}", name,
-                fmt::join(others, ", "));
 }
 
 Fd own_vdso() {

@@ -7,9 +7,8 @@
 
 namespace kvmpt {
 
-// The VM's name in a VMM's NUL-separated command line, or an empty one.
-std::string vm_name_in(std::string_view command_line);
-std::string vm_name_of(u32 pid);
+// Each word ends in a NUL. Empty once the process has ended.
+std::string command_line_of(u32 pid);
 // As ps shows it; 0 if the thread is gone.
 char state_of_thread(u32 tid);
 // How often it has left a CPU.
@@ -22,8 +21,7 @@ std::vector<u32> numbered_entries(const std::string& directory);
 bool has_descriptor(u32 pid, std::string_view target);
 // Takes a pid or the id of any of its threads. Throws if there is no such process.
 u32 process_of(u32 task);
-// Throws unless exactly one running VM has this name.
-u32 find_vm(const std::string& name);
+
 // The file behind a process's mapping, even if it is deleted or in a chroot. False if it is gone.
 Fd open_mapped_file(const perfdata::CodeMapping& mapping);
 // A copy of the vdso, which is the same in every 64-bit process.

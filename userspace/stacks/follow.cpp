@@ -45,6 +45,12 @@ void keep_latest_runs(std::vector<Hop::Run>& runs) {
     runs.erase(runs.begin(), first);
 }
 
+// A timeline shows no finer gaps, and hardly any hop with so small a share.
+void coarsen(std::vector<Interval>& spans, u64 time, u64 whole_time) {
+    constexpr u64 steps = 100;
+    coalesce(spans, steps * time < whole_time ? whole_time : whole_time / steps);
+}
+
 bool is_stop_signal(u32 signal) { return signal >= SIGSTOP && signal <= SIGTTOU; }
 
 class Follower {
@@ -56,6 +62,7 @@ public:
     RawChain run() {
         Chain& chain = out_.chain;
         const Interval whole{question_.parts.front().when.begin, question_.parts.back().when.end};
+        whole_time_ = whole.length();
         find_kicks(whole);
         for (const Question::Part& part : question_.parts) {
             if (part.is_for_page)
@@ -71,16 +78,17 @@ public:
 
 private:
     // Adds time to the hop of this way. The reference holds until `hops` next grows.
-    Hop& charge(Hops& hops, Hop way, u64 time) {
+    Hop& charge(Hops& hops, Hop way, Interval when) {
         auto hop = std::ranges::find_if(hops, std::bind_front(is_same_way, std::cref(way)));
         if (hop == hops.end() && way.kind != Hop::Kind::unknown &&
             (hop_count_ >= most_hops || hops.size() >= most_siblings))
-            return charge(hops, {}, time);
+            return charge(hops, {}, when);
         if (hop == hops.end()) {
             hop = hops.insert(hop, std::move(way));
             ++hop_count_;
         }
-        hop->time += time;
+        hop->time += when.length();
+        hop->spans.push_back(when);
         ++hop->count;
         return *hop;
     }
@@ -94,7 +102,7 @@ private:
 
     void follow(u32 tid, Interval when, Hops& into) {
         if (is_on_path(tid) || path_.size() >= deepest) {
-            charge(into, {.tid = tid}, when.length());
+            charge(into, {.tid = tid}, when);
             return;
         }
         path_.push_back(tid);
@@ -104,7 +112,8 @@ private:
 
     void add_span(u32 tid, const Span& span, Hops& into) {
         using enum Hop::Kind;
-        const u64 time = span.when.length(), object = span.standing.object;
+        const Interval time = span.when;
+        const u64 object = span.standing.object;
         switch (span.state) {
             case PROBE_UNKNOWN: charge(into, {.tid = tid}, time); break;
             case PROBE_RUNNING: add_run(tid, span.cpu, span.when, into); break;
@@ -128,7 +137,7 @@ private:
     void add_run(u32 tid, u16 cpu, Interval when, Hops& into) {
         const auto run_until = [&](u64 end) {
             if (end <= when.begin) return;
-            charge(into, {.kind = Hop::Kind::running, .tid = tid}, end - when.begin)
+            charge(into, {.kind = Hop::Kind::running, .tid = tid}, {when.begin, end})
                 .runs.push_back({cpu, when.begin, end});
         };
         const auto handlers = history_.long_handlers(tid);
@@ -139,7 +148,7 @@ private:
             if (!part.length()) break;
             run_until(part.begin);
             const std::string name = names_.kernel_function(handler->standing.object);
-            charge(into, {.kind = Hop::Kind::interrupted, .tid = tid, .name = name}, part.length());
+            charge(into, {.kind = Hop::Kind::interrupted, .tid = tid, .name = name}, part);
             when.begin = part.end;
         }
         run_until(when.end);
@@ -148,15 +157,15 @@ private:
     // Those on the CPU that it was queued on count, and not those on the one that it got.
     void add_wait_for_cpu(u32 tid, const Span& span, Hops& into) {
         if (span.is_cost_of_waking()) {
-            charge(into, {.kind = Hop::Kind::waking, .tid = tid}, span.when.length());
+            charge(into, {.kind = Hop::Kind::waking, .tid = tid}, span.when);
             return;
         }
-        Hop& hop = charge(into, {.kind = Hop::Kind::ready, .tid = tid}, span.when.length());
+        Hop& hop = charge(into, {.kind = Hop::Kind::ready, .tid = tid}, span.when);
         for (const History::Turn& turn : history_.turns(span.cpu, span.when)) {
             if (turn.tid)
                 add_run(*turn.tid, span.cpu, turn.when, hop.behind);
             else
-                charge(hop.behind, {}, turn.when.length());
+                charge(hop.behind, {}, turn.when);
         }
     }
 
@@ -179,7 +188,7 @@ private:
         way.place = u64(span.standing.place) << 32 | span.standing.kernel_place;
         if (tid == question_.tid && way.sleep == Hop::Sleep::futex && first_kick_ < when.begin)
             way.other = out_.chain.kicks.front().tid;
-        Hop& hop = charge(into, std::move(way), when.length());
+        Hop& hop = charge(into, std::move(way), when);
         if (hop.count > 1 || hop.kind != Hop::Kind::asleep) return hop;
         if (auto halves = captures_.of_sleep(tid, span.standing, when.end); halves.user)
             hop.samples.push_back({add_stack(std::move(halves))});
@@ -227,7 +236,7 @@ private:
 
     // The vCPU's own wake-ups are its guest's ticks. What it waits for is KVM's worker.
     void follow_pages(Interval when, Hops& into) {
-        const auto charge_page = [&](Hop::End end, u64 time) -> Hop& {
+        const auto charge_page = [&](Hop::End end, Interval time) -> Hop& {
             return charge(into, {.kind = Hop::Kind::page, .tid = question_.tid, .end = end}, time);
         };
         std::set<u64> asked;
@@ -238,11 +247,11 @@ private:
             if (event.type != PROBE_PAGE_FETCHED || !asked.erase(page)) continue;
             const Interval part = when.within({0, event.time});
             if (!part.length()) continue;
-            follow(event.tid, part, charge_page(Hop::End::task, part.length()).behind);
+            follow(event.tid, part, charge_page(Hop::End::task, part).behind);
             when.begin = part.end;
         }
         path_.pop_back();
-        if (when.length()) charge_page(Hop::End::not_yet, when.length());
+        if (when.length()) charge_page(Hop::End::not_yet, when);
     }
 
     void find_kicks(Interval whole) {
@@ -254,7 +263,7 @@ private:
             const Hop way{
                 .kind = Hop::Kind::kick, .tid = signal.other, .place = signal.standing.place};
             const bool is_new_thread = !std::ranges::count(kicks, signal.other, &Hop::tid);
-            Hop& kick = charge(kicks, way, 0);
+            Hop& kick = charge(kicks, way, {signal.time, signal.time});
             if (kick.count > 1) continue;
             first_kick_ = std::min<u64>(first_kick_, signal.time);
             if (auto capture = captures_.of_kick(signal.other, signal.standing.place, signal.time))
@@ -305,6 +314,7 @@ private:
         if (hop.kind == Hop::Kind::running && hop.tid) add_samples(hop);
         if (hop.kind == Hop::Kind::asleep && !hop.samples.empty()) hop.samples[0].time = hop.time;
         keep_latest_runs(hop.runs);
+        coarsen(hop.spans, hop.time, whole_time_);
         for (const u32 tid : {hop.tid, hop.other})
             if (tid) out_.chain.tasks[tid] = history_.task(tid);
     }
@@ -316,7 +326,7 @@ private:
     RawChain out_;
     std::vector<u32> path_;  // the threads that wait for the one being followed, and that one
     size_t hop_count_ = 0;
-    u64 first_kick_ = forever;
+    u64 first_kick_ = forever, whole_time_ = 0;
 };
 
 }  // namespace

@@ -5,19 +5,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/interval.h"
 #include "model/chain.h"
 #include "stacks/bpf/records.h"
 
 namespace kvmpt {
-
-struct Interval {
-    u64 begin = 0, end = 0;
-
-    [[nodiscard]] u64 length() const { return end - std::min(begin, end); }
-    [[nodiscard]] Interval within(Interval other) const {
-        return {std::max(begin, other.begin), std::min(end, other.end)};
-    }
-};
 
 // What each thread and each CPU did, from the probes' events. Times are CLOCK_MONOTONIC.
 class History {

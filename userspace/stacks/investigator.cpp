@@ -149,6 +149,8 @@ void Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until)
         const bool is_ours = history_.task(hop.tid).pid == u32(getpid());
         if (!hop.tid || hop.tid == stall.tid || is_ours || hop.time < notable_time)
             hop.runs.clear();
+        for (Interval& span : hop.spans)
+            span = {span.begin + stall_clock_offset_, span.end + stall_clock_offset_};
         for (Hop::Run& run : hop.runs) {
             run.begin += stall_clock_offset_;
             run.end += stall_clock_offset_;

@@ -151,6 +151,12 @@ void Probes::sample(u32 cpu) {
     bpf_prog_test_run_opts(bpf_program__fd(programs_->progs.sample_now), &options);
 }
 
+std::string Probes::command_line_of(u32 pid) const {
+    probe_command_line line{};
+    bpf_map_lookup_elem(bpf_map__fd(programs_->maps.command_lines), &pid, &line);
+    return {line.words, std::min<size_t>(line.size, sizeof(line.words))};
+}
+
 std::string Probes::kernel_function(u64 address) {
     probe_symbol symbol{address};
     bpf_test_run_opts options{

@@ -31,6 +31,8 @@ public:
     void look_at_process(u32 pid, bool takes_stacks);
     // Interrupts that CPU.
     void sample(u32 cpu);
+    // As it was when the process last made a vCPU; empty if that was not seen.
+    [[nodiscard]] std::string command_line_of(u32 pid) const;
     // "function" or "function [module]".
     std::string kernel_function(u64 address);
 

@@ -22,6 +22,10 @@ void from_json(const json& in, Hop::Sample& sample) { sample = {in.at(0), in.at(
 void to_json(json& out, const Hop::Run& run) { out = {run.cpu, run.begin, run.end}; }
 void from_json(const json& in, Hop::Run& run) { run = {in.at(0), in.at(1), in.at(2)}; }
 
+void to_json(json& out, const Interval& span) { out = {span.begin, span.length()}; }
+void from_json(const json& in, Interval& span) {
+    span = {in.at(0), in.at(0).get<u64>() + in.at(1).get<u64>()};
+}
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Stack, kernel, user, memory)
 
 namespace {
@@ -42,6 +46,7 @@ json encode(const std::vector<Hop>& hops) {
         if (hop.limit.kind != Limit::Kind::none) out["limit"] = hop.limit;
         if (!hop.samples.empty()) out["samples"] = hop.samples;
         if (!hop.runs.empty()) out["runs"] = hop.runs;
+        if (!hop.spans.empty()) out["spans"] = hop.spans;
         if (!hop.behind.empty()) out["behind"] = encode(hop.behind);
         list.push_back(std::move(out));
     }
@@ -70,6 +75,7 @@ std::vector<Hop> decode(const json& in, const char* key, const Chain& chain, int
         take(one, "limit", hop.limit);
         take(one, "samples", hop.samples);
         take(one, "runs", hop.runs);
+        take(one, "spans", hop.spans);
         hop.behind = decode(one, "behind", chain, depth + 1);
         // That of a later release.
         if (hop.kind > Hop::Kind::waking) hop.kind = Hop::Kind::unknown;

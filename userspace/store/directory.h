@@ -8,9 +8,13 @@
 
 namespace kvmpt::directory {
 
+constexpr const char* of_service = "/var/lib/kvmpt/perf.data";
+
 constexpr const char* data = "data";
 // An empty file that marks a flight recording in which an exit was caught.
 constexpr const char* caught = "caught";
+// See catch_index.h.
+constexpr const char* catches = "catches";
 // An empty file that marks a recording made with --keep.
 constexpr const char* rotating = "rotating";
 

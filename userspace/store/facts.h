@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/notes.h"
+#include "store/wall_clock.h"
 
 namespace kvmpt {
 
@@ -10,8 +11,9 @@ struct Facts {
     std::optional<Info> info;  // stock perf's files have none
     bool has_kvm_events = false;
     u64 first_time = forever, last_time = 0;
-    u64 counted_until = 0;      // where a flight recording's periods end; 0 if it does not say
-    u64 wall_clock_offset = 0;  // added to a time, gives nanoseconds since 1970; 0 if unknown
+    u64 counted_until = 0;  // where a flight recording's periods end; 0 if it does not say
+    WallClock wall_clock;
+    std::string host, kernel, cpu;  // each may be empty
     Vms vms;
     std::unordered_map<u32, std::string> task_names;
     Losses losses;

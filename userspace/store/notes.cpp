@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "store/chain_note.h"
+#include "store/vm_note.h"
 
 namespace kvmpt {
 
@@ -19,7 +20,6 @@ using nlohmann::json;
 #define STORE_BY_NAME NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
 
 STORE_BY_NAME(Info, format, release, run, slower_than, pt, guest_state, trace_guest)
-STORE_BY_NAME(Vm, serial, pid, index, name, command)
 STORE_BY_NAME(Reason, code, isa)
 STORE_BY_NAME(RowKey, vm, vcpu, reason)
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "symbols/symbol_table.h"
+#include "symbols/debug_info.h"
 
 namespace kvmpt {
 namespace {
@@ -56,7 +56,7 @@ GuestKernel::GuestKernel(const std::string& argument) {
                     path_);
     const auto text = elf_ ? "" : read_file(path_);
     check(text ? 0 : -1, "read {}", path_);
-    symbols_ = elf_ ? code_symbols(elf_, {}) : parse_kallsyms(text.value_or(""));
+    symbols_ = elf_ ? DebugInfo(elf_, {}).code_symbols() : parse_kallsyms(text.value_or(""));
     const char* const remedy =
         "Give an unstripped vmlinux, or the output of sudo cat /proc/kallsyms in the guest.";
     if (symbols_.empty())

@@ -128,15 +128,26 @@ const CodeMapping* HostCode::mapping_at(u64 address, u32 pid, u64 time, Excerpt&
     return nullptr;
 }
 
+const Image& HostCode::image_of(const CodeMapping& mapping) {
+    return images_.try_emplace(mapping.build_id + mapping.path, recording_, mapping, debug_paths_)
+        .first->second;
+}
+
+SourceLines HostCode::source_at(u64 address, u32 pid, u64 time) {
+    const std::scoped_lock hold(lock_);
+    Excerpt unused;
+    const CodeMapping* mapping = mapping_at(address, pid, time, unused);
+    return mapping ? image_of(*mapping).source_at(address - mapping->start + mapping->offset)
+                   : SourceLines();
+}
+
 void HostCode::read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt) {
     const CodeMapping* mapping = mapping_at(address, pid, time, excerpt);
     if (!mapping) {
         excerpt.function = intern({"[unmapped]", "unmapped code", Function::Home::library});
         return;
     }
-    const Image& image =
-        images_.try_emplace(mapping->build_id + mapping->path, recording_, *mapping, debug_paths_)
-            .first->second;
+    const Image& image = image_of(*mapping);
     const u64 offset = address - mapping->start + mapping->offset;
     const Symbol symbol = image.symbol_at(offset);
     excerpt.size = image.read(offset, excerpt.bytes);

@@ -36,6 +36,8 @@ public:
     void learn(const perfdata::Record& record, const perfdata::Reader& reader);
     // After the last record, any thread may call this.
     Excerpt at(u64 address, u32 pid, u64 time);
+    // Likewise. Only user code has any.
+    SourceLines source_at(u64 address, u32 pid, u64 time);
 
 private:
     struct Poke {
@@ -51,6 +53,7 @@ private:
     void read_kernel(u64 address, u64 time, Excerpt& excerpt);
     const Function* function_of(const Symbol& symbol);
     void name_kernel(u64 address, u64 time, Excerpt& excerpt);
+    const Image& image_of(const perfdata::CodeMapping& mapping);
     void read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt);
     const perfdata::CodeMapping* mapping_at(u64 address, u32 pid, u64 time, Excerpt& excerpt) const;
     const Function* intern(Function function) {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "symbols/code_paths.h"
-#include "symbols/symbol_table.h"
+#include "symbols/debuginfod.h"
 
 namespace kvmpt {
 namespace {
@@ -19,6 +19,8 @@ ElfFile with_build_id(const std::vector<fs::path>& candidates, const std::string
             if (ElfFile file(try_open(path)); file && file.build_id() == build_id) return file;
     return ElfFile(Fd());
 }
+
+}  // namespace
 
 // A file of the reading machine counts only where its build id proves it to be the same.
 ElfFile find_image(const fs::path& recording, const perfdata::CodeMapping& mapping) {
@@ -32,16 +34,15 @@ ElfFile find_image(const fs::path& recording, const perfdata::CodeMapping& mappi
     }
     std::vector<fs::path> candidates = files_in(recording / directory::images / mapping.build_id);
     candidates.emplace_back(mapping.path);
-    return with_build_id(candidates, mapping.build_id);
+    ElfFile local = with_build_id(candidates, mapping.build_id);
+    return local ? std::move(local) : ElfFile(debuginfod::fetch_program(mapping.build_id));
 }
-
-}  // namespace
 
 Image::Image(const fs::path& recording, const perfdata::CodeMapping& mapping,
              const std::vector<fs::path>& debug_paths)
     : name_(fs::path(mapping.path).filename()), elf_(find_image(recording, mapping)) {
     if (!elf_) return;
-    symbols_ = code_symbols(elf_, debug_paths);
+    symbols_ = debug_info_.emplace(elf_, debug_paths).code_symbols();
     std::ranges::move(elf_.linkage_tables(), std::back_inserter(symbols_));
     // Of a function's aliases the last one is found, so that should be the plainest.
     const auto rank = [](const Symbol& symbol) {
@@ -56,11 +57,21 @@ Function::Home Image::home() const {
     return is_library ? Function::Home::library : Function::Home::program;
 }
 
-Symbol Image::symbol_at(u64 offset) const {
-    u64 address = offset;
+u64 Image::address_at(u64 offset) const {
     for (const ElfFile::Segment& segment : elf_.segments())
         if (offset - segment.offset < segment.size)
-            address = segment.address + offset - segment.offset;
+            return segment.address + offset - segment.offset;
+    return offset;
+}
+
+const SourceLines& Image::source_at(u64 offset) const {
+    const auto [known, is_new] = sources_.try_emplace(offset);
+    if (is_new && debug_info_) known->second = debug_info_->source_at(address_at(offset));
+    return known->second;
+}
+
+Symbol Image::symbol_at(u64 offset) const {
+    const u64 address = address_at(offset);
     const auto after = std::ranges::upper_bound(starts_, address);
     const u64 start = after == starts_.begin() ? 0 : after[-1];
     const Symbol* symbol = symbol_before(symbols_, address);

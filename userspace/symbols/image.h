@@ -5,9 +5,12 @@
 
 #include "model/function.h"
 #include "perfdata/records.h"
-#include "symbols/elf.h"
+#include "symbols/debug_info.h"
 
 namespace kvmpt {
+
+// From the recording, this machine or a server. False if none has the very same file.
+ElfFile find_image(const fs::path& recording, const perfdata::CodeMapping& mapping);
 
 // A program or library that the recording maps, with its symbols.
 class Image {
@@ -22,12 +25,17 @@ public:
     }
     // The function around an offset in the file. Its address is an offset too.
     [[nodiscard]] Symbol symbol_at(u64 offset) const;
+    [[nodiscard]] const SourceLines& source_at(u64 offset) const;
     [[nodiscard]] const std::string& name() const { return name_; }
     [[nodiscard]] Function::Home home() const;
 
 private:
+    [[nodiscard]] u64 address_at(u64 offset) const;
+
     std::string name_;
     ElfFile elf_;
+    std::optional<DebugInfo> debug_info_;
+    mutable std::map<u64, SourceLines> sources_;  // those that were asked for
     std::vector<Symbol> symbols_;
     std::vector<u64> starts_;
 };

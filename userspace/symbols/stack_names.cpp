@@ -20,7 +20,9 @@ Function StackNames::function_at(const CodeFile& file, u64 offset) {
     const Image& image =
         images_.try_emplace(file.build_id + file.path, recording_, mapping, debug_paths_)
             .first->second;
-    return function_for(image.symbol_at(offset).name, image.name(), image.home());
+    Function function = function_for(image.symbol_at(offset).name, image.name(), image.home());
+    if (with_source_) function.source = image.source_at(offset);
+    return function;
 }
 
 std::vector<CallPath> StackNames::paths_of(const Chain& chain) {

@@ -12,8 +12,10 @@ namespace kvmpt {
 // Names the frames of chains from a recording's images.
 class StackNames {
 public:
-    StackNames(fs::path recording, std::vector<fs::path> debug_paths)
-        : recording_(std::move(recording)), debug_paths_(std::move(debug_paths)) {}
+    StackNames(fs::path recording, std::vector<fs::path> debug_paths, bool with_source = false)
+        : recording_(std::move(recording)),
+          debug_paths_(std::move(debug_paths)),
+          with_source_(with_source) {}
 
     // For each of the chain's stacks.
     std::vector<CallPath> paths_of(const Chain& chain);
@@ -23,6 +25,7 @@ private:
 
     fs::path recording_;
     std::vector<fs::path> debug_paths_;
+    bool with_source_;
     std::map<std::string, Image> images_;
 };
 

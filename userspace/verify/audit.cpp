@@ -225,6 +225,18 @@ private:
 
 }  // namespace
 
+void Audit::add(const Audit& other) {
+    for (const auto findings : {&Audit::guest_trace, &Audit::guest_state, &Audit::doubts})
+        for (const auto& [what, evidence] : other.*findings)
+            (this->*findings).try_emplace(what, Evidence{0, evidence.first}).first->second.count +=
+                evidence.count;
+    records += other.records;
+    samples += other.samples;
+    trace_bytes += other.trace_bytes;
+    marked_guest_state |= other.marked_guest_state;
+    marked_trace_guest |= other.marked_trace_guest;
+}
+
 Audit audit(Reader& reader) { return FileAudit(reader).run(); }
 
 }  // namespace kvmpt

@@ -18,6 +18,8 @@ struct Audit {
     u64 records = 0, samples = 0, trace_bytes = 0;
     bool marked_guest_state = false, marked_trace_guest = false;
 
+    // Of another file.
+    void add(const Audit& other);
     [[nodiscard]] std::string verdict() const {
         if (!guest_trace.empty() || !guest_state.empty()) return "found";
         return doubts.empty() ? "clean" : "cannot tell";

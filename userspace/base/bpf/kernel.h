@@ -88,6 +88,10 @@ struct sched_entity {
     struct cfs_rq* cfs_rq;
 };
 
+struct mm_struct {
+    unsigned long arg_start, arg_end;
+};
+
 struct task_struct {
     struct thread_info {
         __u32 cpu;
@@ -99,6 +103,7 @@ struct task_struct {
     unsigned in_iowait : 1, frozen : 1;
     unsigned long nvcsw, nivcsw;
     struct task_struct* parent;
+    struct mm_struct* mm;
     struct css_set* cgroups;
     struct hlist_head {
         struct hlist_node* first;

@@ -58,7 +58,9 @@ Call CallNodes::convert(u32 index, u32 depth) const {
               .kind = node.kind,
               .home = node.function ? node.function->home : Function::Home::kernel,
               .count = node.count,
-              .self_split = node.self};
+              .self_split = node.self,
+              .address = node.address,
+              .call_site = node.call_site};
     std::vector<u32> children;
     // A chain of callers that turned up one by one can be of any length.
     for (std::vector<u32> todo{index}; !todo.empty();) {

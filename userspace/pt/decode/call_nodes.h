@@ -17,6 +17,7 @@ public:
         u32 parent = 0, first_child = 0, next_sibling = 0;
         u64 count = 0;
         TimeSplit self;
+        u64 address = 0, call_site = 0;  // of its first call
     };
 
     explicit CallNodes(const AbsenceNamer& name_absence) : name_absence_(name_absence) {}

@@ -16,6 +16,12 @@ bool is_leap(const Function& from, const Step& jump) {
            !from.is_thunk() && !jump.function->is_thunk() && from.object != jump.function->object;
 }
 
+// A call through a thunk comes from the thunk, but returns to its caller.
+u64 call_site_of(const Step& step) {
+    if (step.kind == Step::Kind::interrupt || !step.return_address) return step.return_address;
+    return step.return_address - 1;
+}
+
 bool is_scheduler(const Function* function) { return function && function->name == "__schedule"; }
 
 Absence absence_for(const Step& gap) {
@@ -50,8 +56,11 @@ void TreeBuilder::push(const Step& step, Entry entry) {
     if (step.function->is_thunk())
         entry = Entry::through_thunk;
     else
-        node = nodes_.call(
-            node, {step.function, 0, kind_of(*step.function, step.kind == Step::Kind::interrupt)});
+        node =
+            nodes_.call(node, {.function = step.function,
+                               .kind = kind_of(*step.function, step.kind == Step::Kind::interrupt),
+                               .address = step.to,
+                               .call_site = call_site_of(step)});
     stack_.push_back({node, entry, step.return_address, now_});
 }
 
@@ -131,7 +140,7 @@ void TreeBuilder::jump(const Step& step) {
     // A tail call, unless it leads back into the chain of them.
     if (const size_t own = find(step.function, stack_.size()); own >= find_returning(stack_.size()))
         return pop_to(own);
-    push({.function = step.function}, Entry::jump);
+    push({.to = step.to, .function = step.function}, Entry::jump);
 }
 
 // A library jumps into the middle of another's function, as longjmp and exceptions do.
@@ -174,7 +183,7 @@ void TreeBuilder::enter_handler(const Step& step) {
 bool TreeBuilder::leave_far(const Step& step) {
     const size_t size = find_returning(stack_.size());
     if (step.starts_function && !is_kernel_address(step.to) &&
-               stack_.size() <= CallNodes::deepest) {
+        stack_.size() <= CallNodes::deepest) {
         enter_handler(step);
     } else if (const size_t caller = step.starts_function ? 0 : find_caller(step)) {
         return_to(caller);
@@ -200,7 +209,8 @@ void TreeBuilder::leave(const Step& step) {
         pop_to(size);
         return push({.function = step.function}, Entry::signal_end);
     }
-    if (step.kind == Step::Kind::far_return && size > 3 && stack_[size - 2].entry == Entry::signal_end) {
+    if (step.kind == Step::Kind::far_return && size > 3 &&
+        stack_[size - 2].entry == Entry::signal_end) {
         pop_to(size - 3);
         return leave(step);
     }

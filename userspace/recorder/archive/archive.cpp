@@ -2,6 +2,7 @@
 // Opens, checkpoints and rotates the files of a recording.
 #include "recorder/archive/archive.h"
 
+#include "sources/live/host_clock.h"
 #include "store/directory.h"
 
 namespace kvmpt {
@@ -19,6 +20,7 @@ Archive::Archive(Setup setup, const RecordOptions& options, const Vms& vms, Proc
     : options_(options),
       setup_(std::move(setup.file)),
       guests_(std::move(setup.guests)),
+      clock_(std::move(setup.clock)),
       vms_(vms),
       processes_(processes),
       losses_(losses) {
@@ -54,6 +56,8 @@ Fd Archive::open_destination() const {
 void Archive::open_file() {
     writer_.emplace(open_destination(), setup_, vms_, losses_);
     if (options_.keep) create_private(root_ / directory::rotating);
+    if (options_.gives_verdicts() && !is_stream())
+        index_ = std::make_shared<CatchIndexWriter>(root_, setup_.info);
     if (!reserve_) {
         reserve_ = create_private(root_ / "reserve");
         fs::remove(root_ / "reserve");
@@ -136,6 +140,7 @@ void Archive::add_chain(Chain chain, const std::vector<CodeMapping>& files) {
 
 void Archive::on_vm(const Vm& vm) {
     vmm_pids_.insert(vm.pid);
+    if (index_) index_->add(vm);
     save_code_of(vm.pid);
     if (kernel_ && has_seccomp_filter(vm.pid)) kernel_->expect_new_filters();
     guests_.introduce(vm, *writer_, root_, round_time_);
@@ -152,15 +157,21 @@ void Archive::mark_caught() {
         create_private(root_ / directory::caught);
 }
 
-void Archive::add_progress(u64 now) {
+u64 Archive::wall_time_of(u64 time, u64 now) const {
+    if (!clock_) return wall_clock_now() - now + time;
+    return time + offset_from_monotonic(wall_clock_now).first - offset_from_monotonic(clock_).first;
+}
+
+Progress Archive::add_progress(u64 now) {
     const Progress progress{.time = now,
-                            .wall_clock = wall_clock_now(),
+                            .wall_clock = wall_time_of(now, now),
                             .losses = losses_.since(stored_losses_),
                             .counted_until = counted_until_};
     if (const u64 lost = progress.losses[Loss::exits] + progress.losses[Loss::records] +
                          progress.losses[Loss::unwritten_exits])
         writer_->add_lost(lost, {.time = now}, Stream::exit);
     writer_->add(Note(progress));
+    return progress;
 }
 
 void Archive::end_round(u64 now) {
@@ -171,9 +182,12 @@ void Archive::end_round(u64 now) {
 }
 
 void Archive::checkpoint(u64 now) {
-    add_progress(now);
+    const Progress progress = add_progress(now);
     writer_->checkpoint();
-    if (!writer_->error()) stored_losses_ = losses_;
+    if (writer_->error()) return;
+    stored_losses_ = losses_;
+    ++checkpoints_;
+    if (index_) index_->reach(progress, writer_->size());
 }
 
 void Archive::attach_files() {
@@ -197,6 +211,9 @@ void Archive::close_file(u64 now, bool is_last) {
     }
     if (is_stream()) attach_files();
     writer_->finish();
+    // After a failed write, the index may list what the data lacks.
+    std::error_code gone;
+    if (index_) index_->close_data(error() ? 0 : fs::file_size(root_ / directory::data, gone));
 }
 
 void Archive::plan_rotation() {

@@ -5,6 +5,7 @@
 #include "recorder/archive/guest_symbols.h"
 #include "recorder/options.h"
 #include "sources/process_table.h"
+#include "store/catch_index.h"
 #include "symbols/kernel_text.h"
 
 namespace kvmpt {
@@ -16,6 +17,7 @@ public:
         RecordingWriter::Setup file;
         GuestSymbols guests;
         bool with_kernel_text = false;
+        std::function<u64()> clock;  // gives the present; without it, the last event's time does
     };
 
     // The source keeps `vms` and `processes` up to date.
@@ -26,6 +28,12 @@ public:
     // The errno of the first write that failed, or 0.
     [[nodiscard]] int error() const { return first_error_ ? first_error_ : writer_->error(); }
     [[nodiscard]] bool is_stream() const { return scratch_.has_value(); }
+    [[nodiscard]] const fs::path& root() const { return root_; }
+    [[nodiscard]] const Info& info() const { return setup_.info; }
+    // Of the present file; null unless the recorder gives verdicts.
+    [[nodiscard]] const std::shared_ptr<CatchIndexWriter>& index() const { return index_; }
+    [[nodiscard]] u64 checkpoints() const { return checkpoints_; }
+    [[nodiscard]] u64 wall_time_of(u64 time, u64 now) const;
     // Of all files.
     [[nodiscard]] u64 bytes_written() const { return rotated_bytes_ + writer_->size(); }
 
@@ -56,7 +64,7 @@ private:
     void add_mapping(const perfdata::CodeMapping& mapping, const perfdata::Origin& origin);
     void save_image(const perfdata::CodeMapping& mapping);
     void save_code_of(u32 pid);
-    void add_progress(u64 now);
+    Progress add_progress(u64 now);
     void close_file(u64 now, bool is_last);
     void attach_files();
     void plan_rotation();
@@ -64,6 +72,7 @@ private:
     const RecordOptions& options_;
     RecordingWriter::Setup setup_;
     GuestSymbols guests_;
+    std::function<u64()> clock_;
     const Vms& vms_;
     ProcessTable& processes_;
     std::set<u32> vmm_pids_;
@@ -74,8 +83,10 @@ private:
     std::optional<ImageSaver> images_;
     std::optional<KernelText> kernel_;
     std::optional<RecordingWriter> writer_;
+    std::shared_ptr<CatchIndexWriter> index_;
     Fd reserve_;  // disk space to finish in, should the disk fill up
     u64 round_time_ = 1, file_size_ = 0, rotated_bytes_ = 0, counted_until_ = 0;
+    u64 checkpoints_ = 0;
     int first_error_ = 0;
 };
 

@@ -33,6 +33,7 @@ RecordingWriter::Setup describe_file(const RecordOptions& options, const Host& h
                       {feature_osrelease, encode_text(host.kernel)},
                       {feature_arch, encode_text("x86_64")},
                       {feature_nrcpus, Builder().put(cpu_count, u32(host.cpus)).bytes()},
+                      {feature_cpudesc, encode_text(cpu_name())},
                       {feature_cpuid, encode_text(cpu_id(host.cpu, isa))}};
     return setup;
 }

@@ -14,16 +14,25 @@ constexpr u64 lead_in = 1 * millisecond;
 constexpr u64 shortest_period = 10 * second, longest_period = 300 * second;
 constexpr u64 period_for_each_row = 30 * millisecond;
 
+// The states that showed a storm's target at its catch may be gone later.
+void keep_target(const Stall& caught, Stall& later) {
+    if (!caught.storm || !later.storm) return;
+    later.storm->target = caught.storm->target;
+    later.storm->address = caught.storm->address;
+}
+
 }  // namespace
 
 FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace,
-                       u64 max_size, const SlowStallTrigger& trigger, Investigator* investigator)
+                       u64 max_size, const SlowStallTrigger& trigger, Investigator* investigator,
+                       Verdicts* verdicts)
     : ArchiveSink(archive, trace, max_size),
       source_(source),
       trigger_(trigger),
       storm_trigger_(trigger),
       storms_(trigger.threshold(), std::bind_front(&SlowStallTrigger::on_stall, &storm_trigger_)),
-      investigator_(investigator) {}
+      investigator_(investigator),
+      verdicts_(verdicts) {}
 
 // What the kernel kept back comes late.
 void FlightSink::Recent::add(const Event& event) {
@@ -126,17 +135,14 @@ void FlightSink::save_catches(u64 now) {
     Windows windows;
     for (Stall& stall : catches) {
         const auto known = unfinished_.find(stall.tid);
-        const bool was_caught = known != unfinished_.end() && known->second.begin == stall.begin;
-        windows.add(stall, was_caught ? known->second.end : 0);
-        // The states that showed a storm's target at its catch may be gone at its end.
-        if (was_caught && stall.storm && known->second.storm) {
-            stall.storm->target = known->second.storm->target;
-            stall.storm->address = known->second.storm->address;
-        }
+        const bool was_caught =
+            known != unfinished_.end() && known->second.stall.begin == stall.begin;
+        windows.add(stall, was_caught && known->second.is_in_file ? known->second.stall.end : 0);
+        if (was_caught) keep_target(known->second.stall, stall);
         if (was_caught) unfinished_.erase(known);
         if (stall.storm) find_target(stall);
         if (investigator_) investigator_->investigate(stall);
-        if (stall.ending == Exit::Ending::open && !was_caught) unfinished_[stall.tid] = stall;
+        if (stall.ending == Exit::Ending::open && !was_caught) unfinished_[stall.tid] = {stall};
     }
     if (investigator_)
         for (const Hop::Run& run : investigator_->take_culprits_runs())
@@ -144,16 +150,37 @@ void FlightSink::save_catches(u64 now) {
 
     for (const auto& [cpu, of_cpu] : windows.joined()) save_windows(cpu, of_cpu, now);
     for (const Stall& stall : catches) {
-        archive_.writer().introduce(stall.vm);
-        archive_.writer().add(Note(stall));
+        save_note(stall, now);
         archive_.mark_caught();
-        has_unsaved_news_ = true;
     }
+}
+
+void FlightSink::save_note(const Stall& stall, u64 now) {
+    archive_.writer().introduce(stall.vm);
+    archive_.writer().add(Note(stall));
+    if (verdicts_) verdicts_->on_catch(stall, now);
+    has_unsaved_news_ = true;
+}
+
+// Whoever asks about any moment of a hang finds it, also once the file of its catch is gone.
+void FlightSink::save_progress_of(Stall open, u64 now) {
+    const auto known = unfinished_.find(open.tid);
+    if (known == unfinished_.end() || known->second.stall.begin != open.begin) return;
+    auto& [caught, chain, is_in_file] = known->second;
+    if (open.end < caught.end + open_stall_period / 2) return;
+    keep_target(caught, open);
+    save_note(open, now);
+    if (chain && !is_in_file) archive_.add_chain(chain->chain, chain->files);
+    if (!std::exchange(is_in_file, true)) caught.end = 0;  // this file has none of its trace
 }
 
 void FlightSink::save_chains(bool waits) {
     if (!investigator_) return;
     for (UnwoundChain& unwound : investigator_->take_chains(waits)) {
+        const auto open = unfinished_.find(unwound.chain.tid);
+        if (open != unfinished_.end() && open->second.stall.begin == unwound.chain.begin)
+            open->second.chain = unwound;
+        if (verdicts_) verdicts_->on_chain(unwound);
         archive_.add_chain(std::move(unwound.chain), unwound.files);
         has_unsaved_news_ = true;
     }
@@ -187,10 +214,18 @@ void FlightSink::tick(u64 now, const OpenStalls& open_stalls) {
         if (storm_trigger_.has_caught(storm)) watched.push_back(storm);
     });
     save_catches(now);
+    if (unfinished_timer_.fire(now))
+        for (const Stall& stall : watched) save_progress_of(stall, now);
     if (investigator_) investigator_->watch(watched);
     save_chains(false);
     if (is_period_over(now)) end_period(now);
     ArchiveSink::tick(now, open_stalls);
+    if (verdicts_) verdicts_->tick(now);
+}
+
+void FlightSink::finish(u64 now) {
+    ArchiveSink::finish(now);
+    if (verdicts_) verdicts_->finish();
 }
 
 // What waits to be compressed has not made the file grow.
@@ -205,7 +240,7 @@ void FlightSink::end_file(u64 now, bool is_last) {
     save_catches(now);
     save_chains(true);
     // The next file lacks what was saved of them.
-    for (auto& [tid, stall] : unfinished_) stall.end = 0;
+    for (auto& [tid, open] : unfinished_) open.is_in_file = false;
     end_period(now);
 }
 

@@ -7,6 +7,7 @@
 #include "recorder/sinks/windows.h"
 #include "recorder/triggers/slow_stall.h"
 #include "recorder/triggers/storms.h"
+#include "recorder/verdicts/verdicts.h"
 #include "stacks/investigator.h"
 
 namespace kvmpt {
@@ -20,7 +21,8 @@ public:
 
     // Without an investigator, catches have no chains.
     FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, u64 max_size,
-               const SlowStallTrigger& trigger, Investigator* investigator = nullptr);
+               const SlowStallTrigger& trigger, Investigator* investigator = nullptr,
+               Verdicts* verdicts = nullptr);
 
     [[nodiscard]] bool wants_exits() const override { return true; }
     void on_ordered_events(std::span<const Event> events) override;
@@ -36,6 +38,7 @@ public:
 
     void start(u64 now) override;
     void tick(u64 now, const OpenStalls& open_stalls) override;
+    void finish(u64 now) override;
     [[nodiscard]] u64 snapshots() const override {
         return trigger_.caught() + storm_trigger_.caught();
     }
@@ -52,10 +55,19 @@ private:
         void forget_oldest();
     };
 
+    // A stall that was caught before its end.
+    struct Unfinished {
+        Stall stall;  // as it was then
+        std::optional<UnwoundChain> chain;
+        bool is_in_file = true;
+    };
+
     bool prepare_checkpoint(u64 now, bool has_grown) override;
     void end_file(u64 now, bool is_last) override;
     void find_target(Stall& storm) const;
     void save_catches(u64 now);
+    void save_note(const Stall& stall, u64 now);
+    void save_progress_of(Stall open, u64 now);
     void save_chains(bool waits);
     void save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now);
     [[nodiscard]] bool is_period_over(u64 now) const {
@@ -68,7 +80,9 @@ private:
     SlowStallTrigger trigger_, storm_trigger_;
     Storms storms_;
     Investigator* investigator_;
-    std::map<u32, Stall> unfinished_;  // by thread, as they were caught
+    Verdicts* verdicts_;
+    std::map<u32, Unfinished> unfinished_;  // by thread
+    Periodic unfinished_timer_{open_stall_period};
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;

@@ -34,8 +34,26 @@ void MetricsSink::on_vm_gone(const Vm& vm) {
     rows_.erase(rows_.lower_bound({vm.serial}), rows_.lower_bound({vm.serial + 1}));
 }
 
+void MetricsSink::count(const Catch& stall) {
+    Stalls& stalls = stalls_[{stall.vm.name_or_command(), stall.cause.kind}];
+    stalls = {stalls.count + 1, now_};
+}
+
+// They outlast their VM, which a stall may have ended, for long enough to raise an alert.
+void MetricsSink::forget_old_stalls() {
+    constexpr u64 hour = 3600 * second;
+    std::set<std::string_view> running;
+    for (const auto& [serial, vm] : vms_) running.insert(vm.name_or_command());
+    std::erase_if(stalls_, [&](const auto& one) {
+        return now_ > one.second.latest + hour && !running.contains(one.first.first);
+    });
+}
+
 void MetricsSink::tick(u64 now, const OpenStalls&) {
-    if (timer_.fire(now)) update();
+    now_ = now;
+    if (!timer_.fire(now)) return;
+    forget_old_stalls();
+    update();
 }
 
 void MetricsSink::update() try {
@@ -75,6 +93,10 @@ std::string MetricsSink::render() const {
         line("sum", "", seconds(row.latency.sum()));
         line("count", "", row.latency.count());
     }
+    out += heading("stalls_total", "counter", "Stalls caught, by their root cause.");
+    for (const auto& [key, stalls] : stalls_)
+        out += fmt::format("kvmpt_stalls_total{{vm={},cause={}}} {}\n", label_value(key.first),
+                           label_value(key.second), stalls.count);
     out += heading("snapshots_total", "counter", "Slow exits caught, and snapshots asked for.");
     out += fmt::format("kvmpt_snapshots_total {}\n", snapshots_());
     out += heading("lost_total", "counter", "What the recorder lost, by cause.");

@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/periodic.h"
+#include "model/catch.h"
 #include "model/statistics.h"
 #include "recorder/sink.h"
 
@@ -22,10 +23,16 @@ public:
     }
     [[nodiscard]] bool wants_counts(u64 now) const override { return timer_.is_due(now); }
     void on_vm_gone(const Vm& vm) override;
+    void count(const Catch& stall);
     void tick(u64 now, const OpenStalls&) override;
     void finish(u64 /*now*/) override { update(); }
 
 private:
+    struct Stalls {
+        u64 count = 0, latest = 0;
+    };
+
+    void forget_old_stalls();
     [[nodiscard]] std::string render() const;
     void replace_file(const std::string& text) const;
     void update();
@@ -35,6 +42,8 @@ private:
     const Losses& losses_;
     std::function<u64()> snapshots_;
     Rows rows_;
+    std::map<std::pair<std::string, std::string>, Stalls> stalls_;  // by VM and cause
+    u64 now_ = 0;
     Periodic timer_{5 * second};
     bool has_failed_ = false;
 };

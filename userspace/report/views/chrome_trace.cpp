@@ -3,6 +3,8 @@
 
 #include <ranges>
 
+#include "report/hop_words.h"
+#include "report/story.h"
 #include "report/views/json.h"
 #include "report/views/text.h"
 
@@ -16,12 +18,15 @@ public:
     void add(const Facts& facts, const Exit& exit);
     // The calls within an exit that has been added.
     void add(const Finding& finding);
+    // As a process of its own, with a thread for each hop.
+    void add_chain(const Finding& finding);
     void finish();
 
 private:
     struct Track {
         u32 process, thread;
     };
+    void add_name(Track track, const char* what, const std::string& text);
     Track track_of(const Facts& facts, const Exit& exit);
     void add_slice(Track track, const char* category, std::string_view name, u64 begin, u64 end,
                    std::string_view arguments = "");
@@ -30,26 +35,28 @@ private:
     const char* separator_ = "\n";
     std::map<std::pair<u64, u32>, u32> processes_;  // by run and serial
     std::map<std::pair<u32, u16>, u32> threads_;
+    u32 last_id_ =
+        0;  // Perfetto takes a thread whose id is a process's for that process's main thread
 };
 
 ChromeTrace::ChromeTrace(FILE* out) : out_(out) {
     fmt::print(out_, R"({{"displayTimeUnit":"ns","traceEvents":[)");
 }
 
+void ChromeTrace::add_name(Track track, const char* what, const std::string& text) {
+    fmt::print(out_, R"({}{{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
+               std::exchange(separator_, ",\n"), what, track.process, track.thread,
+               json_string(text));
+}
+
 ChromeTrace::Track ChromeTrace::track_of(const Facts& facts, const Exit& exit) {
-    // Perfetto takes a thread whose id is a process's for that process's main thread.
-    const auto next_id = [&] { return processes_.size() + threads_.size() + 1; };
-    const auto [process, is_new_vm] = processes_.try_emplace({facts.run(), exit.vm}, next_id());
-    const auto [thread, is_new_vcpu] =
-        threads_.try_emplace({process->second, exit.vcpu}, next_id());
+    const auto [process, is_new_vm] = processes_.try_emplace({facts.run(), exit.vm});
+    if (is_new_vm) process->second = ++last_id_;
+    const auto [thread, is_new_vcpu] = threads_.try_emplace({process->second, exit.vcpu});
+    if (is_new_vcpu) thread->second = ++last_id_;
     const Track track{process->second, thread->second};
-    const auto name = [&](const char* what, const std::string& text) {
-        fmt::print(
-            out_, R"({}{{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
-            std::exchange(separator_, ",\n"), what, track.process, track.thread, json_string(text));
-    };
-    if (is_new_vm) name("process", facts.vm(exit.vm).label());
-    if (is_new_vcpu) name("thread", "vCPU " + vcpu_text(exit.vcpu));
+    if (is_new_vm) add_name(track, "process", facts.vm(exit.vm).label());
+    if (is_new_vcpu) add_name(track, "thread", "vCPU " + vcpu_text(exit.vcpu));
     return track;
 }
 
@@ -75,11 +82,34 @@ void ChromeTrace::add(const Facts& facts, const Exit& exit) {
 void ChromeTrace::add(const Finding& finding) {
     // Calls must lie within one exit's slice.
     if (finding.exit.exits > 1) return;
-    const Track track = track_of(finding.recording->facts(), finding.exit);
+    const Track track = track_of(finding.facts(), finding.exit);
     // A viewer nests equal spans in the order they come, and callers end last.
     std::vector<Slice> slices(finding.slices.rbegin(), finding.slices.rend());
     std::ranges::stable_sort(slices, {}, &Slice::begin);
     for (const Slice& slice : slices) add_slice(track, "call", slice.name, slice.begin, slice.end);
+}
+
+void ChromeTrace::add_chain(const Finding& finding) {
+    const Story story = story_of(finding);
+    if (story.chain.empty()) return;
+    const Stall& stall = finding.exit;
+    const u32 process = ++last_id_;
+    Track track{process, ++last_id_};
+    add_name(track, "process", fmt::format("Chain of {} of {}", stall.id(), finding.vm().label()));
+    add_name(track, "thread", "root cause");
+    add_slice(
+        track, "cause", fmt::format("{:.0f}% {}", 100 * story.share, story.text), stall.begin,
+        stall.end,
+        fmt::format(R"(,"args":{{"id":"{}","advice":{}}})", stall.id(), json_string(story.advice)));
+    for (const Story::Line& line : story.chain) {
+        track.thread = ++last_id_;
+        add_name(
+            track, "thread",
+            fmt::format("{:>>{}} {}", "", line.depth + 1, thread_name(finding, line.hop->tid)));
+        for (const auto& [begin, end] : line.hop->spans)
+            add_slice(track, "chain", line.text, begin, end,
+                      fmt::format(R"(,"args":{{"total_ns":{}}})", line.hop->time));
+    }
 }
 
 void ChromeTrace::finish() { fmt::print(out_, "\n]}}\n"); }
@@ -94,7 +124,10 @@ u64 write_chrome_trace(FILE* out, Query& query, const std::vector<Finding>& find
         trace.add(recording.facts(), exit);
         ++exits;
     }});
-    for (const Finding& finding : findings) trace.add(finding);
+    for (const Finding& finding : findings) {
+        trace.add(finding);
+        trace.add_chain(finding);
+    }
     trace.finish();
     return exits;
 }

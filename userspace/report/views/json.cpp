@@ -1,51 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "report/views/json.h"
 
-#include <nlohmann/json.hpp>
-
-#include "report/names.h"
-#include "report/pc_devices.h"
-#include "report/story.h"
+#include "report/views/json_parts.h"
 #include "report/views/text.h"
 
 namespace kvmpt {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-std::string dump(const Json& value) {
-    return value.dump(-1, ' ', true, Json::error_handler_t::replace);
-}
-
-Json describe(const Vm& vm) {
-    return {{"label", vm.label()},
-            {"name", vm.name},
-            {"pid", vm.pid},
-            {"index", vm.index},
-            {"command", vm.command}};
-}
-
-Json describe(const TimeSplit& split) {
-    Json out;
-    for (const PhaseInfo& info : phases) out[info.key] = split[info.phase];
-    return out;
-}
-
-Json describe(const Call& call) {
-    constexpr std::array kinds{"function", "interrupt", "exception", "waiting", "blocked", "gap"};
-    Json out{
-        {"name", call.name},        {"object", call.object},  {"kind", kinds[size_t(call.kind)]},
-        {"calls", call.count},      {"total_ns", call.total}, {"self_ns", call.self},
-        {"children", Json::array()}};
-    for (const Call& child : call.children) out["children"].push_back(describe(child));
-    return out;
-}
-
-Json describe(const Losses& losses) {
-    Json out;
-    for (size_t i = 0; i < loss_causes.size(); ++i) out[loss_causes[i].key] = losses.counts[i];
-    return out;
-}
+using kvmpt::describe;
+using kvmpt::dump;
 
 // Adds what the answer may be missing.
 std::string dump(Json answer, const Query& query) {
@@ -53,113 +16,6 @@ std::string dump(Json answer, const Query& query) {
     answer["damage"] = query.damage();
     answer["slower_than_ns"] = query.threshold();
     return dump(answer);
-}
-
-int vcpu_number(u16 vcpu) { return vcpu == unknown_vcpu ? -1 : vcpu; }
-
-Json describe_thread(const Finding& finding, u32 tid) {
-    if (!tid) return nullptr;
-    const auto& names = finding.facts().task_names;
-    const auto& tasks = finding.evidence.chain->tasks;
-    return {{"tid", tid},
-            {"pid", tasks.contains(tid) ? tasks.at(tid).pid : 0},
-            {"name", names.contains(tid) ? names.at(tid) : ""}};
-}
-
-Json describe(const Limit& limit) {
-    constexpr std::array files{"", "cpu.max", "memory.high", "memory.max", "cgroup.freeze"};
-    if (limit.kind == Limit::Kind::none || size_t(limit.kind) >= files.size()) return nullptr;
-    return {{"cgroup", limit.cgroup},
-            {"file", files[size_t(limit.kind)]},
-            {"amount", limit.amount},
-            {"period_ns", limit.period}};
-}
-
-Json describe(const Finding& finding, const std::vector<Story::Line>& lines) {
-    constexpr std::array kinds{"unknown",   "running", "interrupted", "waiting",
-                               "throttled", "asleep",  "page",        "stopped",
-                               "traced",    "frozen",  "kick",        "waking"};
-    Json list = Json::array();
-    for (const auto& [hop, depth, text, function] : lines) {
-        Json stack = Json::array();
-        for (const Function& one : finding.evidence.path_of(*hop)) stack.push_back(one.name);
-        list.push_back({{"depth", depth},
-                        {"kind", kinds[size_t(hop->kind)]},
-                        {"thread", describe_thread(finding, hop->tid)},
-                        {"time_ns", hop->time},
-                        {"count", hop->count},
-                        {"function", function},
-                        {"text", text},
-                        {"stack", stack}});
-    }
-    return list;
-}
-
-void add_root_cause(const Finding& finding, Json& out) {
-    const Story story = story_of(finding);
-    const RootCause& root = finding.roots.front();
-    const Hop last = root.path.empty() ? Hop() : *root.path.back();
-    out["root_cause"] = {{"kind", story.key},
-                         {"text", story.text},
-                         {"share", story.share},
-                         {"function", story.function},
-                         {"thread", describe_thread(finding, last.tid)},
-                         {"by", describe_thread(finding, root.kick ? root.kick->tid : last.other)},
-                         {"name", last.name},
-                         {"limit", describe(root.limit)},
-                         {"advice", story.advice},
-                         {"explained_ns", finding.explained_time()}};
-    out["chain"] = describe(finding, story.chain);
-    out["threads"] = describe(finding, story.threads);
-    for (const ThreadTree& other : finding.others)
-        out["other_calls"].push_back({{"thread", describe_thread(finding, other.tid)},
-                                      {"calls_from", other.is_from_trace ? "trace" : "stacks"},
-                                      {"calls", describe(other.tree)["children"]}});
-}
-
-Json describe(const std::vector<Finding>& findings) {
-    Json list = Json::array();
-    for (const auto& finding : findings) {
-        const Exit& exit = finding.exit;
-        const Cause& cause = finding.cause;
-        Json out{{"id", exit.id()},
-                 {"vm", describe(finding.vm())},
-                 {"vcpu", vcpu_number(exit.vcpu)},
-                 {"tid", exit.tid},
-                 {"reason", exit.reason.name()},
-                 {"reason_code", exit.reason.code},
-                 {"nested", exit.nested},
-                 {"begin_ns", exit.begin},
-                 {"end_ns", exit.end},
-                 {"finished", exit.ending == Exit::Ending::entry},
-                 {"latency_ns", exit.latency()},
-                 {"split_ns", describe(exit.split)},
-                 {"cause",
-                  {{"kind", key_of(cause.kind)},
-                   {"function", cause.function},
-                   {"text", finding.cause_text()},
-                   {"time_ns", cause.time},
-                   {"phase", info_of(cause.phase).key}}},
-                 {"exits", exit.exits},
-                 {"storm", nullptr},
-                 {"root_cause", nullptr},
-                 {"chain", Json::array()},
-                 {"threads", Json::array()},
-                 {"other_calls", Json::array()}};
-        if (exit.storm) {
-            out["split_ns"]["guest"] = exit.storm->guest_time;
-            out["storm"] = {{"target", target_text(*exit.storm)}};
-        }
-        if (!finding.roots.empty()) add_root_cause(finding, out);
-        if (finding.tree) {
-            out["resolution_ns"] = finding.resolution;
-            out["calls_from"] = finding.tree_is_from_trace ? "trace" : "stacks";
-            out["calls_are_scaled"] = finding.tree_is_from_trace && exit.lacks_stretches();
-            out["calls"] = describe(*finding.tree)["children"];
-        }
-        list.push_back(std::move(out));
-    }
-    return list;
 }
 
 Json describe(const Summary& summary, const RowKey& key, const Row& row) {
@@ -205,18 +61,14 @@ Json describe(const Audit::Findings& findings) {
 
 std::string json_string(std::string_view text) { return dump(text); }
 
-std::string json_of_phases() {
-    Json out;
-    for (const PhaseInfo& info : phases) out[info.key] = info.name;
-    return dump(out);
-}
-
 std::string json_of(const Summary& summary) {
     Json rows = Json::array(), intervals = Json::array(), behind = Json::array();
     for (const auto& [key, row] : summary.rows) rows.push_back(describe(summary, key, row));
-    for (const auto& [count, sum, max] : summary.intervals)
-        intervals.push_back(
-            {{"count", count}, {"mean_ns", count ? sum / count : 0}, {"max_ns", max}});
+    for (const auto& [count, sum, max, wall_time] : summary.intervals)
+        intervals.push_back({{"count", count},
+                             {"mean_ns", count ? sum / count : 0},
+                             {"max_ns", max},
+                             {"time", describe_moment(wall_time)}});
     for (const auto& [task, time] : summary.waited_behind)
         behind.push_back({{"task", task}, {"time_ns", time}});
     const bool has_counts = summary.counted.begin <= summary.counted.end;
@@ -242,11 +94,20 @@ std::string json_of(const Summary& summary) {
                  {"longest_stall_ns", summary.slowest.empty() ? summary.longest_stall
                                                               : summary.slowest[0].exit.latency()},
                  {"damage", summary.damage},
-                 {"caveats", caveats_of(summary)}});
+                 {"caveats", caveats_of(summary)},
+                 {"covered", describe_days(summary.days)}});
 }
 
 std::string json_of(const std::vector<Finding>& findings, const Query& query) {
     return dump({{"exits", describe(findings)}}, query);
+}
+
+std::string json_of(const std::vector<Incident>& incidents, const Query& query) {
+    Json list = Json::array();
+    for (const Incident& incident : incidents) list.push_back(describe(incident));
+    return dump({{"incidents", std::move(list)},
+                 {"covered", describe_days(query.selection().days_covered())}},
+                query);
 }
 
 std::string json_of(const Comparison& comparison, const Query& query) {

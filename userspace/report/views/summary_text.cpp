@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+#include "base/calendar.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "report/story.h"
@@ -7,7 +8,7 @@
 namespace kvmpt {
 namespace {
 
-constexpr size_t most_listed = 10;
+constexpr size_t most_listed = 10, most_vms_in_full = 12, most_vms_listed = 20;
 
 std::string percent(u64 part, u64 whole) {
     return fmt::format("{:.1f}%", whole ? 100.0 * double(part) / double(whole) : 0);
@@ -26,6 +27,34 @@ void print_rows(const Summary& summary) {
         for (const auto& [key, row] : sorted)
             fmt::print("{}\n", row_text(key, row, summary.duration));
     }
+}
+
+std::string figures_of(const Row& row, u64 duration) {
+    const Histogram& latency = row.latency;
+    const auto time = [&](u64 value) { return latency.count() ? format_time(value) : "-"; };
+    const double rate = row.rate(duration);
+    return fmt::format("{:>12}{:>10}{:>8}{:>8}{:>8}{:>8}", grouped(row.exits),
+                       rate < 100 ? fmt::format("{:.1f}", rate) : grouped(u64(rate)),
+                       time(latency.percentile(50)), time(latency.percentile(99)),
+                       time(latency.percentile(99.9)), time(latency.max()));
+}
+
+std::string heading_of_figures() {
+    return fmt::format("{:>12}{:>10}{:>8}{:>8}{:>8}{:>8}", "COUNT", "RATE/s", "P50", "P99", "P99.9",
+                       "MAX");
+}
+
+void print_vms(const Summary& summary) {
+    constexpr size_t label_width = 25;
+    const auto totals = summary.totals_by_vm();
+    print_heading("The VMs with the slowest exits (--vm VM shows one's rows, and --all all)");
+    fmt::print("{}{}\n", fit("VM", label_width), heading_of_figures());
+    for (const auto& [vm, row] : std::span(totals).first(std::min(totals.size(), most_vms_listed)))
+        fmt::print("{}{}\n", fit(summary.vms[vm].label(), label_width),
+                   figures_of(row, summary.duration));
+    if (totals.size() > most_vms_listed)
+        fmt::print("and {} with no exit over {}\n", count_of(totals.size() - most_vms_listed, "VM"),
+                   format_time(totals[most_vms_listed].second.latency.max()));
 }
 
 void print_waited_behind(const Summary& summary) {
@@ -63,6 +92,8 @@ void print_slowest(const Summary& summary, size_t width) {
                    exit.ending == Exit::Ending::open ? ", unfinished" : "");
         if (!summary.is_ours) continue;
         const Story story = story_of(finding);
+        if (const u64 time = finding.wall_time())
+            fmt::print("{:11}{} {}\n", "", format_moment(time), zone_at(time));
         fmt::print(
             "{}\n",
             clipped(fmt::format("{:11}{:.0f}% {}", "", 100 * story.share, story.text), width));
@@ -86,19 +117,21 @@ void print_addresses(const Summary& summary, std::string_view title,
 std::string vcpu_text(u16 vcpu) { return vcpu == unknown_vcpu ? "-1" : std::to_string(vcpu); }
 
 std::string row_heading() {
-    return fmt::format("{:>4} {:<20}{:>12}{:>10}{:>8}{:>8}{:>8}{:>8}", "vCPU", "REASON", "COUNT",
-                       "RATE/s", "P50", "P99", "P99.9", "MAX");
+    return fmt::format("{:>4} {:<20}{}", "vCPU", "REASON", heading_of_figures());
 }
 
 std::string row_text(const RowKey& key, const Row& row, u64 duration) {
-    const Histogram& latency = row.latency;
-    const auto time = [&](u64 value) { return latency.count() ? format_time(value) : "-"; };
-    const double rate = row.rate(duration);
-    return fmt::format("{:>4} {:<20}{:>12}{:>10}{:>8}{:>8}{:>8}{:>8}", vcpu_text(key.vcpu),
-                       key.reason.name(), grouped(row.exits),
-                       rate < 100 ? fmt::format("{:.1f}", rate) : grouped(u64(rate)),
-                       time(latency.percentile(50)), time(latency.percentile(99)),
-                       time(latency.percentile(99.9)), time(latency.max()));
+    return fmt::format("{:>4} {:<20}{}", vcpu_text(key.vcpu), key.reason.name(),
+                       figures_of(row, duration));
+}
+
+std::string coverage_text(const std::vector<Interval>& days) {
+    if (days.empty()) return "";
+    u64 missing = 0;
+    for (size_t i = 1; i < days.size(); ++i) missing += days[i].begin - days[i - 1].end;
+    const std::string span = "From " + format_moments(days.front().begin, days.back().end);
+    if (!missing) return span + ".";
+    return fmt::format("{}; {} of that is not on record.", span, format_time(missing));
 }
 
 std::vector<std::string> histogram_lines(const Histogram& histogram, size_t lines, size_t width) {
@@ -136,15 +169,22 @@ std::vector<std::string> caveats_of(const Summary& summary) {
         caveats.push_back(
             fmt::format("It counts exits by whole periods, so the counts cover {} to {}.",
                         format_time(begin - summary.start), format_time(end - summary.start)));
+    if (begin < end && !summary.days.empty())
+        caveats.push_back(fmt::format(
+            "That is {}.", format_moments(summary.days_counted.begin, summary.days_counted.end)));
     return caveats;
 }
 
-void print_summary(const Summary& summary, size_t width) {
+void print_summary(const Summary& summary, bool lists_all, size_t width) {
     fmt::print("{} of {} in {}\n", count_of(summary.total.exits, "exit"),
                count_of(summary.vms.size(), "VM"), format_time(summary.duration));
+    if (!summary.days.empty()) fmt::print("{}\n", coverage_text(summary.days));
     for (const std::string& caveat : caveats_of(summary)) fmt::print("{}\n", caveat);
     if (summary.total.exits) {
-        print_rows(summary);
+        if (lists_all || summary.vms.size() <= most_vms_in_full)
+            print_rows(summary);
+        else
+            print_vms(summary);
         print_split(summary);
     }
     print_slowest(summary, width);

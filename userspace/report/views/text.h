@@ -2,6 +2,7 @@
 #pragma once
 // What the commands print for people. `width` is the terminal's, or 0 to cut nothing.
 
+#include "report/incidents.h"
 #include "report/profile.h"
 #include "report/summary.h"
 
@@ -9,7 +10,11 @@ namespace kvmpt {
 
 // Sentences on what a summary's figures do not cover.
 std::vector<std::string> caveats_of(const Summary& summary);
-void print_summary(const Summary& summary, size_t width);
+// A sentence on these times of day; empty if there are none.
+std::string coverage_text(const std::vector<Interval>& days);
+// Unless it `lists_all`, many VMs get a line each, and only the worst of them.
+void print_summary(const Summary& summary, bool lists_all, size_t width);
+void print_incidents(const std::vector<Incident>& incidents, const Query& query, size_t width);
 // Calls with less than `fold_below` of the exit's time are folded.
 void print_finding(const Finding& finding, double fold_below, size_t width);
 void print_comparison(const Comparison& comparison, size_t width);

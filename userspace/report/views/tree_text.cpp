@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
+#include "base/calendar.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "report/hop_words.h"
+#include "report/names.h"
 #include "report/story.h"
 #include "report/views/text.h"
 
@@ -62,6 +63,7 @@ private:
         if (call.kind == Call::Kind::exception) text += " [exception]";
         if (call.is_code() && call.object != parent.object)
             text += fmt::format(" ({})", call.object);
+        text += text_of(call.source);
         print_line(
             call.total,
             call.self >= std::max<u64>(shortest_, 1) ? format_time(call.self, resolution_) : "",
@@ -73,18 +75,6 @@ private:
     size_t width_;
     bool is_from_trace_;
 };
-
-// Printable, and broken after commas, or else at spaces, unless `width` is 0.
-std::string wrapped(std::string_view text, size_t width) {
-    constexpr size_t shortest_line = 16;
-    std::string whole = printable(text);
-    if (width <= shortest_line || width_of(whole) <= width) return whole;
-    const size_t comma = whole.rfind(", ", width - 1);
-    const size_t cut =
-        comma != std::string::npos && comma > shortest_line ? comma + 1 : whole.rfind(' ', width);
-    if (cut == std::string::npos || cut <= shortest_line) return whole;
-    return whole.substr(0, cut) + "\n" + wrapped("   " + whole.substr(cut), width);
-}
 
 std::string split_text(const Stall& exit) {
     const TimeSplit& split = exit.split;
@@ -112,7 +102,9 @@ void print_chain(const Finding& finding, const Story& story, size_t width) {
         const std::string time = line.hop->time ? format_time(line.hop->time) : "";
         const std::string indent =
             line.depth ? fmt::format("{:{}}-> ", "", 2 * line.depth - 2) : "";
-        fmt::print("{}\n", wrapped(fmt::format("{:>8}  {}{}", time, indent, line.text), width));
+        fmt::print("{}\n", wrapped(fmt::format("{:>8}  {}{}{}", time, indent, line.text,
+                                               text_of(line.source)),
+                                   width));
     }
     const u64 explained = finding.explained_time();
     if (!story.chain.empty() && 10 * explained < 9 * finding.exit.latency())
@@ -129,7 +121,7 @@ void print_chain(const Finding& finding, const Story& story, size_t width) {
 
 void print_finding(const Finding& finding, double fold_below, size_t width) {
     const Exit& exit = finding.exit;
-    const u64 wall_clock = finding.facts().wall_clock_offset;
+    const u64 wall_time = finding.wall_time();
     const Story story = story_of(finding);
     const std::string verdict =
         fmt::format("{} {}{} {}: {:.0f}% {}", format_time(exit.latency()),
@@ -141,9 +133,7 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
         fmt::format("  VM {}, vCPU {}{}, exit {}{}", finding.vm().label(), vcpu_text(exit.vcpu),
                     exit.nested ? " (nested guest)" : "", exit.id(), others);
     const std::string when =
-        wall_clock
-            ? fmt::format("{:%F %T} UTC; ", fmt::gmtime(time_t((wall_clock + exit.begin) / second)))
-            : "";
+        wall_time ? format_moment(wall_time) + " " + zone_at(wall_time) + "; " : "";
     fmt::print("{}\n{}\n{}\n", emphasized(wrapped(verdict, width)), wrapped(place, width),
                wrapped("  " + when + split_text(exit), width));
     print_chain(finding, story, width);

@@ -4,6 +4,7 @@
 
 #include "sources/bpf/bpf_tap.h"
 #include "sources/live/turns.h"
+#include "sources/vm_names.h"
 #include "store/layout.h"
 
 namespace kvmpt {
@@ -17,6 +18,7 @@ constexpr u32 some_vm = ~0U;
 
 LiveSource::LiveSource(const Options& options, Losses& losses)
     : target_(options.target),
+      command_line_of_(options.command_line_of),
       losses_(losses),
       clock_(!options.uses_module),
       counting_(options.counting),
@@ -100,6 +102,13 @@ void LiveSource::drain_sideband() {
     events_.clear();
 }
 
+// The VMM may have ended by the time that its first exit is read.
+std::string LiveSource::name_of(u32 pid, const ProcessTable::Process& process) const {
+    std::string command_line = command_line_of(pid);
+    if (command_line.empty() && command_line_of_) command_line = command_line_of_(pid);
+    return command_line.empty() ? process.vm_name : vm_name_in(command_line);
+}
+
 u32 LiveSource::identify(u32 pid, u32 token) {
     const ProcessTable::Process& process = processes_[pid];
     if (!process.is_placed) drain_sideband();  // its fork may still be in a ring
@@ -114,11 +123,14 @@ u32 LiveSource::identify(u32 pid, u32 token) {
         vmm.born = process.born;
         vmm.first = vmm.serials.size();
     }
+    const CodeMapping program = process.program();
     const Vm vm{.serial = ++last_serial_,
                 .pid = pid,
                 .index = u32(vmm.serials.size() - vmm.first),
-                .name = vm_name_of(pid),
-                .command = process.command};
+                .name = name_of(pid, process),
+                .command = process.command,
+                .path = program.path,
+                .build_id = program.build_id};
     vmm.serials[token] = vm.serial;
     vms_[vm.serial] = vm;
     listener_->on_vm(vm);

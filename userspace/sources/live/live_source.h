@@ -22,6 +22,7 @@ public:
         bool guest_state = false, guest_clock = false;
         bool uses_module = true;
         std::optional<Counting> counting;  // without it, every exit is handed over
+        std::function<std::string(u32 pid)> command_line_of;  // a VMM that has ended; may be empty
     };
 
     LiveSource(const Options& options, Losses& losses);
@@ -64,6 +65,7 @@ private:
     void set_clock();
     void drain_sideband();
     void on_switch(Event event);
+    [[nodiscard]] std::string name_of(u32 pid, const ProcessTable::Process& process) const;
     u32 identify(u32 pid, u32 token);
     void forget_ended_processes();
     void count_misses();
@@ -71,6 +73,7 @@ private:
     void follow_host();
 
     Target target_;
+    std::function<std::string(u32)> command_line_of_;
     Losses& losses_;
     EventListener* listener_ = nullptr;
     HostClock clock_;

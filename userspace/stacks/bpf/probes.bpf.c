@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // Keeps the scheduler's recent history in the kernel, and takes stacks while an exit is slow.
-// No program here runs at a VM exit or entry.
+// No program here runs at every VM exit or entry.
 #include "tasks.h"
 
 char licence[] SEC("license") = "GPL";
@@ -262,6 +262,23 @@ int BPF_PROG(on_page_asked, __u64 address) { return note_page(PROBE_PAGE_ASKED, 
 SEC("raw_tp/kvm_async_pf_completed")
 int BPF_PROG(on_page_fetched, __u64 host_address, __u64 address) {
     return note_page(PROBE_PAGE_FETCHED, address);
+}
+
+// KVM sets a vCPU's clock as it makes it, and the VM may be gone before the recorder hears of it.
+SEC("raw_tp/kvm_write_tsc_offset")
+int on_new_vcpu(void* hook) {
+    static const struct probe_command_line empty;
+    struct task_struct* current = bpf_get_current_task_btf();
+    const __u32 pid = current->tgid;
+    if (!is_news((__u64)pid << 32 | pid, bpf_ktime_get_ns())) return 0;
+    bpf_map_update_elem(&command_lines, &pid, &empty, BPF_ANY);
+    struct probe_command_line* line = bpf_map_lookup_elem(&command_lines, &pid);
+    if (!line) return 0;
+    const __u64 start = current->mm->arg_start;
+    __u64 size = current->mm->arg_end - start;
+    if (size > sizeof(line->words)) size = sizeof(line->words);
+    if (bpf_probe_read_user(line->words, size, (const void*)start) == 0) line->size = size;
+    return 0;
 }
 
 // The recorder runs the rest when it wants to.

@@ -9,6 +9,7 @@ enum probe_limit {
     PROBE_STACK_BYTES = 24 << 10,
     PROBE_CGROUP_LEVELS = 8,
     PROBE_CGROUP_NAME = 128,
+    PROBE_COMMAND_LINE = 4096,
     PROBE_MAX_TIDS = 4 << 20,
 };
 
@@ -107,6 +108,11 @@ struct probe_capture {
     __u64 registers[PROBE_REGISTERS];  // the user's; the IP is 0 in a kernel thread
     __u64 kernel[PROBE_KERNEL_FRAMES];
     // `stack_bytes` from the stack pointer on follow.
+};
+
+struct probe_command_line {
+    __u64 size;
+    char words[PROBE_COMMAND_LINE];
 };
 
 struct probe_symbol {

@@ -43,6 +43,14 @@ struct {
     __uint(max_entries, 8 << 20);
 } messages SEC(".maps");
 
+// By pid. Any thread of a VMM writes its own, and the recorder reads it once that VMM has ended.
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 1024);
+    __type(key, __u32);
+    __type(value, struct probe_command_line);
+} command_lines SEC(".maps");
+
 // What a handler is for.
 struct purpose {
     __u32 source, detail;

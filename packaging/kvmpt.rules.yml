@@ -1,0 +1,42 @@
+# Prometheus alerts for the file of kvmpt's --metrics. Name this file under rule_files.
+groups:
+  - name: kvmpt
+    rules:
+      # A series begins with its first stall, which increase() alone does not see.
+      - record: instance_vm_cause:kvmpt_stalls:increase10m
+        expr: >
+          increase(kvmpt_stalls_total[10m]) > 0
+          or (kvmpt_stalls_total unless last_over_time(kvmpt_stalls_total[1h] offset 10m))
+
+      - alert: VMStalled
+        expr: instance_vm_cause:kvmpt_stalls:increase10m{cause!~"asleep|deadlock"}
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.vm }} stalled on {{ $labels.instance }}; the cause is {{ $labels.cause }}'
+          description: 'On that host, run: sudo kvmpt stalls --since -15min'
+
+      - alert: VMHung
+        expr: instance_vm_cause:kvmpt_stalls:increase10m{cause=~"asleep|deadlock"}
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.vm }} on {{ $labels.instance }} may hang; the cause is {{ $labels.cause }}'
+          description: 'On that host, run: sudo kvmpt explain --since -15min'
+
+      # With either of the next two, no other alert is no proof of health.
+      - alert: KvmptLosesData
+        expr: increase(kvmpt_lost_total{cause=~"exits|records|unwritten_exits|triggers"}[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'kvmpt on {{ $labels.instance }} loses {{ $labels.cause }}, and may miss stalls'
+          description: 'On that host, run: sudo kvmpt report --since -15min'
+
+      - alert: KvmptIsNotRecording
+        expr: time() - node_textfile_mtime_seconds{file=~"(.*/)?kvmpt.prom"} > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: 'kvmpt on {{ $labels.instance }} has written no metrics for five minutes'
+          description: 'On that host, run: systemctl status kvmpt'

@@ -1,0 +1,31 @@
+# For promtool test rules.
+rule_files: [../../packaging/kvmpt.rules.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'kvmpt_stalls_total{instance="h",vm="web1",cause="disk"}'
+        values: '_x20 1x30 2x40'
+      - series: 'kvmpt_stalls_total{instance="h",vm="db",cause="deadlock"}'
+        values: '_x70 1x20'
+      - series: 'kvmpt_lost_total{instance="h",cause="triggers"}'
+        values: '0x40 7x50'
+      - series: 'node_textfile_mtime_seconds{instance="h",file="/var/lib/prometheus/node-exporter/kvmpt.prom"}'
+        values: '0+60x80 4800x10'
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'ALERTS'}
+      - eval_time: 21m
+        expr: &firing 'count by (alertname, vm) (ALERTS{alertstate="firing"})'
+        exp_samples: [{labels: '{alertname="VMStalled",vm="web1"}', value: 1}]
+      - {eval_time: 35m, expr: *firing}
+      - eval_time: 43m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="KvmptLosesData"}', value: 1}]
+      - eval_time: 55m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VMStalled",vm="web1"}', value: 1}]
+      - eval_time: 72m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VMHung",vm="db"}', value: 1}]
+      - eval_time: 88m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="KvmptIsNotRecording"}', value: 1}]

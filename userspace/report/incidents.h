@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+// Catches in brief, and those that belong together.
+#pragma once
+
+#include "report/finding.h"
+#include "report/query.h"
+
+namespace kvmpt {
+
+// Of a finding that is concluded.
+Catch catch_of(const Finding& finding);
+
+// Stalls that share a cause and a moment.
+struct Incident {
+    std::vector<Catch> stalls;  // the longest first
+    Interval when;              // on the wall clock
+
+    // The hardest hit first.
+    [[nodiscard]] std::vector<std::string> vm_names() const;
+};
+
+// In order of time.
+std::vector<Incident> group_into_incidents(std::vector<Catch> catches);
+// Those with a selected stall, each with all of its stalls.
+std::vector<Incident> find_incidents(Query& query);
+
+}  // namespace kvmpt

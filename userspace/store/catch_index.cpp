@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+// The index is lines of JSON. The first has a fixed size, and is rewritten at each checkpoint.
+#include "store/catch_index.h"
+
+#include <sys/file.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "store/directory.h"
+#include "store/vm_note.h"
+
+namespace kvmpt {
+
+using nlohmann::json;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Catch::Verdict, kind, text, subject, share, is_from_chain)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Catch, run, tid, begin, end, latency, wall_time, is_finished, vm,
+                                   vcpu, reason, cause)
+
+namespace {
+
+constexpr u64 head_size = 2 * kib, largest_index = 1 * gib;
+
+std::string line_of(const json& value) {
+    return value.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+template <typename T>
+T note_in(const json& head, const char* key) {
+    return std::get<T>(decode_note(head.at(key).dump()));
+}
+
+}  // namespace
+
+CatchIndexWriter::CatchIndexWriter(const fs::path& recording, Info info)
+    : file_(create_private(recording / directory::catches)),
+      info_(std::move(info)),
+      size_(head_size) {
+    flock(file_.get(), LOCK_EX);
+}
+
+void CatchIndexWriter::write(std::string_view text, u64 offset) {
+    if (!file_ ||
+        pwrite(file_.get(), text.data(), text.size(), off_t(offset)) == ssize_t(text.size()))
+        return;
+    [[maybe_unused]] const int status = ftruncate(file_.get(), 0);
+    file_ = Fd();
+}
+
+void CatchIndexWriter::append(std::string line) {
+    line += '\n';
+    write(line, std::exchange(size_, size_ + line.size()));
+}
+
+void CatchIndexWriter::add(const Vm& vm) { append(line_of({{"vm", vm}})); }
+
+void CatchIndexWriter::add(const Catch& one) { append(line_of({{"catch", one}})); }
+
+void CatchIndexWriter::reach(const Progress& progress, u64 data_size) {
+    if (!first_) first_ = {.time = progress.time, .wall_clock = progress.wall_clock};
+    const Losses earlier = std::exchange(last_, progress).losses;
+    last_.losses.add(earlier);
+    write_head(data_size, false);
+}
+
+void CatchIndexWriter::write_head(u64 data_size, bool is_closed) {
+    if (!first_) return;
+    const std::string head = fmt::format(
+        R"({{"data_size":{},"is_closed":{},"size":{},"info":{},"first":{},"last":{}}})", data_size,
+        is_closed, size_, encode_note(info_), encode_note(*first_), encode_note(last_));
+    write(fmt::format("{:{}}\n", head, head_size - 1), 0);
+}
+
+std::optional<CatchIndex> read_catch_index(const fs::path& recording) try {
+    const fs::path path = recording / directory::catches;
+    if (fs::file_size(path) > largest_index) return {};
+    const Fd file = open_to_read(path);
+    const bool is_growing = flock(file.get(), LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    const std::string text = read_file(path).value_or("");
+    const json head = json::parse(text.substr(0, head_size));
+    const bool fits_data = head.at("data_size") == fs::file_size(recording / directory::data);
+    if (head.at("size") > text.size() || !(is_growing || (fits_data && text.ends_with('\n'))))
+        return {};
+
+    CatchIndex index;
+    Facts& facts = index.facts;
+    const auto first = note_in<Progress>(head, "first"), last = note_in<Progress>(head, "last");
+    facts = {.info = note_in<Info>(head, "info"),
+             .first_time = first.time,
+             .last_time = last.time,
+             .losses = last.losses};
+    facts.wall_clock.add(first.time, first.wall_clock);
+    facts.wall_clock.add(last.time, last.wall_clock);
+    // A recorder with no news writes nothing.
+    if (is_growing && !head.at("is_closed"))
+        facts.last_time = std::max(last.time, facts.wall_clock.time_at(wall_clock_now()));
+    for (const std::string_view line :
+         split(std::string_view(text).substr(head_size, text.rfind('\n') + 1 - head_size), "\n")) {
+        const json entry = json::parse(line);
+        if (entry.contains("vm")) facts.vms[entry["vm"].at("serial")] = entry["vm"];
+        if (!entry.contains("catch")) continue;
+        index.catches.push_back(entry["catch"]);
+        facts.first_time = std::min(facts.first_time, index.catches.back().begin);
+    }
+    return index;
+} catch (const std::exception&) {
+    return {};
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+// A list of a flight recording's catches with their causes, in a file beside the data. All of it
+// can be worked out from the data again, only slowly.
+#pragma once
+
+#include "base/files.h"
+#include "model/catch.h"
+#include "store/facts.h"
+
+namespace kvmpt {
+
+struct CatchIndex {
+    Facts facts;                 // the threshold, the VMs, the losses and the span of time
+    std::vector<Catch> catches;  // a later one of the same stall updates an earlier one
+};
+
+// Empty unless the recording has an index that is whole, and fits its data.
+std::optional<CatchIndex> read_catch_index(const fs::path& recording);
+
+// A failed write makes the index unfit, and is no error.
+class CatchIndexWriter {
+public:
+    CatchIndexWriter(const fs::path& recording, Info info);
+
+    void add(const Vm& vm);
+    void add(const Catch& one);
+    // The data has this note, and is now whole at this size.
+    void reach(const Progress& progress, u64 data_size);
+    void close_data(u64 data_size) { write_head(data_size, true); }
+
+private:
+    void write_head(u64 data_size, bool is_closed);
+    void append(std::string line);
+    void write(std::string_view text, u64 offset);
+
+    Fd file_;  // locked for as long as more may come
+    Info info_;
+    std::optional<Progress> first_;
+    Progress last_;  // with the losses of the whole file
+    u64 size_;
+};
+
+}  // namespace kvmpt
