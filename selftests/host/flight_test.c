@@ -93,6 +93,7 @@ SCENE(files_rotate) {
 }
 
 SCENE(service_tells_of_an_incident) {
+    NEEDS_RIG();
     must("mkdir -p /var/lib/kvmpt && rm -rf /var/lib/kvmpt/*");
     must("echo 'KVMPT_OPTIONS=\"--slower-than 1s --no-pt --metrics /tmp/kvmpt.prom\"' >options");
     const pid_t service = spawn("kvmpt service --file options 2>journal");

@@ -84,8 +84,8 @@ def test_incident_names_the_other_vms_in_chromium(many, page):
 
 
 def test_incident_of_a_released_recording_in_chromium(golden, page):
-    for recording in golden.iterdir():
-        kvmpt("explain", "-i", recording, "--html", "-o", page)
+    for name in ("flight", "flight-no-pt", "stream"):
+        kvmpt("explain", "-i", golden / name, "--html", "-o", page)
         assert re.search('Where the time went.*class="track"><div', drawn(page), re.S)
 
 

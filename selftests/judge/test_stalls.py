@@ -68,14 +68,12 @@ def test_unrecorded_time_is_no_all_clear(many, command):
 
 
 def test_released_recordings_are_listed(golden):
-    flights = [one for one in golden.iterdir() if ask("report", one)["slower_than_ns"]]
-    assert flights
+    flights = golden / "flight", golden / "flight-no-pt"
     for recording in flights:
         listed = [one for group in ask("stalls", recording)["incidents"] for one in group["stalls"]]
         slowest = ask("report", recording, "--slowest", 1000)["slowest"]
         assert {one["id"] for one in listed} == {one["id"] for one in slowest} != set()
-    other = next(one for one in golden.iterdir() if one not in flights)
-    assert "--slower-than" in kvmpt("stalls", "-i", other, status=2).stderr
+    assert "--slower-than" in kvmpt("stalls", "-i", golden / "trace", status=2).stderr
 
 
 def test_report_of_many_vms_is_short(many):

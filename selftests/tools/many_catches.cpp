@@ -72,7 +72,7 @@ int main(int, char** arguments) try {
     Losses losses;
     ProcessTable processes({}, ProcessTable::Code::of_none);
     const RecordOptions options{
-        .output = arguments[1], .slower_than = threshold, .keep = size * 3 / 2};
+        .output = arguments[1], .slower_than = threshold, .keep = size * 3 / 2 + 16 * mib};
     Archive archive({.file = {.info = {.run = midnight, .slower_than = threshold}, .isa = isa_vmx},
                      .clock = [] { return wall_clock_now() - midnight; }},
                     options, vms, processes, losses);

@@ -5,8 +5,8 @@
 #include "cli/service.h"
 #include "host/service_file.h"
 #include "report/views/json.h"
-#include "verify/trial.h"
-#include "verify/trial_vm.h"
+#include "trial/trial.h"
+#include "trial/trial_vm.h"
 
 namespace kvmpt {
 namespace {

@@ -41,12 +41,16 @@ std::vector<Finding> explain_chosen(Query& query, const Choice& choice, bool wit
     std::vector<Wanted> wanted;
     std::ranges::transform(choice.ids, std::back_inserter(wanted), parse_id);
     Slowest slowest(wanted.empty() ? choice.slowest : wanted.size());
+    std::vector<u64> times;
+    std::ranges::transform(wanted, std::back_inserter(times), &Wanted::time);
+    query.look_only_for(std::move(times));
     query.scan({.stall = [&](Recording& recording, const Stall& stall) {
         const bool is_chosen = wanted.empty() ? choice.takes_quick_exits ||
                                                     !recording.facts().is_below_threshold(stall)
                                               : stall.has_latency() && mark_found(wanted, stall);
         if (is_chosen) slowest.add(recording, stall);
     }});
+    query.look_only_for({});
     for (const Wanted& one : wanted)
         if (!one.was_found)
             throw Error(

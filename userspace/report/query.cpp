@@ -21,13 +21,18 @@ Query::Query(const std::string& path, const Recording::Options& options,
 
 bool Query::scan_index(const Recording& recording, const Handlers& handlers) {
     const fs::path& directory = recording.location().directory();
-    if (directory.empty() || (!handlers.index && !selection_.has_time_of_day())) return false;
+    const bool is_narrow = selection_.has_time_of_day() || !times_sought_.empty();
+    if (directory.empty() || (!handlers.index && !is_narrow)) return false;
     const std::optional<CatchIndex> index = read_catch_index(directory);
     if (!index) return false;
     if (!was_scanned_) selection_.cover(index->facts);
     if (!selection_.touches(index->facts)) return true;
     threshold_ = std::max(threshold_, index->facts.info->slower_than);
-    if (!handlers.index) return false;
+    const auto is_in_file = [&](u64 time) {
+        return time >= index->facts.first_time && time <= index->facts.last_time;
+    };
+    if (!handlers.index)
+        return !times_sought_.empty() && std::ranges::none_of(times_sought_, is_in_file);
     if (!was_scanned_) losses_.add(index->facts.losses);
     handlers.index(*index);
     return true;

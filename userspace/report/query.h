@@ -29,6 +29,8 @@ public:
     // recording has nothing that the selection names.
     void scan(const Handlers& handlers);
 
+    // Files whose index shows that they have none of these times need not be read.
+    void look_only_for(std::vector<u64> times) { times_sought_ = std::move(times); }
     bool selects(const Catch& one) { return selection_.passes(one); }
 
     // These are known after a scan.
@@ -50,6 +52,7 @@ private:
     std::string name_;
     Selection selection_;
     std::list<Recording> recordings_;
+    std::vector<u64> times_sought_;
     Losses losses_;
     std::vector<std::string> damage_;
     u64 threshold_ = 0;

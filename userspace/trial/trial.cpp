@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "verify/trial.h"
+#include "trial/trial.h"
 
 #include <fmt/ranges.h>
 #include <kvmpt.h>
@@ -8,8 +8,8 @@
 #include "base/workload.h"
 #include "report/recording.h"
 #include "sources/cpus.h"
+#include "trial/trial_vm.h"
 #include "verify/audit.h"
-#include "verify/trial_vm.h"
 
 namespace kvmpt::trial {
 namespace {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "verify/trial_vm.h"
+#include "trial/trial_vm.h"
 
 #include <immintrin.h>
 #include <linux/kvm.h>
