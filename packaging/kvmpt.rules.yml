@@ -2,26 +2,22 @@
 groups:
   - name: kvmpt
     rules:
-      # A series begins with its first stall, which increase() alone does not see.
-      - record: instance_vm_cause:kvmpt_stalls:increase10m
-        expr: >
-          increase(kvmpt_stalls_total[10m]) > 0
-          or (kvmpt_stalls_total unless last_over_time(kvmpt_stalls_total[1h] offset 10m))
-
+      # A counter begins with its first stall, which increase() would not see.
       - alert: VMStalled
-        expr: instance_vm_cause:kvmpt_stalls:increase10m{cause!~"asleep|deadlock"}
+        expr: time() - kvmpt_last_stall_timestamp_seconds < 600
         labels:
           severity: warning
         annotations:
           summary: '{{ $labels.vm }} stalled on {{ $labels.instance }}; the cause is {{ $labels.cause }}'
           description: 'On that host, run: sudo kvmpt stalls --since -15min'
 
+      # The causes that are left out are somebody's choice.
       - alert: VMHung
-        expr: instance_vm_cause:kvmpt_stalls:increase10m{cause=~"asleep|deadlock"}
+        expr: kvmpt_unfinished_stall_seconds{cause!~"paused|snapshot|dump|stopped|frozen|debugger"} > 30
         labels:
           severity: critical
         annotations:
-          summary: '{{ $labels.vm }} on {{ $labels.instance }} may hang; the cause is {{ $labels.cause }}'
+          summary: '{{ $labels.vm }} on {{ $labels.instance }} hangs; the cause is {{ $labels.cause }}'
           description: 'On that host, run: sudo kvmpt explain --since -15min'
 
       # With either of the next two, no other alert is no proof of health.

@@ -3,10 +3,13 @@ rule_files: [../../packaging/kvmpt.rules.yml]
 tests:
   - interval: 1m
     input_series:
-      - series: 'kvmpt_stalls_total{instance="h",vm="web1",cause="disk"}'
-        values: '_x20 1x30 2x40'
-      - series: 'kvmpt_stalls_total{instance="h",vm="db",cause="deadlock"}'
-        values: '_x70 1x20'
+      # The service is restarted between the two stalls.
+      - series: 'kvmpt_last_stall_timestamp_seconds{instance="h",vm="web1",cause="disk"}'
+        values: '_x20 1200x15 stale _x14 3060x40'
+      - series: 'kvmpt_unfinished_stall_seconds{instance="h",vm="db",cause="deadlock"}'
+        values: '_x56 5+60x20 stale'
+      - series: 'kvmpt_unfinished_stall_seconds{instance="h",vm="spare",cause="paused"}'
+        values: '0+60x90'
       - series: 'kvmpt_lost_total{instance="h",cause="triggers"}'
         values: '0x40 7x50'
       - series: 'node_textfile_mtime_seconds{instance="h",file="/var/lib/prometheus/node-exporter/kvmpt.prom"}'

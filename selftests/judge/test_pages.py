@@ -73,14 +73,14 @@ def test_incident_in_chromium(last_lane, variant, page):
         assert words in text
     assert re.search(r"QEMU emulator version \d+\.\d+", text)
     assert len(re.findall('class="track"><div', text)) >= 3 and text.count('class="flames"') >= 3
-    zoomed = drawn(page, "document.querySelectorAll('.frame')[3].click()")
+    zoomed = drawn(page, "document.querySelectorAll('.flames .frame')[3].click()")
     assert "back to all" in zoomed and zoomed.count('class="frame') < text.count('class="frame')
 
 
 def test_incident_names_the_other_vms_in_chromium(many, page):
     kvmpt("explain", "-i", many, "--vm", "web1", "--until", "2026-12-28 00:01Z", "--html", "-o", page)
     text = drawn(page)
-    assert "<h1>web1 stalled for 20.0ms" in text and "hit 1 other VM" in text and "web2:" in text
+    assert "<h1>web1 stalled for 20ms" in text and "hit 1 other VM" in text and "web2:" in text
 
 
 def test_incident_of_a_released_recording_in_chromium(golden, page):

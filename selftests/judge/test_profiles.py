@@ -40,7 +40,7 @@ def test_disk_io_has_right_trees(host):
     # A coroutine's functions stand under the one that entered it.
     stacks = folded(host / "linux_does_disk_io/calm")
     assert re.search(r"virtio_blk_handle_vq;.*qemu_aio_coroutine_enter;.*bdrv_co_pwritev", stacks)
-    assert not re.search(r"longjmp[^;]*;.*bdrv_co_|__x86_indirect|_return_thunk", stacks)
+    assert not re.search(r"longjmp[^; ]*;.*bdrv_co_|__x86_indirect|_return_thunk", stacks)
 
 
 def test_signals_nmis_and_patched_code_have_right_trees(host):

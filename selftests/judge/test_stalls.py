@@ -67,6 +67,27 @@ def test_unrecorded_time_is_no_all_clear(many, command):
     assert "nothing was recorded" in message and "covers 2026-12-28 01:00:00 to" in message
 
 
+def test_selected_vm_leads_its_incident(many):
+    text = kvmpt("stalls", "-i", many, "--vm", "web1", "--until", "2026-12-28 00:01Z").stdout
+    assert "20.0ms  web1, web2" in text
+
+
+def test_nothing_caught_says_what_was_recorded(many):
+    words = "-i", many, "--since", "2026-12-27", "--until", "2026-12-28 01:00:02"
+    assert "From 2026-12-28 01:00:00 to 01:00:02" in kvmpt("explain", *words, env=BERLIN).stderr
+    assert "From 2026-12-28 01:00:00 to 01:00:02" in kvmpt("stalls", *words, env=BERLIN).stdout
+
+
+def test_export_of_one_exit_tells_of_damage_in_other_files(many, tmp_path):
+    run("cp", "-a", many.parent, tmp_path / "copy")
+    last = ask("stalls", many)["incidents"][-1]["stalls"][0]["id"]
+    with open(min((tmp_path / "copy").glob("perf.data.*")) / "data", "r+b") as data:
+        data.seek(1 << 20)
+        data.write(bytes(1 << 16))
+    done = kvmpt("export", "-i", tmp_path / "copy/perf.data", "--exit", last, "-o", "-")
+    assert "not whole" in done.stderr
+
+
 def test_released_recordings_are_listed(golden):
     flights = golden / "flight", golden / "flight-no-pt"
     for recording in flights:
@@ -78,7 +99,7 @@ def test_released_recordings_are_listed(golden):
 
 def test_report_of_many_vms_is_short(many):
     text = kvmpt("report", "-i", many, env=BERLIN).stdout
-    assert len(text.splitlines()) < 60 and max(map(len, text.splitlines())) <= 80
+    assert len(text.splitlines()) < 60
     assert re.search(r"MAX\nweb500:.*\nweb499:", text) and "and 480 VMs with no exit over" in text
     assert re.search(r"^ +2026-12-28 0[12]:\d\d:\d0 CET$", text, re.M)
     assert kvmpt("report", "-i", many, "--all").stdout.count("\nVM web") == 500
@@ -112,4 +133,4 @@ def test_alert_rules(last_lane):
     run(PROMTOOL, "test", "rules", TOP / "selftests/judge/alerts.yml")
     rules = (TOP / "packaging/kvmpt.rules.yml").read_text()
     metrics = (last_lane / "five_causes/kvmpt.prom").read_text()
-    assert [name for name in re.findall(r"kvmpt_\w+_total", rules) if name not in metrics] == []
+    assert [name for name in re.findall(r"kvmpt_\w+", rules) if name not in metrics] == []

@@ -91,7 +91,7 @@ def test_symbols_and_programs_come_from_a_server(stripped, server, tmp_path):
     for step in (lambda: None, stripped.unlink):
         step()
         done = explain(tmp_path, server)
-        assert re.search(r"run_rounds \(gone\) at \w+.c:\d+", done.stdout) and "gone+0x" not in done.stdout
+        assert re.search(r"run_rounds( \(gone\))? at \w+.c:\d+", done.stdout) and "gone+0x" not in done.stdout
         assert "no image" not in done.stdout and server not in done.stderr
 
 

@@ -84,7 +84,7 @@ int main(int, char** arguments) try {
                                                                     .kind = Kind::exit,
                                                                     .flags = flag_vmx});
 
-    u64 now = 1, counted = now;
+    u64 now = millisecond, counted = now;
     archive.checkpoint(now);
     for (u64 number = 0; number < catches; ++number) {
         const Stall stall =

@@ -64,6 +64,7 @@ TEST_F(Calendar, Days) {
 TEST_F(Calendar, MomentIsAsLongAsItsLastDigit) {
     for (const auto& [text, length] :
          std::map<const char*, u64>{{"today", 24 * hour},
+                                    {"2026-10-25", 25 * hour},
                                     {"14:03", minute},
                                     {"14:03:05", second},
                                     {"14:03:05.25", 10 * millisecond}}) {
@@ -99,8 +100,15 @@ TEST(WallClocks, FollowAStep) {
     clock.add(30 * second, now + hour);
     EXPECT_EQ(clock.at(15 * second), now + 5 * second);
     EXPECT_EQ(clock.at(31 * second), now + hour + second);
-    EXPECT_EQ(clock.time_at(now + 5 * second), 15 * second);
-    EXPECT_EQ(clock.time_at(now + hour + second), 31 * second);
+    const auto time_at = [&](u64 wall_time) {
+        return clock.when_it_showed({wall_time, wall_time}, {0, hour}).begin;
+    };
+    EXPECT_EQ(time_at(now + 5 * second), 15 * second);
+    EXPECT_EQ(time_at(now + hour + second), 31 * second);
+    EXPECT_EQ(time_at(now + hour / 2), forever);
+    clock.add(40 * second, now - hour);
+    EXPECT_EQ(time_at(now + 5 * second), 15 * second);
+    EXPECT_EQ(time_at(now - hour), 40 * second);
 }
 
 }  // namespace

@@ -239,6 +239,30 @@ TEST_F(Recordings, HangIsFoundAtAnyOfItsMoments) {
     EXPECT_EQ(told.size(), 1U);
 }
 
+TEST_F(Recordings, IndexCoversOnlyWhatWasRecorded) {
+    options.slower_than = millisecond;
+    options.keep = gib;
+    const Vms vms;
+    Archive& open = open_archive(vms);
+    const Vm guest{.serial = 1, .name = "guest"};
+    open.checkpoint(origin);
+    open.note_no_news(origin + 10 * second);
+    open.on_vm(guest);
+    open.note_no_news(origin + 20 * second);
+    open.on_vm_gone(guest);
+    open.note_no_news(origin + 30 * second);
+    // The files of this hang's start are gone.
+    open.index()->add(Catch{.end = origin, .wall_time = boot, .vm = {.name = "hung"}});
+
+    EXPECT_EQ(incidents({.vm = "guest", .at = day_time(15 * second)}).size(), 0U);
+    for (const u64 time : {5 * second, 25 * second, -20 * second})
+        EXPECT_REFUSAL(incidents({.vm = "guest", .at = day_time(time)}), "nothing of guest");
+    EXPECT_EQ(incidents({.at = day_time(-20 * second)}).size(), 1U);
+    EXPECT_TRUE(query->selection().days_covered().empty());
+    // The recorder still has its lock, but is stuck.
+    EXPECT_REFUSAL(incidents({.since = day_time(40 * second)}), "nothing was recorded");
+}
+
 TEST(Incidents, ShareACauseAndAMoment) {
     const auto stall = [](const char* vm, u64 time, const char* disk) {
         return Catch{.end = second,

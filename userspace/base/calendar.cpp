@@ -90,7 +90,7 @@ public:
         const time_t whole = offset_ ? with_offset(fields) : in_local_zone(fields);
         if (whole < 0 || whole > UINT32_MAX) refuse(typed_, "is before 1970, or too far ahead");
         const u64 time = whole * second + *parse_timestamp("0." + parts_.str(decimals));
-        u64 precision = has(seconds) ? second : has(hours) ? minute : day;
+        u64 precision = has(seconds) ? second : has(hours) ? minute : length_of_day(fields, whole);
         for (auto digits = parts_[decimals].length(); digits; --digits) precision /= 10;
         return {time, time, time + precision - 1};
     }
@@ -133,6 +133,13 @@ private:
             return fields;
         }
         refuse(typed_, "has no such date");
+    }
+
+    // It differs when the clocks change.
+    [[nodiscard]] u64 length_of_day(tm fields, time_t start) const {
+        ++fields.tm_mday;
+        fields.tm_isdst = -1;
+        return offset_ ? day : (mktime(&fields) - start) * second;
     }
 
     static bool is_same(const tm& one, const tm& other) {

@@ -26,9 +26,9 @@ std::string why_no_exits(const Query& query) {
     if (!query.threshold() || (!query.has_exits() && !query.selection().has_time_of_day()))
         return query.name() + " has no exit that fits";
     return fmt::format(
-        "no exit that fits was caught as slower than {}\nkvmpt stalls lists those that were, and "
-        "kvmpt report how long all took.",
-        format_time(query.threshold()));
+        "no exit that fits was caught as slower than {}\n{}\nkvmpt stalls lists those that were, "
+        "and kvmpt report how long all took.",
+        format_time(query.threshold()), coverage_text(query.selection().days_covered()));
 }
 
 void tell_of_no_exits(const Query& query) { notice("{}", why_no_exits(query)); }

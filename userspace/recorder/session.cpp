@@ -114,8 +114,9 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
               losses_),
       unpaused_at_start_(unpaused_entries()) {
     if (!options.metrics.empty())
-        metrics_.emplace(options.metrics, source_.vms(), losses_,
-                         [this] { return file_sink().snapshots(); });
+        metrics_.emplace(
+            options.metrics, source_.vms(), losses_, [this] { return file_sink().snapshots(); },
+            [this] { return verdicts_ ? verdicts_->open_stalls() : std::vector<Catch>(); });
     if (host.pt)
         trace_ = std::make_unique<PtCapture>(trace_options(options, host.isa), *host.pt, source_,
                                              losses_, std::bind_front(&Waiter::watch, &waiter_));
@@ -200,7 +201,7 @@ int Session::run() {
     recorder.start();
     notice("recording {}{}{}", trace_->is_tracing() ? "exits and Intel PT" : "exits",
            source_.module() ? "" : ", without the module",
-           workload_ || options_.duration ? "" : "; stop with Ctrl-C");
+           workload_ || options_.duration || options_.is_service ? "" : "; stop with Ctrl-C");
     if (workload_) {
         workload_->release();
         workload_->confirm();

@@ -120,9 +120,11 @@ std::vector<Incident> find_incidents(Query& query) {
     catches.reserve(known.size());
     for (auto& [key, one] : known) catches.push_back(std::move(one));
     std::vector<Incident> incidents = group_into_incidents(std::move(catches));
-    std::erase_if(incidents, [&](const Incident& incident) {
-        return std::ranges::none_of(incident.stalls, std::bind_front(&Query::selects, &query));
-    });
+    const auto is_selected = std::bind_front(&Query::selects, &query);
+    for (Incident& incident : incidents)
+        std::ranges::stable_partition(incident.stalls, is_selected);
+    std::erase_if(incidents,
+                  [&](const Incident& incident) { return !is_selected(incident.stalls.front()); });
     return incidents;
 }
 

@@ -21,7 +21,7 @@ struct Incident {
 
 // In order of time.
 std::vector<Incident> group_into_incidents(std::vector<Catch> catches);
-// Those with a selected stall, each with all of its stalls.
+// Those with a selected stall. Each has all of its stalls, the selected ones first.
 std::vector<Incident> find_incidents(Query& query);
 
 }  // namespace kvmpt

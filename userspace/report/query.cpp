@@ -5,6 +5,16 @@
 
 namespace kvmpt {
 
+namespace {
+
+bool has_time(const CatchIndex& index, u64 time) {
+    const auto holds = [&](const Catch& one) { return one.begin <= time && time <= one.end; };
+    return (index.facts.first_time <= time && time <= index.facts.last_time) ||
+           std::ranges::any_of(index.catches, holds);
+}
+
+}  // namespace
+
 Query::Query(const std::string& path, const Recording::Options& options,
              Selection::Options selection)
     : name_(path), selection_(std::move(selection)) {
@@ -25,15 +35,17 @@ bool Query::scan_index(const Recording& recording, const Handlers& handlers) {
     if (directory.empty() || (!handlers.index && !is_narrow)) return false;
     const std::optional<CatchIndex> index = read_catch_index(directory);
     if (!index) return false;
-    if (!was_scanned_) selection_.cover(index->facts);
-    if (!selection_.touches(index->facts)) return true;
-    threshold_ = std::max(threshold_, index->facts.info->slower_than);
-    const auto is_in_file = [&](u64 time) {
-        return time >= index->facts.first_time && time <= index->facts.last_time;
-    };
+    const Facts& facts = index->facts;
+    if (covered_.insert(&recording).second) selection_.cover(facts);
+    // A long stall is in the file of its end too.
+    const auto selected =
+        std::ranges::count_if(index->catches, std::bind_front(&Query::selects, this));
+    if (!selection_.touches(facts) && !selected) return true;
+    threshold_ = std::max(threshold_, facts.info->slower_than);
     if (!handlers.index)
-        return !times_sought_.empty() && std::ranges::none_of(times_sought_, is_in_file);
-    if (!was_scanned_) losses_.add(index->facts.losses);
+        return !times_sought_.empty() &&
+               std::ranges::none_of(times_sought_, std::bind_front(has_time, std::cref(*index)));
+    if (counted_.insert(&recording).second) losses_.add(facts.losses);
     handlers.index(*index);
     return true;
 }
@@ -51,7 +63,11 @@ void Query::scan_file(Recording& recording, const Handlers& handlers) {
     };
     Recording::Handlers wanted{.period = selected(handlers.period)};
     if (handlers.stall) wanted.stall = selected(handlers.stall);
-    if (handlers.index) wanted.stall = std::bind_front(handlers.stall, std::ref(recording));
+    if (handlers.index)
+        wanted.stall = [&](const Stall& stall) {
+            has_exits_ |= selection_.passes(facts, stall);
+            handlers.stall(recording, stall);
+        };
     if (handlers.exit || !handlers.stall) wanted.exit = selected(handlers.exit);
     if (handlers.guest_state)
         wanted.guest_state = [&](const GuestState& state) {
@@ -63,13 +79,13 @@ void Query::scan_file(Recording& recording, const Handlers& handlers) {
 
     if (handlers.before_file) handlers.before_file(recording);
     recording.scan(wanted);
-    if (!was_scanned_) take_stock(recording);
+    if (covered_.insert(&recording).second) selection_.cover(facts);
+    if (counted_.insert(&recording).second) take_stock(recording);
     if (handlers.after_file) handlers.after_file(recording);
 }
 
 void Query::take_stock(const Recording& recording) {
     const Facts& facts = recording.facts();
-    selection_.cover(facts);
     losses_.add(facts.losses);
     for (const std::string& text : facts.damage)
         damage_.push_back(fmt::format("{}: {}", recording.name(), text));

@@ -56,6 +56,7 @@ private:
     Losses losses_;
     std::vector<std::string> damage_;
     u64 threshold_ = 0;
+    std::set<const Recording*> covered_, counted_;  // those whose time, and whose losses, are known
     bool has_exits_ = false, was_scanned_ = false;
 };
 

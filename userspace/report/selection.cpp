@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "base/calendar.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -42,10 +41,10 @@ Selection::Bound Selection::parse_bound(std::string_view text, u64 absent) {
         text);
 }
 
-Selection::Selection(Options options) : options_(std::move(options)) {
+Selection::Selection(Options options)
+    : options_(std::move(options)), days_(options_.since, options_.until, options_.at) {
     options_.vm = trim(options_.vm);
     if (!options_.vcpus.empty()) vcpus_ = parse_cpus(options_.vcpus);
-    parse_days();
     if (options_.time.empty()) return;
     const size_t comma = options_.time.find(',');
     if (comma == std::string::npos || comma != options_.time.rfind(','))
@@ -59,34 +58,15 @@ Selection::Selection(Options options) : options_(std::move(options)) {
         throw Error("--time {} ends before it begins\nSwap the two.", options_.time);
 }
 
-void Selection::parse_days() {
-    const u64 now = wall_clock_now();
-    const auto parse = [&](const char* option, const std::string& text) {
-        try {
-            return parse_moment(text, now);
-        } catch (const Error& error) {
-            throw Error("{}: {}", option, error.what());
-        }
-    };
-    if (!options_.at.empty()) {
-        const Moment moment = parse("--at", options_.at);
-        days_ = {moment.begin, moment.end};
-    }
-    if (!options_.since.empty() || !options_.until.empty())
-        days_ = {options_.since.empty() ? 0 : parse("--since", options_.since).time,
-                 options_.until.empty() ? forever : parse("--until", options_.until).time};
-    if (days_ && days_->begin > days_->end)
-        throw Error("--since {} is after --until {}\nSwap the two, or give each its date.",
-                    format_moment(days_->begin), format_moment(days_->end));
-}
-
+// Serials begin again with each recorder, and pids with each boot.
 bool Selection::has_vm(const Vm& vm) {
-    const auto [known, is_new] = vms_.try_emplace({vm.serial, vm.pid, vm.index});
+    const auto key = std::tie(vm.serial, vm.pid, vm.index, vm.name);
+    if (const auto known = vms_.find(key); known != vms_.end()) return known->second.is_wanted;
     const std::string& wanted = options_.vm;
-    if (is_new)
-        known->second = {vm.label(), wanted == vm.name || wanted == vm.label() ||
-                                         wanted == std::to_string(vm.pid)};
-    return known->second.is_wanted;
+    const bool is_wanted =
+        wanted == vm.name || wanted == vm.label() || wanted == std::to_string(vm.pid);
+    vms_[key] = {vm.label(), is_wanted};
+    return is_wanted;
 }
 
 bool Selection::has_vcpu(u16 vcpu) {
@@ -107,44 +87,50 @@ bool Selection::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end
     const bool is_vm = options_.vm.empty() || has_vm(facts.vm(key.vm));
     const bool is_vcpu = is_vm && (vcpus_.empty() || has_vcpu(key.vcpu));
     const bool is_reason = options_.reasons.empty() || has_reason(key.reason);
-    const Interval selected = clamp(facts, {0, forever});
-    return is_vcpu && is_reason && end >= selected.begin && begin <= selected.end;
+    if (!is_vcpu || !is_reason) return false;
+    if (!has_time_of_day()) return end >= time_of(from_) && begin <= time_of(to_);
+    const u64 wall_time = facts.wall_clock.at(begin);
+    return wall_time && days_.meet({wall_time, wall_time + Interval{begin, end}.length()});
+}
+
+bool Selection::passes(const Facts& facts, const Exit& exit) {
+    const bool may_go_on =
+        has_time_of_day() && facts.is_flight() && exit.ending == Exit::Ending::open;
+    const bool is_selected =
+        passes(facts, RowKey::of(exit), exit.begin, exit.end + (may_go_on ? open_stall_period : 0));
+    has_selected_stall_ |= is_selected;
+    return is_selected;
 }
 
 bool Selection::passes(const Catch& one) {
     Interval when = one.when();
     if (!one.is_finished) when.end += open_stall_period;
-    return (options_.vm.empty() || has_vm(one.vm)) && (!days_ || days_->meets(when));
+    const bool is_selected = (options_.vm.empty() || has_vm(one.vm)) && days_.meet(when);
+    has_selected_stall_ |= is_selected;
+    return is_selected;
 }
 
 Interval Selection::clamp(const Facts& facts, Interval span) const {
-    if (!days_) return span.within({time_of(from_), time_of(to_)});
-    // A clock of an earlier boot has no time for it.
-    if (days_->end < facts.wall_clock.at(0)) return {forever, 0};
-    return span.within(
-        {facts.wall_clock.time_at(days_->begin), facts.wall_clock.time_at(days_->end)});
+    if (const auto& asked = days_.asked()) return facts.wall_clock.when_it_showed(*asked, span);
+    return span.within({time_of(from_), time_of(to_)});
 }
 
 bool Selection::touches(const Facts& facts) const {
-    return !days_ || days_->meets(facts.wall_clock.at({facts.first_time, facts.last_time}));
-}
-
-std::vector<Interval> Selection::days_covered() const {
-    std::vector<Interval> covered;
-    for (const Interval& span : recorded_days_)
-        if (!days_ || days_->meets(span)) covered.push_back(days_ ? span.within(*days_) : span);
-    return covered;
+    const auto [begin, end] = clamp(facts, {facts.first_time, facts.last_time});
+    return !has_time_of_day() || begin <= end;
 }
 
 void Selection::cover(const Facts& facts) {
-    // A VM that ran without an exit worth keeping was still recorded.
-    if (facts.is_flight() && !options_.vm.empty())
-        for (const auto& [serial, vm] : facts.vms) has_vm(vm);
     if (facts.first_time > facts.last_time) return;
     start_ = std::min(start_, facts.first_time);
-    if (facts.wall_clock.is_known()) {
-        recorded_days_.push_back(facts.wall_clock.at({facts.first_time, facts.last_time}));
-        coalesce(recorded_days_, second);
+    const Interval whole{facts.first_time, facts.last_time};
+    if (options_.vm.empty()) days_.add_recorded(facts.wall_clock.during(whole));
+    // A VM that ran without an exit worth keeping was still recorded.
+    for (const auto& [serial, vm] : facts.vms) {
+        if (options_.vm.empty() || !has_vm(vm)) continue;
+        const auto life = facts.vm_lives.find(serial);
+        days_.add_recorded(facts.wall_clock.during(
+            life == facts.vm_lives.end() ? whole : whole.within(life->second)));
     }
     // A rotated file begins where the one before it ends.
     if (!spans_.empty() && facts.first_time >= spans_.back().begin &&
@@ -152,21 +138,6 @@ void Selection::cover(const Facts& facts) {
         spans_.back().end = std::max(spans_.back().end, facts.last_time);
     else
         spans_.push_back({facts.first_time, facts.last_time});
-}
-
-void Selection::require_days() const {
-    if (!days_ || !days_covered().empty()) return;
-    if (recorded_days_.empty())
-        throw Error("the recording has no time of day, as only kvmpt record saves it\nUse --time.");
-    std::vector<std::string> covered;
-    for (auto span = recorded_days_.rbegin(); span != recorded_days_.rend(); ++span)
-        covered.push_back(format_moments(span->begin, span->end));
-    const std::string asked = !days_->begin ? "until " + format_moment(days_->end)
-                              : days_->end == forever
-                                  ? "since " + format_moment(days_->begin)
-                                  : "from " + format_moments(days_->begin, days_->end);
-    throw Error("nothing was recorded {}\nThe recording covers {}.", asked,
-                listed(covered, ",\nand "));
 }
 
 void Selection::require_time() const {
@@ -225,9 +196,10 @@ void Selection::require_reasons() const {
 }
 
 void Selection::require_match() const {
-    require_days();
     require_time();
     require_vm();
+    if (!has_selected_stall_)
+        days_.require_any(options_.vm.empty() ? "nothing" : "nothing of " + options_.vm);
     require_vcpu();
     require_reasons();
 }

@@ -5,6 +5,7 @@
 
 #include "model/catch.h"
 #include "model/statistics.h"
+#include "report/days.h"
 #include "store/facts.h"
 
 namespace kvmpt {
@@ -21,11 +22,7 @@ public:
     explicit Selection(Options options);
 
     bool passes(const Facts& facts, const RowKey& key, u64 begin, u64 end);
-    bool passes(const Facts& facts, const Exit& exit) {
-        const bool may_go_on = days_ && facts.is_flight() && exit.ending == Exit::Ending::open;
-        return passes(facts, RowKey::of(exit), exit.begin,
-                      exit.end + (may_go_on ? open_stall_period : 0));
-    }
+    bool passes(const Facts& facts, const Exit& exit);
     // One that only touches the selected time holds nothing of it.
     bool passes(const Facts& facts, const Period& period) {
         return passes(facts, period.key, period.begin + 1, period.end - 1);
@@ -38,9 +35,9 @@ public:
     [[nodiscard]] bool touches(const Facts& facts) const;
     // The part of a span that lies within the selected time. It may end before it begins.
     [[nodiscard]] Interval clamp(const Facts& facts, Interval span) const;
-    [[nodiscard]] bool has_time_of_day() const { return days_.has_value(); }
-    // The selected times of day that were recorded.
-    [[nodiscard]] std::vector<Interval> days_covered() const;
+    [[nodiscard]] bool has_time_of_day() const { return days_.asked().has_value(); }
+    // The selected times of day that were recorded, of the selected VM if there is one.
+    [[nodiscard]] std::vector<Interval> days_covered() const { return days_.covered(); }
     // Of the recording.
     [[nodiscard]] u64 start() const { return start_; }
     // Throws if a part of the selection matched nothing, and says what would have.
@@ -63,8 +60,6 @@ private:
     bool has_vm(const Vm& vm);
     bool has_vcpu(u16 vcpu);
     bool has_reason(const Reason& reason);
-    void parse_days();
-    void require_days() const;
     void require_time() const;
     void require_vm() const;
     void require_vcpu() const;
@@ -73,12 +68,13 @@ private:
     Options options_;
     std::set<u32> vcpus_;
     Bound from_, to_{forever};
-    std::optional<Interval> days_;  // of the wall clock
+    Days days_;
     u64 start_ = forever;
 
     // What the recording has.
-    std::vector<Interval> spans_, recorded_days_;
-    std::map<std::tuple<u32, u32, u32>, SeenVm> vms_;
+    std::vector<Interval> spans_;
+    bool has_selected_stall_ = false;  // a hang may reach back into files that are gone
+    std::map<std::tuple<u32, u32, u32, std::string>, SeenVm, std::less<>> vms_;
     std::set<u32> vcpus_seen_;  // of the wanted VMs
     std::map<Reason, bool> reasons_;
 };

@@ -32,6 +32,9 @@ public:
         out_.damage = query_.damage();
         out_.slower_than = query_.threshold();
         out_.days = query_.selection().days_covered();
+        // Only the index has the moments since the last period.
+        out_.counts_another_span |=
+            query_.selection().has_time_of_day() && out_.counted.begin > out_.counted.end;
         return std::move(out_);
     }
 

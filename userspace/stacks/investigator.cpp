@@ -25,7 +25,7 @@ constexpr u64 time_for_each_near_miss = 10;
 constexpr u64 longest_wait_for_sleepers = 2 * second, longest_wait_for_chains = 20 * second;
 constexpr u64 longest_quota_period = 1 * second;
 constexpr size_t most_watches = 64;
-constexpr int unwinders_niceness = 5;
+constexpr int unwinders_niceness = 10;
 
 template <typename T>
 bool is_ready(const std::future<T>& future) {

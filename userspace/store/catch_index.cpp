@@ -32,6 +32,22 @@ T note_in(const json& head, const char* key) {
     return std::get<T>(decode_note(head.at(key).dump()));
 }
 
+void take_line(const json& line, CatchIndex& index) {
+    Facts& facts = index.facts;
+    if (line.contains("catch")) {
+        index.catches.push_back(line["catch"]);
+    } else if (line.contains("vm")) {
+        const Vm vm = line["vm"];
+        facts.vms[vm.serial] = vm;
+        facts.vm_lives[vm.serial] = {line.at("since"), forever};
+    } else if (line.contains("gone")) {
+        facts.vm_lives[line["gone"]].end = line.at("since");
+    } else if (line.contains("clock")) {
+        for (const json& reading : line["clock"])
+            facts.wall_clock.add(reading.at(0), reading.at(1));
+    }
+}
+
 }  // namespace
 
 CatchIndexWriter::CatchIndexWriter(const fs::path& recording, Info info)
@@ -54,22 +70,30 @@ void CatchIndexWriter::append(std::string line) {
     write(line, std::exchange(size_, size_ + line.size()));
 }
 
-void CatchIndexWriter::add(const Vm& vm) { append(line_of({{"vm", vm}})); }
+void CatchIndexWriter::add(const Vm& vm) { append(line_of({{"vm", vm}, {"since", last_.time}})); }
+
+void CatchIndexWriter::add_end_of(const Vm& vm) {
+    append(line_of({{"gone", vm.serial}, {"since", last_.time}}));
+}
 
 void CatchIndexWriter::add(const Catch& one) { append(line_of({{"catch", one}})); }
 
 void CatchIndexWriter::reach(const Progress& progress, u64 data_size) {
     if (!first_) first_ = {.time = progress.time, .wall_clock = progress.wall_clock};
+    if (wall_clock_.add(progress.time, progress.wall_clock) && last_.time)
+        append(
+            line_of({{"clock", json::array({json::array({last_.time, last_.wall_clock}),
+                                            json::array({progress.time, progress.wall_clock})})}}));
     const Losses earlier = std::exchange(last_, progress).losses;
     last_.losses.add(earlier);
-    write_head(data_size, false);
+    write_head(data_size);
 }
 
-void CatchIndexWriter::write_head(u64 data_size, bool is_closed) {
+void CatchIndexWriter::write_head(u64 data_size) {
     if (!first_) return;
-    const std::string head = fmt::format(
-        R"({{"data_size":{},"is_closed":{},"size":{},"info":{},"first":{},"last":{}}})", data_size,
-        is_closed, size_, encode_note(info_), encode_note(*first_), encode_note(last_));
+    const std::string head =
+        fmt::format(R"({{"data_size":{},"size":{},"info":{},"first":{},"last":{}}})", data_size,
+                    size_, encode_note(info_), encode_note(*first_), encode_note(last_));
     write(fmt::format("{:{}}\n", head, head_size - 1), 0);
 }
 
@@ -92,18 +116,10 @@ std::optional<CatchIndex> read_catch_index(const fs::path& recording) try {
              .last_time = last.time,
              .losses = last.losses};
     facts.wall_clock.add(first.time, first.wall_clock);
+    const std::string_view lines =
+        std::string_view(text).substr(head_size, text.rfind('\n') + 1 - head_size);
+    for (const std::string_view line : split(lines, "\n")) take_line(json::parse(line), index);
     facts.wall_clock.add(last.time, last.wall_clock);
-    // A recorder with no news writes nothing.
-    if (is_growing && !head.at("is_closed"))
-        facts.last_time = std::max(last.time, facts.wall_clock.time_at(wall_clock_now()));
-    for (const std::string_view line :
-         split(std::string_view(text).substr(head_size, text.rfind('\n') + 1 - head_size), "\n")) {
-        const json entry = json::parse(line);
-        if (entry.contains("vm")) facts.vms[entry["vm"].at("serial")] = entry["vm"];
-        if (!entry.contains("catch")) continue;
-        index.catches.push_back(entry["catch"]);
-        facts.first_time = std::min(facts.first_time, index.catches.back().begin);
-    }
     return index;
 } catch (const std::exception&) {
     return {};

@@ -23,13 +23,13 @@ public:
     CatchIndexWriter(const fs::path& recording, Info info);
 
     void add(const Vm& vm);
+    void add_end_of(const Vm& vm);
     void add(const Catch& one);
-    // The data has this note, and is now whole at this size.
+    // All catches up to this are listed, and the data is whole at this size.
     void reach(const Progress& progress, u64 data_size);
-    void close_data(u64 data_size) { write_head(data_size, true); }
+    void write_head(u64 data_size);
 
 private:
-    void write_head(u64 data_size, bool is_closed);
     void append(std::string line);
     void write(std::string_view text, u64 offset);
 
@@ -37,6 +37,7 @@ private:
     Info info_;
     std::optional<Progress> first_;
     Progress last_;  // with the losses of the whole file
+    WallClock wall_clock_;
     u64 size_;
 };
 

@@ -15,6 +15,7 @@ struct Facts {
     WallClock wall_clock;
     std::string host, kernel, cpu;  // each may be empty
     Vms vms;
+    std::unordered_map<u32, Interval> vm_lives;  // by serial; only an index has them
     std::unordered_map<u32, std::string> task_names;
     Losses losses;
     std::vector<std::string> damage;  // what could not be read, worded to follow the file's name

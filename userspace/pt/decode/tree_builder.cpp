@@ -64,9 +64,12 @@ void TreeBuilder::push(const Step& step, Entry entry) {
     stack_.push_back({node, entry, step.return_address, now_});
 }
 
-void TreeBuilder::push_unseen(const Function* function, Entry entry) {
+void TreeBuilder::push_unseen(const Step& step, Entry entry) {
+    const Function* function = step.function;
+    const u64 address = step.kind == Step::Kind::ret ? step.to - 1 : step.to;
     const u32 node = nodes_.add(
-        stack_.back().node, {.function = function, .kind = kind_of(*function, false), .count = 1});
+        stack_.back().node,
+        {.function = function, .kind = kind_of(*function, false), .count = 1, .address = address});
     stack_.push_back({node, entry, 0, now_});
 }
 
@@ -153,18 +156,18 @@ void TreeBuilder::leap(const Step& step) {
     const size_t known = find(step.function, stack_.size());
     if (known == stack_.size() || (known && stack_[known - 1].entry != Entry::switched))
         return pop_to(known);
-    reach_unseen_caller(step.function);
+    reach_unseen_caller(step);
 }
 
 // A frame whose call was seen, and that returns elsewhere, has switched stacks. The functions of
 // the new stack take its place, and its return address marks the way back.
-void TreeBuilder::reach_unseen_caller(const Function* function) {
+void TreeBuilder::reach_unseen_caller(const Step& step) {
     pop_to(find_returning(stack_.size()));
     const Frame callee = stack_.back();
-    if (stack_.size() == 1) return push_unseen(function, Entry::unseen);
+    if (stack_.size() == 1) return push_unseen(step, Entry::unseen);
     stack_.back().entry = Entry::unseen;  // it needs no mooring
     pop_to(stack_.size() - 1);
-    push_unseen(function, callee.is_unseen() ? callee.entry : Entry::switched);
+    push_unseen(step, callee.is_unseen() ? callee.entry : Entry::switched);
     stack_.back().return_address = callee.return_address;
     if (!callee.is_unseen()) return;
     stack_.back().since = callee.since;
@@ -219,7 +222,7 @@ void TreeBuilder::leave(const Step& step) {
     if (step.function->is_thunk()) return pop_to(std::max<size_t>(size - 1, 1));
     if (step.kind == Step::Kind::far_return && leave_far(step)) return;
     if (const size_t caller = find_caller(step)) return return_to(caller);
-    reach_unseen_caller(step.function);
+    reach_unseen_caller(step);
 }
 
 void TreeBuilder::resume(const Step& step) {
@@ -236,7 +239,7 @@ void TreeBuilder::resume(const Step& step) {
     if (known && (is_after_gap || known + 1 >= stack_.size()))
         pop_to(known);
     else if (stack_.size() <= CallNodes::deepest)
-        push_unseen(step.function, is_after_gap ? Entry::adrift : Entry::unseen);
+        push_unseen(step, is_after_gap ? Entry::adrift : Entry::unseen);
 }
 
 void TreeBuilder::apply(const Step& step) {

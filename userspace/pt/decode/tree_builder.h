@@ -52,7 +52,7 @@ private:
     using Entry = Frame::Entry;
 
     void push(const Step& step, Entry entry);
-    void push_unseen(const Function* function, Entry entry);
+    void push_unseen(const Step& step, Entry entry);
     void moor(u32 node);
     void pop_to(size_t size);
     void return_to(size_t size);
@@ -62,7 +62,7 @@ private:
     bool leave_far(const Step& step);
     void enter_handler(const Step& step);
     void resume(const Step& step);
-    void reach_unseen_caller(const Function* function);
+    void reach_unseen_caller(const Step& step);
 
     // Each of these gives the size that the stack has with the frame on top, or 0.
     [[nodiscard]] size_t find(const Function* function, size_t below) const;

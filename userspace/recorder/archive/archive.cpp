@@ -146,6 +146,11 @@ void Archive::on_vm(const Vm& vm) {
     guests_.introduce(vm, *writer_, root_, round_time_);
 }
 
+void Archive::on_vm_gone(const Vm& vm) {
+    vmm_pids_.erase(vm.pid);
+    if (index_) index_->add_end_of(vm);
+}
+
 // A module's code is dated as early as the file's order allows, since it has run already.
 void Archive::follow_modules() {
     for (const Draft& change : kernel_ ? kernel_->follow_modules() : KernelText::Drafts())
@@ -190,6 +195,10 @@ void Archive::checkpoint(u64 now) {
     if (index_) index_->reach(progress, writer_->size());
 }
 
+void Archive::note_no_news(u64 now) {
+    if (index_) index_->reach({now, wall_time_of(now, now)}, writer_->size());
+}
+
 void Archive::attach_files() {
     for (const fs::path& file : fs::recursive_directory_iterator(root_))
         if (const fs::path name = file.lexically_relative(root_);
@@ -213,7 +222,7 @@ void Archive::close_file(u64 now, bool is_last) {
     writer_->finish();
     // After a failed write, the index may list what the data lacks.
     std::error_code gone;
-    if (index_) index_->close_data(error() ? 0 : fs::file_size(root_ / directory::data, gone));
+    if (index_) index_->write_head(error() ? 0 : fs::file_size(root_ / directory::data, gone));
 }
 
 void Archive::plan_rotation() {

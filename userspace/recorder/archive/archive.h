@@ -39,7 +39,7 @@ public:
 
     void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin);
     void on_vm(const Vm& vm);
-    void on_vm_gone(const Vm& vm) { vmm_pids_.erase(vm.pid); }
+    void on_vm_gone(const Vm& vm);
     void on_guest_state(const GuestState& state) { guests_.observe(state); }
     // Saves the code that it needs too. `files` become its list of them.
     void add_chain(Chain chain, const std::vector<perfdata::CodeMapping>& files);
@@ -50,6 +50,9 @@ public:
     // Everything up to `now` must have been added.
     void end_round(u64 now);
     void checkpoint(u64 now);
+    // In place of a checkpoint, so that readers can tell a quiet host from a recorder that is
+    // stuck.
+    void note_no_news(u64 now);
     [[nodiscard]] bool is_due_to_rotate() const {
         return options_.keep && writer_->size() >= file_size_;
     }

@@ -22,7 +22,8 @@ void ArchiveSink::start(u64 now) {
 
 void ArchiveSink::checkpoint(u64 now) {
     checkpoint_timer_.start(now);
-    if (!prepare_checkpoint(now, archive_.bytes_written() != size_at_checkpoint_)) return;
+    if (!prepare_checkpoint(now, archive_.bytes_written() != size_at_checkpoint_))
+        return archive_.note_no_news(now);
     archive_.checkpoint(now);
     if (archive_.is_due_to_rotate()) {
         end_file(now, false);

@@ -25,9 +25,18 @@ double seconds(u64 time) { return double(time) / second; }
 }  // namespace
 
 MetricsSink::MetricsSink(fs::path path, const Vms& vms, const Losses& losses,
-                         std::function<u64()> snapshots)
-    : path_(std::move(path)), vms_(vms), losses_(losses), snapshots_(std::move(snapshots)) {
-    replace_file("");
+                         std::function<u64()> snapshots,
+                         std::function<std::vector<Catch>()> open_stalls)
+    : path_(std::move(path)),
+      vms_(vms),
+      losses_(losses),
+      snapshots_(std::move(snapshots)),
+      open_stalls_(std::move(open_stalls)) {
+    // The file's own age must show that a recorder fails again and again at its start.
+    if (fs::is_directory(path_))
+        throw Error("--metrics {} is a directory\nName a file in it.", path_.string());
+    write_file(draft(), "");
+    fs::remove(draft());
 }
 
 void MetricsSink::on_vm_gone(const Vm& vm) {
@@ -36,7 +45,7 @@ void MetricsSink::on_vm_gone(const Vm& vm) {
 
 void MetricsSink::count(const Catch& stall) {
     Stalls& stalls = stalls_[{stall.vm.name_or_command(), stall.cause.kind}];
-    stalls = {stalls.count + 1, now_};
+    stalls = {stalls.count + 1, wall_clock_now()};
 }
 
 // They outlast their VM, which a stall may have ended, for long enough to raise an alert.
@@ -45,12 +54,11 @@ void MetricsSink::forget_old_stalls() {
     std::set<std::string_view> running;
     for (const auto& [serial, vm] : vms_) running.insert(vm.name_or_command());
     std::erase_if(stalls_, [&](const auto& one) {
-        return now_ > one.second.latest + hour && !running.contains(one.first.first);
+        return wall_clock_now() > one.second.latest + hour && !running.contains(one.first.first);
     });
 }
 
 void MetricsSink::tick(u64 now, const OpenStalls&) {
-    now_ = now;
     if (!timer_.fire(now)) return;
     forget_old_stalls();
     update();
@@ -61,6 +69,29 @@ void MetricsSink::update() try {
     has_failed_ = false;
 } catch (const std::runtime_error& error) {
     if (!std::exchange(has_failed_, true)) notice("{}; recording goes on", error.what());
+}
+
+std::string MetricsSink::render_stalls() const {
+    const auto line = [](std::string_view name, const auto& key, auto value) {
+        return fmt::format("kvmpt_{}{{vm={},cause={}}} {}\n", name, label_value(key.first),
+                           label_value(key.second), value);
+    };
+    std::string out = heading("stalls_total", "counter", "Stalls caught, by their root cause.");
+    for (const auto& [key, stalls] : stalls_) out += line("stalls_total", key, stalls.count);
+    out += heading("last_stall_timestamp_seconds", "gauge", "When the last of those was counted.");
+    for (const auto& [key, stalls] : stalls_)
+        out += line("last_stall_timestamp_seconds", key, stalls.latest / second);
+
+    std::map<std::pair<std::string, std::string>, u64> longest;
+    for (const Catch& stall : open_stalls_ ? open_stalls_() : std::vector<Catch>()) {
+        u64& latency = longest[{stall.vm.name_or_command(), stall.cause.kind}];
+        latency = std::max(latency, stall.latency);
+    }
+    out +=
+        heading("unfinished_stall_seconds", "gauge", "The length so far of a stall that goes on.");
+    for (const auto& [key, latency] : longest)
+        out += line("unfinished_stall_seconds", key, seconds(latency));
+    return out;
 }
 
 std::string MetricsSink::render() const {
@@ -93,10 +124,7 @@ std::string MetricsSink::render() const {
         line("sum", "", seconds(row.latency.sum()));
         line("count", "", row.latency.count());
     }
-    out += heading("stalls_total", "counter", "Stalls caught, by their root cause.");
-    for (const auto& [key, stalls] : stalls_)
-        out += fmt::format("kvmpt_stalls_total{{vm={},cause={}}} {}\n", label_value(key.first),
-                           label_value(key.second), stalls.count);
+    out += render_stalls();
     out += heading("snapshots_total", "counter", "Slow exits caught, and snapshots asked for.");
     out += fmt::format("kvmpt_snapshots_total {}\n", snapshots_());
     out += heading("lost_total", "counter", "What the recorder lost, by cause.");
@@ -108,10 +136,9 @@ std::string MetricsSink::render() const {
 
 // The collector never sees half a file.
 void MetricsSink::replace_file(const std::string& text) const {
-    const fs::path draft = path_.string() + ".new";
-    write_file(draft, text);
-    fs::permissions(draft, fs::perms(0644));  // node_exporter runs as another user
-    check(rename(draft.c_str(), path_.c_str()), "replace {}", path_.string());
+    write_file(draft(), text);
+    fs::permissions(draft(), fs::perms(0644));  // node_exporter runs as another user
+    check(rename(draft().c_str(), path_.c_str()), "replace {}", path_.string());
 }
 
 }  // namespace kvmpt

@@ -13,8 +13,8 @@ namespace kvmpt {
 class MetricsSink : public Sink {
 public:
     // Throws if the file cannot be written. Later failures only make a notice.
-    MetricsSink(fs::path path, const Vms& vms, const Losses& losses,
-                std::function<u64()> snapshots);
+    MetricsSink(fs::path path, const Vms& vms, const Losses& losses, std::function<u64()> snapshots,
+                std::function<std::vector<Catch>()> open_stalls = {});
 
     [[nodiscard]] bool wants_exits() const override { return true; }
     void on_exit(const Exit& exit) override { rows_[{exit.vm, 0, exit.reason}].add(exit); }
@@ -29,11 +29,14 @@ public:
 
 private:
     struct Stalls {
-        u64 count = 0, latest = 0;
+        u64 count = 0;
+        u64 latest = 0;  // when it was counted, on the wall clock
     };
 
     void forget_old_stalls();
+    [[nodiscard]] std::string render_stalls() const;
     [[nodiscard]] std::string render() const;
+    [[nodiscard]] fs::path draft() const { return path_.string() + ".new"; }
     void replace_file(const std::string& text) const;
     void update();
 
@@ -41,9 +44,9 @@ private:
     const Vms& vms_;
     const Losses& losses_;
     std::function<u64()> snapshots_;
+    std::function<std::vector<Catch>()> open_stalls_;
     Rows rows_;
     std::map<std::pair<std::string, std::string>, Stalls> stalls_;  // by VM and cause
-    u64 now_ = 0;
     Periodic timer_{5 * second};
     bool has_failed_ = false;
 };

@@ -83,6 +83,7 @@ void Verdicts::take(const std::vector<Catch>& verdicts) {
 }
 
 void Verdicts::tick(u64 now) {
+    now_ = now;
     take(examiner_.take());
     for (auto& [key, entry] : entries_) {
         const bool is_over = entry.brief.is_finished || now > entry.caught + longest_wait_for_end;
@@ -103,6 +104,15 @@ void Verdicts::finish() {
     take(examiner_.take_all(patience_at_finish));
     for (const auto& [key, entry] : std::exchange(entries_, {}))
         if (!entry.was_told) tell_(entry.brief);
+}
+
+std::vector<Catch> Verdicts::open_stalls() const {
+    std::vector<Catch> open;
+    for (const auto& [key, entry] : entries_)
+        if (entry.was_told && !entry.brief.is_finished &&
+            now_ < entry.noted + 2 * open_stall_period)
+            open.push_back(entry.brief);
+    return open;
 }
 
 std::string announcement_of(const Catch& one) {

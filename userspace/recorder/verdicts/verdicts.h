@@ -23,6 +23,9 @@ public:
     void tick(u64 now);
     void finish();
 
+    // Those that were told, and lately still went on.
+    [[nodiscard]] std::vector<Catch> open_stalls() const;
+
 private:
     using Key = std::pair<u64, u32>;  // a stall's begin and tid
     struct Entry {
@@ -44,6 +47,7 @@ private:
     Tell tell_;
     Examiner examiner_;
     std::map<Key, Entry> entries_;
+    u64 now_ = 0;
 };
 
 // For the journal.

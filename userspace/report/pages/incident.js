@@ -21,8 +21,8 @@ function drawIncident() {
 
 function drawHost() {
   add(document.body, 'h2', 'The host');
-  const vmm = [host.vmm, host.vmm_version, host.vmm_build_id && 'build id ' + host.vmm_build_id].filter(Boolean).join(', ');
-  const rows = [['Name', host.name], ['Kernel', host.kernel], ['CPU', host.cpu], ['VMM', vmm], ['Recorded by', host.recorder]];
+  const rows = [['Name', host.name], ['Kernel', host.kernel], ['CPU', host.cpu], ['VMM', host.vmm_version || host.vmm],
+                ['Its build id', host.vmm_build_id], ['Recorded by', host.recorder]];
   table(document.body, [], [0, 1], rows.filter(([, value]) => value));
 }
 
@@ -38,4 +38,6 @@ for (const exit of others)
     drawStall(parent, exit);
   });
 if (data.losses) add(document.body, 'p', 'The recording is not whole.\n' + data.losses, {class: 'note'});
-add(document.body, 'p', 'This page holds names and times. It has no trace, no program code and no kernel addresses.', {class: 'note'});
+const hasTarget = data.exits.some(exit => exit.storm?.target) || incident?.kind === 'storm' && incident.stalls.some(stall => / at (port|address) /.test(stall.cause));
+add(document.body, 'p', `This page holds names and times${hasTarget ? ', and the guest\'s port or address in a storm' : ''}. ` +
+    'It has no trace, no program code and no kernel addresses.', {class: 'note'});

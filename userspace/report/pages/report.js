@@ -13,7 +13,7 @@ function labelAt(position) {
 
 function drawLatency() {
   add(document.body, 'h2', 'Latency over time');
-  const legend = add(document.body, 'p', `In each ${time(data.interval_ns)}: `);
+  const legend = add(document.body, 'p', data.slower_than_ns ? 'In each period that exits were counted in: ' : `In each ${time(data.interval_ns)}: `);
   add(legend, 'span', '\u25cf the slowest exit ', {class: 'max'});
   add(legend, 'span', '\u25cf the mean', {class: 'mean'});
   const used = data.intervals.filter(interval => interval.max_ns);

@@ -54,7 +54,8 @@ void print_incidents(const std::vector<Incident>& incidents, const Query& query,
     else
         fmt::print("\n{} over {} in {}; kvmpt explain --at TIME says more.\n",
                    count_of(stalls, "stall"), threshold, count_of(incidents.size(), "incident"));
-    fmt::print("{}\n", wrapped(coverage_text(days), width));
+    fmt::print("{}\n", days.empty() ? "Nothing else of that time is on record."
+                                    : wrapped(coverage_text(days), width));
 }
 
 }  // namespace kvmpt

@@ -14,6 +14,7 @@ using kvmpt::dump;
 std::string dump(Json answer, const Query& query) {
     answer["losses"] = describe(query.losses());
     answer["damage"] = query.damage();
+    answer["covered"] = describe_days(query.selection().days_covered());
     answer["slower_than_ns"] = query.threshold();
     return dump(answer);
 }
@@ -105,9 +106,7 @@ std::string json_of(const std::vector<Finding>& findings, const Query& query) {
 std::string json_of(const std::vector<Incident>& incidents, const Query& query) {
     Json list = Json::array();
     for (const Incident& incident : incidents) list.push_back(describe(incident));
-    return dump({{"incidents", std::move(list)},
-                 {"covered", describe_days(query.selection().days_covered())}},
-                query);
+    return dump({{"incidents", std::move(list)}}, query);
 }
 
 std::string json_of(const Comparison& comparison, const Query& query) {

@@ -192,7 +192,7 @@ Json describe(const Incident& incident) {
                           {"share", stall.cause.share}});
     return {{"from", describe_moment(incident.when.begin)},
             {"until", describe_moment(incident.when.end)},
-            {"longest_ns", worst.latency},
+            {"longest_ns", std::ranges::max(incident.stalls, {}, &Catch::latency).latency},
             {"kind", worst.cause.kind},
             {"cause", worst.cause.text},
             {"vms", incident.vm_names()},

@@ -5,7 +5,7 @@
 
 #include "base/bpf/interrupts.h"
 
-enum { EINTR = 4, PF_EXITING = 0x4 };
+enum { EINTR = 4 };
 enum { KVM_RUN = 0xae80, KVM_EXIT_INTR = 10, KVM_TRACE_MMIO_WRITE = 2, SVM_EXIT_NPF = 0x400 };
 enum { KVM_MP_STATE_RUNNABLE = 0, KVM_MP_STATE_HALTED = 3 };
 

@@ -32,6 +32,12 @@ static __always_inline bool is_halting(struct task_struct* task, unsigned int st
     return state == TASK_INTERRUPTIBLE && task->preempt_notifiers.first;
 }
 
+// A thread that faults in that system call, or is killed in it, sleeps on other things.
+static __always_inline bool is_in_futex(struct task_struct* task, unsigned int state) {
+    return has_user_code(task) && user_registers(task)->orig_ax == SYSCALL_FUTEX &&
+           (state & TASK_INTERRUPTIBLE) && !(task->flags & PF_EXITING);
+}
+
 // glibc, GLib and Rust all wait for a mutex with 2, which means that it is taken and wanted.
 static __always_inline bool is_wait_for_lock(const struct pt_regs* registers) {
     if (registers->orig_ax != SYSCALL_FUTEX) return false;
@@ -56,7 +62,7 @@ static __noinline void describe_sleep(struct task_struct* task, unsigned int sta
         event->standing.object = frozen_cgroup(task, state & TASK_FROZEN);
     } else if (BPF_CORE_READ_BITFIELD(task, in_iowait)) {
         event->state = PROBE_ASLEEP_FOR_IO;
-    } else if (has_user_code(task) && registers->orig_ax == SYSCALL_FUTEX) {
+    } else if (is_in_futex(task, state)) {
         event->state = is_wait_for_lock(registers) ? PROBE_ASLEEP_ON_LOCK : PROBE_ASLEEP_ON_FUTEX;
         event->standing.object = registers->di;
     }
