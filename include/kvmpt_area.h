@@ -127,7 +127,7 @@ struct kvmpt_cpu {
 	__u64 head, dropped, dropped_exits, turns;
 	/* The BPF programs' own: for the ring, and for their short cuts. */
 	__u64 reserved, writers, flagged_drops;
-	__u64 thread_offset, vcpu, place_of_reason, is_nested, unused;
+	__u64 thread_offset, vcpu, place_of_reason, is_nested, halts_in_vmm;
 	/* Written by the reader. */
 	__u64 tail, is_left_out, more_unused[2];
 };

@@ -185,7 +185,7 @@ kvmpt_enter_quickly(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
 	const struct kvmpt_bout bout = kvmpt_bout_of(reader, thread, exit, entry.time, &parts);
 
 	if (!kvmpt_count(reader, thread, &bout, &parts))
-		return 0;
+		return NULL;
 	kvmpt_tally(reader, thread, &bout, &parts);
 	return kvmpt_log_entry(thread, entry);
 }
@@ -387,9 +387,11 @@ static __always_inline void kvmpt_note_turn(struct kvmpt_reader *reader, __u64 c
 	const struct kvmpt_settings *settings = settings_of(reader);
 	struct kvmpt_cpu *shared = kvmpt_cpu_of(reader, cpu);
 	__u64 turns = READ_ONCE(shared->turns);
-	__u64 offset = kvmpt_turn_offset(settings, cpu, turns);
+	__u64 offset = kvmpt_turn_offset(settings, cpu, 0), place = turns % KVMPT_TURNS;
 
-	*(struct kvmpt_turn *)((char *)area_of(reader) + offset) = turn;
+	/* Or the compiler joins the two with an OR, whose bounds 6.1's verifier does not follow. */
+	asm("" : "+r" (place));
+	((struct kvmpt_turn *)((char *)area_of(reader) + offset))[place] = turn;
 	barrier();
 	shared->turns = turns + 1;
 }

@@ -31,3 +31,6 @@ measure() { # NAME COMMAND...
 # perf would list every module's file, which is slow here.
 mount -t tmpfs none /lib/modules/
 rmmod kvmpt
+# The kernel's work from its start must not count as the first guest's.
+sleep 10
+test-vmm -rounds 20000 >/dev/null

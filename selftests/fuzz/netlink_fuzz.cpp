@@ -23,9 +23,13 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
         return 0;
     }
     ExitTracker tracker([](const Exit&) {}, [](const Stall&) {});
+    u64 latest = 0;
     listener.timeline.release(forever, [&](std::span<const Event> events) {
-        for (const Event& event : events) tracker.add(event);
+        for (const Event& event : events) {
+            tracker.add(event);
+            latest = std::max(latest, event.time);
+        }
     });
-    tracker.finish(translator.latest());
+    tracker.finish(latest);
     return 0;
 }

@@ -130,6 +130,17 @@ SCENE(exits_come_from_bpf_too) {
     EXPECT_EQ(here->traces, said("kvm_emulate_cpuid"));
 }
 
+SCENE(bpf_sees_the_vmms_part_of_an_exit) {
+    NEEDS_BPF();
+    start_recorder(here, "--no-module --no-pt --slower-than 1s");
+    must("test-vmm -name busy -rounds 500");
+    EXPECT_EQ(124, run("timeout 4 test-vmm -guest halt -no-irqchip"));
+    stop_recorder(here, SIGINT);
+    EXPECT_TRUE(said(" 0 caught"));
+    must("kvmpt report --vm busy --reason io --json");
+    EXPECT_GT(number_after("\"vmm\":"), number_after("\"kvm\":") / 20);
+}
+
 // One that returns 0, as most do, keeps the tracepoint from every perf event.
 ONCE(program_on_kvm_entry_ends_the_trace_without_the_module) {
     NEEDS_BPF();

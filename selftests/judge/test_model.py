@@ -105,7 +105,9 @@ def test_generated_streams_decode_as_in_libipt(kind):
 
 
 # The second has timing packets, pauses and resumes, but no branch.
-@pytest.mark.parametrize("name,least", [("perf.data.intel_pt-4.14", 1000), ("drpt2trace.pt.bin", 0)])
+@pytest.mark.parametrize(
+    "name, least", [("perf.data.intel_pt-4.14", 10_000), ("drpt2trace.pt.bin", 0)]
+)
 def test_real_packets_decode_as_in_libipt(name, least, tmp_path):
     transfers, gaps = map(int, run(TOOLS / "compare_flows", sample(name, tmp_path)).stdout.split())
     assert transfers >= least and gaps == 0

@@ -78,7 +78,7 @@ def test_incident_in_chromium(last_lane, variant, page):
 
 
 def test_incident_names_the_other_vms_in_chromium(many, page):
-    kvmpt("explain", "-i", many, "--vm", "web1", "--until", "2026-12-28 00:01Z", "--html", "-o", page)
+    kvmpt("explain", "-i", many, "--vm", "web1", "--at", "2026-12-28 00:00Z", "--html", "-o", page)
     text = drawn(page)
     assert "<h1>web1 stalled for 20ms" in text and "hit 1 other VM" in text and "web2:" in text
 
@@ -91,8 +91,8 @@ def test_incident_of_a_released_recording_in_chromium(golden, page):
 
 def test_no_page_is_large_or_has_a_kernel_address(last_lane):
     recording = last_lane / "catalogue_with_pt/perf.data"
-    for incident in sorted(ask("stalls", recording)["incidents"], key=lambda one: -one["longest_ns"])[:12]:
-        text = kvmpt("explain", "-i", recording, "--exit", incident["stalls"][0]["id"], "--html").stdout
+    for stall in ask("report", recording, "--slowest", 12)["slowest"]:
+        text = kvmpt("explain", "-i", recording, "--exit", stall["id"], "--html").stdout
         assert len(text) < 400_000 and not re.search(r"(?i)ffff[0-9a-f]{12}|\b18446\d{15}", text)
 
 
@@ -103,12 +103,13 @@ def test_no_page_without_a_stall(many, page):
     assert page.read_text() == "mine"
 
 
-def test_each_hop_lies_within_the_one_that_waits_for_it(last_lane):
+def test_each_hop_lies_within_its_stall(last_lane):
     recording = last_lane / "catalogue_without_pt/perf.data"
     chosen = "--exit", slow_disk_in(recording)["id"]
     (stall,) = ask("explain", recording, *chosen)["exits"]
     events = json.loads(kvmpt("export", "-i", recording, *chosen, "-o", "-").stdout)["traceEvents"]
     for hop in stall["chain"]:
-        assert hop["spans_ns"][0][0] >= stall["begin_ns"] and hop["spans_ns"][-1][1] <= stall["end_ns"]
+        assert stall["begin_ns"] <= hop["spans_ns"][0][0]
+        assert hop["spans_ns"][-1][1] <= stall["end_ns"]
         slices = [one["dur"] * 1000 for one in events if one["name"] == hop["text"]]
         assert hop["time_ns"] - 1000 <= sum(slices) <= stall["latency_ns"] + 1000

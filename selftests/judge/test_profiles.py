@@ -47,7 +47,7 @@ def test_signals_nmis_and_patched_code_have_right_trees(host):
     counts = compare_trees(host, "disturbed")
     assert counts["with_gaps"] <= counts["exits"] // 20
     stacks = folded(host / "linux_does_disk_io/disturbed")
-    for witness in ("kvm_cpu_exec;.*rt_sigreturn", "asm_exc_nmi", "trace_event_raw_event_kvm_inj_virq"):
+    for witness in ("kvm_cpu_exec;.*rt_sigreturn", "asm_exc_nmi", "raw_event_kvm_inj_virq"):
         assert re.search(witness, stacks), witness
 
 

@@ -48,7 +48,8 @@ def stripped(last_lane, tmp_path):
 
 
 def explain(directory, url):
-    env = {**os.environ, "DEBUGINFOD_URLS": url, "DEBUGINFOD_CACHE_PATH": directory / "cache", "no_proxy": "*"}
+    env = {**os.environ, "DEBUGINFOD_URLS": url, "no_proxy": "*"}
+    env["DEBUGINFOD_CACHE_PATH"] = directory / "cache"
     return kvmpt("explain", "--slowest", 200, "--fold", 0, cwd=directory, env=env)
 
 
@@ -91,8 +92,8 @@ def test_symbols_and_programs_come_from_a_server(stripped, server, tmp_path):
     for step in (lambda: None, stripped.unlink):
         step()
         done = explain(tmp_path, server)
-        assert re.search(r"run_rounds( \(gone\))? at \w+.c:\d+", done.stdout) and "gone+0x" not in done.stdout
-        assert "no image" not in done.stdout and server not in done.stderr
+        assert re.search(r"run_rounds( \(gone\))? at \w+.c:\d+", done.stdout)
+        assert not re.search(r"gone\+0x|no image", done.stdout) and server not in done.stderr
 
 
 def test_silent_server_is_asked_once(stripped, listener, tmp_path):

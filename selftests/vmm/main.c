@@ -26,6 +26,7 @@ static const char usage[] =
     "  -no-irqchip   the VMM does the halting; KVM has no APIC, and the guest no timer\n"
     "  -offline      each vCPU waits for a start-up IPI after its first round\n"
     "  -rounds N     for each vCPU; the default is no end\n"
+    "  -warm-up N    so many rounds in all are left out of the ticks that it prints\n"
     "  -vms N, -vcpus N, -id-step N\n"
     "  -in-turn      each vCPU is created only when the one before it has finished\n"
     "  -threads N    each vCPU moves through N threads\n"
@@ -36,9 +37,11 @@ static const char usage[] =
     "  -name NAME    is for others to read\n"
     "  -stay         stops itself at the end, so that they still can";
 
+static uint64_t start;  // of the rounds that are timed
+
 static struct {
     void (*guest)(uint8_t*);
-    long rounds, vms, vcpus, id_step, threads, seed, plant, pace;
+    long rounds, vms, vcpus, id_step, threads, seed, plant, pace, warm_up;
     uint64_t place, tsc;
     bool in_turn, bad_entry, stay, no_irqchip, offline;
 } options = {.guest = guest_io,
@@ -77,7 +80,8 @@ static void* run_rounds(void* argument) {
         const uint32_t reason = vcpu->run->exit_reason;
         if (reason == KVM_EXIT_IO && handle_port(vcpu)) {
             round++;
-            __atomic_add_fetch(progress, 1, __ATOMIC_RELAXED);
+            if (__atomic_add_fetch(progress, 1, __ATOMIC_RELAXED) == (uint64_t)options.warm_up)
+                start = __rdtsc();
         } else if (reason == KVM_EXIT_HLT) {
             pause();  // no interrupt ever comes
         } else if (reason != KVM_EXIT_IO && reason != KVM_EXIT_MMIO && reason != KVM_EXIT_INTR) {
@@ -131,25 +135,16 @@ static void choose_guest(const char* name) {
 }
 
 static void parse(int count, char** words) {
-    static const struct option known[] = {{"guest", 1, 0, 'g'},
-                                          {"rounds", 1, 0, 'r'},
-                                          {"vms", 1, 0, 'm'},
-                                          {"vcpus", 1, 0, 'c'},
-                                          {"id-step", 1, 0, 's'},
-                                          {"in-turn", 0, 0, 'i'},
-                                          {"threads", 1, 0, 't'},
-                                          {"place", 1, 0, 'p'},
-                                          {"tsc", 1, 0, 'T'},
-                                          {"bad-entry", 0, 0, 'b'},
-                                          {"progress", 1, 0, 'P'},
-                                          {"name", 1, 0, 'n'},
-                                          {"stay", 0, 0, 'S'},
-                                          {"seed", 1, 0, 'e'},
-                                          {"plant", 1, 0, 'l'},
-                                          {"no-irqchip", 0, 0, 'I'},
-                                          {"offline", 0, 0, 'o'},
-                                          {"pace", 1, 0, 'a'},
-                                          {0}};
+    static const struct option known[] = {{"guest", 1, 0, 'g'},    {"rounds", 1, 0, 'r'},
+                                          {"vms", 1, 0, 'm'},      {"vcpus", 1, 0, 'c'},
+                                          {"id-step", 1, 0, 's'},  {"in-turn", 0, 0, 'i'},
+                                          {"threads", 1, 0, 't'},  {"place", 1, 0, 'p'},
+                                          {"tsc", 1, 0, 'T'},      {"bad-entry", 0, 0, 'b'},
+                                          {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
+                                          {"stay", 0, 0, 'S'},     {"seed", 1, 0, 'e'},
+                                          {"plant", 1, 0, 'l'},    {"no-irqchip", 0, 0, 'I'},
+                                          {"offline", 0, 0, 'o'},  {"pace", 1, 0, 'a'},
+                                          {"warm-up", 1, 0, 'w'},  {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;
@@ -173,6 +168,7 @@ static void parse(int count, char** words) {
             case 'I': options.no_irqchip = true; break;
             case 'o': options.offline = true; break;
             case 'a': options.pace = (long)number; break;
+            case 'w': options.warm_up = (long)number; break;
             case 'n': break;
             case 'S': options.stay = true; break;
             default: errx(2, "%s", usage);
@@ -188,7 +184,7 @@ int main(int count, char** words) {
 
     parse(count, words);
     const long total = options.vms * options.vcpus;
-    if (total > MOST || options.rounds < 1) errx(2, "%s", usage);
+    if (total > MOST || options.rounds <= options.warm_up / total) errx(2, "%s", usage);
     pthread_barrier_init(&all_created, NULL, total + 1);
     for (long i = 0; i < total; i++) {
         struct machine* machine = &machines[i / options.vcpus];
@@ -198,10 +194,10 @@ int main(int count, char** words) {
         CHECKED(-pthread_create(&threads[i], NULL, run_vcpu, &vcpus[i]));
         if (options.in_turn) pthread_join(threads[i], NULL);
     }
-    const uint64_t start = __rdtsc();
+    start = __rdtsc();
     if (!options.in_turn) pthread_barrier_wait(&all_created);
     for (long i = 0; i < total && !options.in_turn; i++) pthread_join(threads[i], NULL);
-    printf("%llu\n", (__rdtsc() - start) / *progress);
+    printf("%llu\n", (__rdtsc() - start) / (*progress - options.warm_up));
     if (options.stay) raise(SIGSTOP);
     return 0;
 }

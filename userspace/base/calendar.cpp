@@ -4,6 +4,7 @@
 #include <fmt/chrono.h>
 
 #include <ctime>
+#include <map>
 #include <regex>
 
 #include "base/error.h"

@@ -2,6 +2,7 @@
 // Puts the live source, the trace and the sinks together, and tells the user how it goes.
 #include "recorder/session.h"
 
+#include <fmt/ranges.h>
 #include <sys/prctl.h>
 
 #include "base/terminal.h"

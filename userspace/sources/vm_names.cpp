@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "sources/vm_names.h"
 
+#include <fmt/ranges.h>
+
 #include <set>
 
 #include "base/error.h"

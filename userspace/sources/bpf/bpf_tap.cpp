@@ -58,6 +58,7 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
     const bool wants_guest_state = settings.options & KVMPT_WANT_GUEST_STATE;
     for (bpf_program* one : {programs.on_guest_state, programs.on_mmio, programs.on_fast_mmio})
         bpf_program__set_autoload(one, wants_guest_state);
+    bpf_program__set_autoload(programs.on_to_vmm, !settings.threads);
     check_bpf(exits_bpf__load(programs_.get()), "load");
 
     area_.emplace(settings, cpus, map_shared(bpf_map__fd(maps.area), area_size),

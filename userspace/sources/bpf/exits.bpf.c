@@ -93,6 +93,7 @@ static __noinline int report(struct kvm_vcpu* vcpu, __u8 type, __u8 flags, __u64
     cpu->vcpu = (__u64)vcpu;
     cpu->place_of_reason = place_of_reason(vcpu);
     cpu->is_nested = nested_flag(vcpu);
+    cpu->halts_in_vmm = !BPF_CORE_READ(vcpu, arch.apic);
     if (kvmpt_thread_of(reader, current_tid())->limit)
         cpu->thread_offset = *kvmpt_mark_of(reader, current_tid()) * sizeof(struct kvmpt_thread);
     return 0;
@@ -162,28 +163,43 @@ int BPF_PROG(on_exit, struct kvm_vcpu* vcpu) {
     return report(vcpu, KVMPT_EXIT, vendor, reason_at(*place));
 }
 
-// Newer kernels leave preemption on here.
-static __always_inline int hand_over(__u8 type, __u32 value) {
+// Newer kernels leave preemption on here. A halt in the VMM needs the long way, and only a vCPU
+// without an APIC in the kernel has one, so this goes without KVM's reason.
+static __always_inline bool hand_over_quickly(__u8 type, __u64 steps_before) {
     if (is_preemptible) bpf_preempt_disable();
     const struct short_cut cut = short_cut();
-    const bool is_quick = cut.thread && kvmpt_has_room(cut.thread) && value != KVMPT_EXIT_HLT;
-    if (is_quick) kvmpt_log(cut.thread, step_now(cut, type, 0, value));
+    const bool is_quick =
+        cut.thread && cut.thread->head == cut.thread->exit + steps_before && !cut.cpu->halts_in_vmm;
+    if (is_quick) kvmpt_log(cut.thread, step_now(cut, type, 0, 0));
     if (is_preemptible) bpf_preempt_enable();
-    return is_quick ? 0 : report(0, type, 0, value);
+    return is_quick;
 }
 
+// As loaded_vcpu() in kmod/record_probes.c. It may be null.
+static __always_inline const struct kvm_vcpu* loaded_vcpu(struct task_struct* task) {
+    const char* link = (const char*)BPF_CORE_READ(task, preempt_notifiers.first);
+    const struct kvm_vcpu* vcpu = 0;
+    return link ? (const void*)(link - bpf_core_field_offset(vcpu->preempt_notifier)) : 0;
+}
+
+// Only where exits are not counted.
 SEC("tp_btf/kvm_userspace_exit")
 int BPF_PROG(on_to_vmm, __u32 reason, int error) {
-    return hand_over(KVMPT_TO_VMM, error == -EINTR ? KVM_EXIT_INTR : reason);
+    return report(0, KVMPT_TO_VMM, 0, error == -EINTR ? KVM_EXIT_INTR : reason);
 }
 
+// KVM_RUN loads the guest's FPU state first of all, and unloads it last. This runs at both anyway,
+// so where the cost matters, it stands for the program above too.
 SEC("tp_btf/kvm_fpu")
 int BPF_PROG(on_fpu, int loads) {
-    if (!loads) return 0;
-    const struct pt_regs* registers = (void*)bpf_task_pt_regs(bpf_get_current_task_btf());
+    if (!loads && (!counts() || hand_over_quickly(KVMPT_TO_VMM, 1))) return 0;
+    struct task_struct* task = bpf_get_current_task_btf();
+    const struct pt_regs* registers = (void*)bpf_task_pt_regs(task);
     // A 32-bit VMM has the request in the second.
-    const bool is_run = (__u32)registers->si == KVM_RUN || (__u32)registers->cx == KVM_RUN;
-    return is_run ? hand_over(KVMPT_FROM_VMM, 0) : 0;
+    if ((__u32)registers->si != KVM_RUN && (__u32)registers->cx != KVM_RUN) return 0;
+    if (loads) return hand_over_quickly(KVMPT_FROM_VMM, 2) ? 0 : report(0, KVMPT_FROM_VMM, 0, 0);
+    const struct kvm_vcpu* vcpu = loaded_vcpu(task);
+    return report(0, KVMPT_TO_VMM, 0, BPF_CORE_READ(vcpu, run, exit_reason));
 }
 
 SEC("tp_btf/kvm_vcpu_wakeup")
@@ -206,10 +222,8 @@ int BPF_PROG(on_waking, struct task_struct* task) {
 
 // As kind_of_sleep() in kmod/record_probes.c.
 static __always_inline __u8 kind_of_sleep(struct task_struct* task) {
-    const char* link = (const char*)BPF_CORE_READ(task, preempt_notifiers.first);
-    const struct kvm_vcpu* vcpu = 0;
-    if (!link) return 0;
-    vcpu = (const void*)(link - bpf_core_field_offset(vcpu->preempt_notifier));
+    const struct kvm_vcpu* vcpu = loaded_vcpu(task);
+    if (!vcpu) return 0;
     if ((__u64)BPF_CORE_READ(vcpu, preempt_notifier.ops) != kvm_preempt_ops ||
         !BPF_CORE_READ(vcpu, stat.generic.blocking))
         return 0;

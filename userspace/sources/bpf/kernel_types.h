@@ -35,12 +35,16 @@ struct kvm_vcpu {
         struct preempt_ops* ops;
     } preempt_notifier;
     int vcpu_id;
+    struct kvm_run {
+        __u32 exit_reason;
+    }* run;
     struct {
         __u32 queued;
         struct list_head done;
     } async_pf;
     struct kvm_vcpu_arch {
         int mp_state;
+        struct kvm_lapic* apic;
         struct {
             bool halted;
         } apf;
