@@ -165,15 +165,15 @@ SCENE(kernel_code_changes) {
 }
 
 // An interrupt can come between the resume and the exit's record. Stack dumps there make as many
-// calls, and do so in every exit.
+// calls, and do so in every exit. Guest state keeps the exits from the module's short cut.
 ONCE(exit_is_recorded_late) {
     NEEDS_RIG();
     if (access("/sys/kernel/tracing/set_ftrace_filter", F_OK))
         SKIP(return, "this kernel has no function tracer");
     must(
         "cd /sys/kernel/tracing/instances && for name in $(seq -f late%%g 8); do mkdir $name &&"
-        "echo kvmpt_report_exit:stacktrace >$name/set_ftrace_filter || exit; done");
-    EXPECT_EQ(0, run("kvmpt record --aux-size 64M -- test-vmm -rounds 20"));
+        "echo kvmpt_record_exit:stacktrace >$name/set_ftrace_filter || exit; done");
+    EXPECT_EQ(0, run("kvmpt record --guest-state --aux-size 64M -- test-vmm -rounds 20"));
     must("rmdir /sys/kernel/tracing/instances/late*");
     scene_conclude(here);
 }

@@ -58,7 +58,7 @@ def test_calls_equal_perfs_for_a_linux_boot(last_lane, last_perf):
 def test_calls_before_a_late_record_are_kept(last_lane, last_perf):
     if is_debug(last_lane):
         pytest.skip("the debug kernel has no function tracer, which makes the record late")
-    result = compare_calls(last_lane / "exit_is_recorded_late/perf.data", last_perf)
+    result = compare_calls(last_lane / "exit_is_recorded_late/perf.data", last_perf, "-F", "sw:")
     assert result["longest_lead"] > 1000
 
 

@@ -110,7 +110,7 @@ struct short_cut {
 
 static __always_inline struct short_cut short_cut(void) {
     struct short_cut cut = {.reader = the_reader()};
-    if (!cut.reader) return cut;
+    if (!cut.reader || !counts()) return cut;
     cut.number = bpf_get_smp_processor_id();
     cut.cpu = kvmpt_cpu_of(cut.reader, cut.number);
     barrier_var(cut.cpu);
