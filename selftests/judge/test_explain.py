@@ -120,9 +120,12 @@ def test_gap_is_marked_in_its_exit_alone(lane, name, gap):
     gaps = gaps_of(recording)
     assert [gap in name for name in set().union(*gaps)] == [True]
     # Each scene ends with 100 rounds in which nothing goes wrong.
-    exits = ask("report", recording, "--slowest", "10000")["slowest"]
-    since = sorted(one["begin_ns"] for one in exits)[-80]
-    last = kvmpt("explain", "--folded", "-i", recording, f"--time={since / 1e9:.9f},").stdout
+    span = []
+    # The first list may leave out the quickest exits.
+    for _ in range(2):
+        exits = ask("report", recording, "--slowest", "10000", *span)["slowest"]
+        span = [f"--time={sorted(one['begin_ns'] for one in exits)[-80] / 1e9:.9f},"]
+    last = kvmpt("explain", "--folded", "-i", recording, *span).stdout
     assert "io_interception" in last and "[gap" not in last
 
 
