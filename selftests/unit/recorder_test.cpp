@@ -40,6 +40,7 @@ public:
         events_.push_back(at(end_ + 1, Kind::to_vmm, KVM_EXIT_IO));
     }
     void pass_time(u64 time) { end_ += time; }
+    [[nodiscard]] bool has_started() const { return listener_; }
 
     u64 start(EventListener& listener) override {
         listener_ = &listener;
@@ -68,12 +69,14 @@ private:
 };
 
 struct FakeTrace : TraceCapture {
+    void start(const Destination&) override { on_start(); }
     std::optional<u64> snapshot(u32, u64 since, u64) override {
         windows.push_back(since);
         return since;
     }
     void on_new_file() override { ++new_files; }
 
+    std::function<void()> on_start = [] {};
     std::vector<u64> windows;
     u64 new_files = 0;
 };
@@ -141,6 +144,22 @@ TEST_F(Recordings, HoldEveryExit) {
     EXPECT_EQ(summary.total.latency.sum(), 1000 * 5 * microsecond);
     EXPECT_EQ(summary.vms.at(0).name, "web1");
     EXPECT_FALSE(summary.losses.any());
+}
+
+TEST_F(Recordings, HaveTraceForTheirFirstExit) {
+    bool is_first = false;
+    trace.on_start = [&] { is_first = !source.has_started(); };
+    record_all();
+    EXPECT_TRUE(is_first);
+}
+
+TEST_F(Recordings, BeginWhenExitsAreRecorded) {
+    const perfdata::Lineage ended{.pid = 7, .tid = 7, .time = origin - 20 * second};
+    FullSink sink(open_archive(source.vms()), trace, 0, false);
+    sink.on_sideband({PERF_RECORD_EXIT, 0, bytes_of(ended)}, {7, 7, ended.time});
+    source.add_exits(1000, 5 * microsecond, millisecond);
+    run(source, sink);
+    EXPECT_LT(report().duration, 2 * second);
 }
 
 TEST_F(Recordings, StopAtTheirSizeLimit) {

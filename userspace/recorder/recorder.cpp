@@ -13,6 +13,8 @@ Recorder::Recorder(EventSource& source, std::vector<Sink*> sinks)
       glimpses_({}, {}, std::bind_front(&EventSource::longest_on, &source)) {}
 
 void Recorder::start() {
+    // The trace begins before the records do, so that there is trace for each of them.
+    tell_all(&Sink::prepare);
     began_ = now_ = source_.start(*this);
     tell_all(&Sink::start, now_);
 }
@@ -39,7 +41,7 @@ bool Recorder::is_over() const {
 }
 
 void Recorder::finish() {
-    // The records end before the trace does, so that there is trace for each of them.
+    // The records end before the trace does.
     now_ = std::max(now_, source_.poll());
     tell_all(&Sink::stop);
     source_.stop();

@@ -24,6 +24,8 @@ public:
     // Whether the next tick needs on_counts() to be up to date.
     [[nodiscard]] virtual bool wants_counts(u64 /*now*/) const { return false; }
 
+    // Before the source starts.
+    virtual void prepare() {}
     virtual void start(u64 /*now*/) {}
     // All up to `now` has been handed over.
     virtual void tick(u64 /*now*/, const OpenStalls&) {}

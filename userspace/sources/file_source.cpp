@@ -194,7 +194,8 @@ void FileSource::on_other(const Record& record) {
 }
 
 void FileSource::add(const Event& event) {
-    facts_.first_time = std::min(facts_.first_time, event.time);
+    // The sideband has the ends of threads from before the probes were loaded.
+    if (event.kind != Kind::thread_end) facts_.first_time = std::min(facts_.first_time, event.time);
     latest_ = std::max(latest_, event.time);
     if (!options_.wants_events) return;
     timeline_.add(event);

@@ -14,10 +14,13 @@ void ArchiveSink::on_host_change(const std::set<u32>& cpus) {
     archive_.follow_modules();
 }
 
+void ArchiveSink::prepare() {
+    trace_.start([this]() -> RecordingWriter& { return archive_.writer(); });
+}
+
 void ArchiveSink::start(u64 now) {
     checkpoint_timer_.start(now);
     archive_.checkpoint(now);
-    trace_.start([this]() -> RecordingWriter& { return archive_.writer(); });
 }
 
 void ArchiveSink::checkpoint(u64 now) {

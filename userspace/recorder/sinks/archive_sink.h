@@ -25,6 +25,7 @@ public:
     }
     void on_host_change(const std::set<u32>& cpus) override;
 
+    void prepare() override;
     void start(u64 now) override;
     void tick(u64 now, const OpenStalls&) override;
     void stop() override { trace_.stop(); }
