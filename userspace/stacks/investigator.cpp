@@ -122,9 +122,10 @@ bool Investigator::take_sleepers(Watch& watch) {
     return true;
 }
 
-void Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until) {
+// Returns whether it makes one.
+bool Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until) {
     Question question = question_of(stall, stall.storm ? watch.began : 0, until);
-    if (question.parts.empty()) return;
+    if (question.parts.empty()) return false;
     // By the stall's end, its VM may be dying.
     if (stall.ending == Exit::Ending::open && !stall.storm && watch.looked_at)
         question.standing_time = watch.looked_at;
@@ -132,7 +133,8 @@ void Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until)
     UnwindingJob job{follow(question, history_, captures_, names)};
     Chain& chain = job.raw.chain;
     // The one from the time that was watched is better than that.
-    if (watch.has_expired && watch.has_chain && 2 * unknown_time(chain) > chain.time()) return;
+    if (watch.has_expired && watch.has_chain && 2 * unknown_time(chain) > chain.time())
+        return false;
     chain.tid = stall.tid;
     chain.begin = stall.begin;
 
@@ -164,6 +166,7 @@ void Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until)
                              setpriority(PRIO_PROCESS, gettid(), unwinders_niceness);
                              return unwind(std::move(job));
                          }));
+    return true;
 }
 
 // Whoever used the CPU while the thread was not allowed to, or gave it up at once, is not to blame.
@@ -195,7 +198,7 @@ void Investigator::clear_bystanders(Stall& stall) const {
                 stall.unlisted_waits[{Wait::Kind::cpu, verdict.instead}] += sum.mapped();
 }
 
-void Investigator::investigate(Stall& stall) {
+bool Investigator::investigate(Stall& stall) {
     set_clocks();
     Watch& watch = watch_of(stall);
     const bool is_known = watch.was_caught();
@@ -210,10 +213,16 @@ void Investigator::investigate(Stall& stall) {
         if (std::exchange(watch.has_expired, false)) watch.began = now_;
         watch.stall = stall;
         watch.next_chain = now_;
-    } else if (stall.ending == Exit::Ending::entry || !watch.has_expired) {
-        watch.next_chain = forever;
-        make_chain(watch, stall, forever);
+        return true;
     }
+    if (stall.ending != Exit::Ending::entry && watch.has_expired) return false;
+    watch.next_chain = forever;
+    return make_chain(watch, stall, forever);
+}
+
+void Investigator::keep_watch() {
+    has_looked_away_ = true;
+    probes_.watch(monotonic_now() + watch_lease, shortest_sample_period());
 }
 
 void Investigator::attend(Watch& watch) {
@@ -298,7 +307,12 @@ void Investigator::watch(std::span<const Stall> open) {
     probes_.read_captures(captures_);
     spend_patience();
     update_watches(open);
-    if (std::ranges::all_of(watches_, &Watch::has_expired)) return rest();
+    // What began meanwhile shows only at the next poll.
+    const bool is_up_to_date = !std::exchange(has_looked_away_, false);
+    if (std::ranges::all_of(watches_, &Watch::has_expired)) {
+        if (is_up_to_date) rest();
+        return;
+    }
 
     set_clocks();
     u64 youngest = forever, oldest = 0;

@@ -25,8 +25,10 @@ public:
 
     void on_vcpu_thread(u32 tid, bool is_alive) { probes_.set_vcpu(tid, is_alive); }
     // A stall that was caught. One that has not ended gets a chain now and then until it does.
-    // This corrects whom its waits for a CPU were behind.
-    void investigate(Stall& stall);
+    // This corrects whom its waits for a CPU were behind. Returns whether a new chain is to come.
+    bool investigate(Stall& stall);
+    // Call it before long work, during which no new stall is seen. The probes watch meanwhile.
+    void keep_watch();
     // Call it at each poll, after investigate(), with all that is older than watch_after().
     void watch(std::span<const Stall> open);
 
@@ -61,7 +63,7 @@ private:
     void update_watches(std::span<const Stall> open);
     void spend_patience();
     void attend(Watch& watch);
-    void make_chain(const Watch& watch, const Stall& stall, u64 until);
+    bool make_chain(const Watch& watch, const Stall& stall, u64 until);
     void clear_bystanders(Stall& stall) const;
     [[nodiscard]] std::vector<u32> expired_pids() const;
     void rest();
@@ -78,6 +80,7 @@ private:
     u64 history_since_ = forever;  // it has all from then on
     // How much longer exits may be watched that are not caught in the end.
     u64 most_patience_, patience_, last_poll_ = 0;
+    bool has_looked_away_ = false;
     Periodic tidy_timer_{1 * second};
     std::deque<Watch> watches_;
     std::deque<std::future<std::vector<Capture>>> unwanted_;  // an unfinished one cannot be dropped

@@ -133,26 +133,39 @@ void FlightSink::save_catches(u64 now) {
     std::vector<Stall> catches = trigger_.take_catches();
     std::ranges::move(storm_trigger_.take_catches(), std::back_inserter(catches));
     Windows windows;
+    std::vector<Unfinished> unchanged;
     for (Stall& stall : catches) {
         const auto known = unfinished_.find(stall.tid);
         const bool was_caught =
             known != unfinished_.end() && known->second.stall.begin == stall.begin;
         windows.add(stall, was_caught && known->second.is_in_file ? known->second.stall.end : 0);
         if (was_caught) keep_target(known->second.stall, stall);
-        if (was_caught) unfinished_.erase(known);
         if (stall.storm) find_target(stall);
-        if (investigator_) investigator_->investigate(stall);
+        const bool gets_new_chain = investigator_ && investigator_->investigate(stall);
+        if (was_caught && !gets_new_chain) unchanged.push_back(std::move(known->second));
+        if (was_caught) unfinished_.erase(known);
         if (stall.ending == Exit::Ending::open && !was_caught) unfinished_[stall.tid] = {stall};
     }
     if (investigator_)
         for (const Hop::Run& run : investigator_->take_culprits_runs())
             if (trace_.is_tracing()) windows.add(run.cpu, run.begin, run.end);
 
-    for (const auto& [cpu, of_cpu] : windows.joined()) save_windows(cpu, of_cpu, now);
+    for (const auto& [cpu, of_cpu] : windows.joined()) {
+        if (investigator_) investigator_->keep_watch();
+        save_windows(cpu, of_cpu, now);
+    }
     for (const Stall& stall : catches) {
         save_note(stall, now);
         archive_.mark_caught();
     }
+    for (const Unfinished& earlier : unchanged) reuse_chain(earlier);
+}
+
+// The stall has grown, and its cause is to be told with its new length.
+void FlightSink::reuse_chain(const Unfinished& earlier) {
+    if (!earlier.chain) return;
+    if (!earlier.is_in_file) archive_.add_chain(earlier.chain->chain, earlier.chain->files);
+    if (verdicts_) verdicts_->on_chain(*earlier.chain);
 }
 
 void FlightSink::save_note(const Stall& stall, u64 now) {
@@ -170,7 +183,7 @@ void FlightSink::save_progress_of(Stall open, u64 now) {
     if (open.end < caught.end + open_stall_period / 2) return;
     keep_target(caught, open);
     save_note(open, now);
-    if (chain && !is_in_file) archive_.add_chain(chain->chain, chain->files);
+    reuse_chain(known->second);
     if (!std::exchange(is_in_file, true)) caught.end = 0;  // this file has none of its trace
 }
 

@@ -67,6 +67,7 @@ private:
     void find_target(Stall& storm) const;
     void save_catches(u64 now);
     void save_note(const Stall& stall, u64 now);
+    void reuse_chain(const Unfinished& earlier);
     void save_progress_of(Stall open, u64 now);
     void save_chains(bool waits);
     void save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now);
