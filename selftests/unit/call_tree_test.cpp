@@ -31,7 +31,9 @@ protected:
 
     void pause_trace() { builder_.apply({Step::Kind::pause}); }
 
-    void wait() { builder_.begin_absence({Absence::Kind::wait}); }
+    void wait(Wait::Kind kind = Wait::Kind::cpu) {
+        builder_.begin_absence({Absence::Kind::wait, {kind}});
+    }
 
     std::string shape() { return shape_of(builder_.finish().children); }
 
@@ -98,6 +100,11 @@ TEST_F(Tree, LeavesTheSchedulerBeforeItsCallers) {
     step(resume, "iterate"), step(call, "__schedule", 0, 1), wait(), step(resume, "clock", 2);
     step(ret, "iterate", 3), step(ret, "__schedule", 4), step(ret, "iterate", 1);
     EXPECT_EQ(shape(), "iterate:6(__schedule:4(gap:0()iterate:2(clock:1())))");
+}
+
+TEST_F(Tree, BlamesNoFunctionForAPageWaitBetweenExits) {
+    step(resume, "run"), step(call, "enter", 0, 1), wait(Wait::Kind::page);
+    EXPECT_EQ(shape(), "run:2(enter:1())gap:0()");
 }
 
 TEST_F(Tree, GuessesNoCallerAfterAGap) {

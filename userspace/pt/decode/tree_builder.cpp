@@ -267,12 +267,12 @@ void TreeBuilder::apply(const Step& step) {
 void TreeBuilder::begin_absence(const Absence& absence) {
     const bool is_gap = absence.call_kind() == Call::Kind::gap;
     if (stack_.back().entry == Entry::absence) pop_to(stack_.size() - 1);
+    size_t scheduler = stack_.size();
+    while (scheduler && !is_scheduler(function_of(stack_[scheduler - 1]))) --scheduler;
     // The switch is recorded from within perf, which the scheduler calls.
-    for (size_t size = stack_.size(); !is_gap && size; --size)
-        if (is_scheduler(function_of(stack_[size - 1]))) {
-            pop_to(size);
-            break;
-        }
+    if (scheduler && !is_gap) pop_to(scheduler);
+    // A wait for a page can begin as its first exit ends. What enters the guest is not to blame.
+    if (!scheduler && absence.wait.kind == Wait::Kind::page) pop_to(1);
     is_paused_ = false;
     is_after_gap_ |= is_gap;
     has_had_gap_ |= is_gap;
