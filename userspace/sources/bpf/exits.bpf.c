@@ -73,7 +73,15 @@ static __always_inline struct kvmpt_record record_of(struct task_struct* task, _
                                  .type = type};
 }
 
-// A record of the running thread, the long way. `vcpu` may be null.
+static __always_inline __u32 reason_of(struct kvmpt_reader* reader, struct kvm_vcpu* vcpu) {
+    // Through memory, the verifier forgets that it was a pointer into the vCPU.
+    volatile __u64* place = &kvmpt_cpu_of(reader, bpf_get_smp_processor_id())->place_of_reason;
+    *place = place_of_reason(vcpu);
+    return reason_at(*place);
+}
+
+// A record of the running thread, the long way. `vcpu` may be null. An exit is timed before the
+// vCPU is read and an entry after, or the reading would pass for the guest's work and hide a storm.
 static __noinline int report(struct kvm_vcpu* vcpu, __u8 type, __u8 flags, __u64 value) {
     struct kvmpt_reader* reader = the_reader();
     if (!reader) return 0;
@@ -83,19 +91,21 @@ static __noinline int report(struct kvm_vcpu* vcpu, __u8 type, __u8 flags, __u64
         record.vcpu = vcpu->vcpu_id;
         record.flags = flags | nested_flag(vcpu);
         if (!kvm_preempt_ops) kvm_preempt_ops = (__u64)BPF_CORE_READ(vcpu, preempt_notifier.ops);
+        if (type == KVMPT_EXIT) record.value = reason_of(reader, vcpu);
+        if (type == KVMPT_ENTRY) record.time = bpf_ktime_get_ns();
     }
     if (is_preemptible) bpf_preempt_disable();
     deliver(reader, &record);
     if (is_preemptible) bpf_preempt_enable();
     if (type != KVMPT_ENTRY || !counts() || !vcpu) return 0;
+    if (!kvmpt_thread_of(reader, record.tid)->limit) return 0;
 
     struct kvmpt_cpu* cpu = kvmpt_cpu_of(reader, bpf_get_smp_processor_id());
     cpu->vcpu = (__u64)vcpu;
     cpu->place_of_reason = place_of_reason(vcpu);
     cpu->is_nested = nested_flag(vcpu);
     cpu->halts_in_vmm = !BPF_CORE_READ(vcpu, arch.apic);
-    if (kvmpt_thread_of(reader, current_tid())->limit)
-        cpu->thread_offset = *kvmpt_mark_of(reader, current_tid()) * sizeof(struct kvmpt_thread);
+    cpu->thread_offset = *kvmpt_mark_of(reader, record.tid) * sizeof(struct kvmpt_thread);
     return 0;
 }
 
@@ -155,12 +165,7 @@ int BPF_PROG(on_exit, struct kvm_vcpu* vcpu) {
         kvmpt_log(cut.thread, step_now(cut, KVMPT_EXIT, vendor | cut.cpu->is_nested, reason));
         return 0;
     }
-    // Through memory, the verifier forgets that it was a pointer into the vCPU.
-    struct kvmpt_reader* reader = the_reader();
-    if (!reader) return 0;
-    volatile __u64* place = &kvmpt_cpu_of(reader, bpf_get_smp_processor_id())->place_of_reason;
-    *place = place_of_reason(vcpu);
-    return report(vcpu, KVMPT_EXIT, vendor, reason_at(*place));
+    return report(vcpu, KVMPT_EXIT, vendor, 0);
 }
 
 // Newer kernels leave preemption on here. A halt in the VMM needs the long way, and only a vCPU
