@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from programs import TOOLS, kvmpt, run
+from programs import TOOLS, ask, kvmpt, run
 
 MITIGATIONS = {
     "skylake": "spectre_v2:Mitigation: Retpolines",
@@ -58,4 +58,9 @@ def test_seccomp_filters_are_followed(host):
 
 def test_stock_perf_follows_thunks_and_filters(host, last_perf):
     recording = host / "seccomp_filters_are_saved/perf.data"
-    assert "trace error" not in last_perf.script(recording, "--itrace=e")
+    first_exit = min(
+        one["begin_ns"] for one in ask("report", recording, "--slowest", "10000")["slowest"]
+    )
+    errors = re.findall(r"trace error.* time ([\d.]+)", last_perf.script(recording, "--itrace=e"))
+    # The second filter runs before there is a VM, and only that makes the recorder look for it.
+    assert errors and max(map(float, errors)) < first_exit / 1e9

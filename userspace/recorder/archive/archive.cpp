@@ -142,7 +142,7 @@ void Archive::on_vm(const Vm& vm) {
     vmm_pids_.insert(vm.pid);
     if (index_) index_->add(vm);
     save_code_of(vm.pid);
-    if (kernel_ && has_seccomp_filter(vm.pid)) kernel_->expect_new_filters();
+    if (kernel_) pids_with_new_vms_.insert(vm.pid);
     guests_.introduce(vm, *writer_, root_, round_time_);
 }
 
@@ -153,6 +153,8 @@ void Archive::on_vm_gone(const Vm& vm) {
 
 // A module's code is dated as early as the file's order allows, since it has run already.
 void Archive::follow_modules() {
+    if (std::ranges::any_of(std::exchange(pids_with_new_vms_, {}), has_seccomp_filter))
+        kernel_->expect_new_filters();
     for (const Draft& change : kernel_ ? kernel_->follow_modules() : KernelText::Drafts())
         writer_->add(change, {.time = round_time_});
 }

@@ -78,7 +78,7 @@ private:
     std::function<u64()> clock_;
     const Vms& vms_;
     ProcessTable& processes_;
-    std::set<u32> vmm_pids_;
+    std::set<u32> vmm_pids_, pids_with_new_vms_;
     Losses& losses_;
     Losses stored_losses_;
     std::optional<TemporaryDirectory> scratch_;  // a stream's files wait here until its end
