@@ -104,6 +104,10 @@ SCENE(service_tells_of_an_incident) {
     must("kvmpt stalls --vm web1 --since -1h");
     EXPECT_TRUE(said("reading the service's recording") && said("No stall over 1.00s"));
 
+    EXPECT_EQ(2, run("kvmpt record --no-pt --duration 1ms && kvmpt stalls"));
+    EXPECT_TRUE(said("for the service's recording, add -i /var/lib/kvmpt/perf.data"));
+    must("rm -r perf.data");
+
     must("date +%%T >began; kill -STOP %d %d; sleep 3; kill -CONT %d %d", web, db, web, db);
     WAIT_FOR(run("test $(grep -c 'stalled for .* stopped by SIGSTOP' journal) = 2") == 0);
     must("kvmpt stalls --since $(cat began)");

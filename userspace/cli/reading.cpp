@@ -42,7 +42,10 @@ void InputArguments::choose_path() {
                error == std::errc::no_such_file_or_directory &&
                directory::continued_by(recording).empty();
     };
-    if (!is_absent(path) || is_absent(directory::of_service)) return;
+    if (is_absent(directory::of_service)) return;
+    if (!is_absent(path))
+        return notice("reading perf.data here; for the service's recording, add -i {}",
+                      directory::of_service);
     path = directory::of_service;
     notice("reading the service's recording, {}", path);
 }
