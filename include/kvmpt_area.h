@@ -22,6 +22,7 @@
 #define KVMPT_CLOCK_SHIFT	28
 #define KVMPT_LOG_STEPS		64U
 #define KVMPT_REASON_PLACES	256U
+#define KVMPT_ENDED_RUNS	8U		/* of each thread; one may be half written */
 
 /* Fixed when the reader is opened. Each count is a power of two. */
 struct kvmpt_settings {
@@ -100,18 +101,20 @@ struct kvmpt_thread {
 	__u64 exit;			/* the one after the last entry */
 	__u64 entered_at;
 	__u64 counted;			/* exits, in all rows */
-	__u64 ended_runs;		/* how often @ended_run was written */
+	__u64 ended_runs;		/* how many were written to @ended */
 	/* Written by the reader. Under any other vCPU, or with KVMPT_STAYS_LOUD, it stays loud. */
 	__u32 vm, vcpu;
 	/* The last wake-up. Written by the waker, who holds the thread's pi_lock. */
 	__u64 woken_at, waker;
 
-	struct kvmpt_run run, ended_run;
+	struct kvmpt_run run;
+	/* A ring of those that may be storms. Several can end while the reader saves a catch. */
+	struct kvmpt_run ended[KVMPT_ENDED_RUNS];
 	__u64 unsent;			/* the first of the log that no ring has had */
 	__u64 loud_until, is_away;
 	/* Written by the reader. Row 0 is of no reason. */
 	__u16 rows[KVMPT_REASON_PLACES];
-	__u64 padding[4];		/* to 2 KiB in all, so that no two share a cache line */
+	__u64 padding[92];		/* to a power of two, so that an offset can be masked */
 	struct kvmpt_step log[KVMPT_LOG_STEPS];
 };
 

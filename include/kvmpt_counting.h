@@ -113,7 +113,7 @@ static __always_inline void kvmpt_end_run(struct kvmpt_reader *reader, struct kv
 	if (!thread->run.present.exits)
 		return;
 	if (thread->run.present.host > settings_of(reader)->shortest_storm) {
-		thread->ended_run = thread->run;
+		thread->ended[thread->ended_runs % KVMPT_ENDED_RUNS] = thread->run;
 		barrier();
 		thread->ended_runs++;
 	}

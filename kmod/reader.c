@@ -57,7 +57,7 @@ static int furnish(struct kvmpt_reader *reader)
 	unsigned int cpu;
 
 	BUILD_BUG_ON(CONFIG_NR_CPUS > KVMPT_MAX_CPUS || PID_MAX_LIMIT > KVMPT_MAX_TIDS);
-	BUILD_BUG_ON(sizeof(struct kvmpt_thread) != SZ_2K);
+	BUILD_BUG_ON(sizeof(struct kvmpt_thread) != SZ_4K);
 	reader->rings = alloc_percpu_gfp(struct ring, GFP_KERNEL_ACCOUNT);
 	reader->area = allocate(kvmpt_area_size(&reader->settings, nr_cpu_ids));
 	if (!reader->rings || !reader->area)

@@ -326,6 +326,39 @@ TEST(Counting, FindsAStormThatSeemedToDieDown) {
     EXPECT_EQ(counted.outcome.storms[0].exits, 5003U);
 }
 
+// The recorder looks only once they are over, as when it was saving a catch.
+std::pair<size_t, u64> found_and_lost_of_unseen(int storms) {
+    Losses losses;
+    FakeProbes probes{{threshold, threshold / 4, true}, 1, losses};
+    Outcome outcome;
+    Recorder recorder(probes, {&outcome});
+    recorder.start();
+    Script script;
+    const auto play_and_poll = [&] {
+        for (const Event& event : std::exchange(script.events, {})) probes.take(event);
+        probes.pass_time_until(script.now);
+        recorder.step();
+    };
+    for (int i = 0; i < 10; ++i) {
+        script.add_io(poll_period, 5 * microsecond);
+        play_and_poll();
+    }
+    for (int storm = 0; storm < storms; ++storm) {
+        for (int i = 0; i < 1000; ++i) script.add_io(microsecond, 19 * microsecond);
+        script.add_io(threshold, 5 * microsecond);
+    }
+    play_and_poll();
+    recorder.finish();
+    for (const Stall& storm : outcome.storms) EXPECT_EQ(storm.exits, 1000U);
+    return {outcome.storms.size(), losses[Loss::triggers]};
+}
+
+TEST(Counting, FindsStormsThatEndBetweenTwoPolls) {
+    EXPECT_EQ(found_and_lost_of_unseen(2), std::pair(2UL, u64(0)));
+    EXPECT_EQ(found_and_lost_of_unseen(7), std::pair(7UL, u64(0)));
+    EXPECT_EQ(found_and_lost_of_unseen(20), std::pair(7UL, u64(13)));
+}
+
 TEST(Counting, LeavesOtherProcessesInTheKernel) {
     Script script;
     for (int i = 0; i < 1000; ++i) script.add_io(millisecond, i % 2 ? 2 * threshold : 0);

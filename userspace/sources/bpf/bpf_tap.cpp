@@ -6,6 +6,8 @@
 #include <bpf/libbpf.h>
 #include <exits.skel.h>
 
+#include <bit>
+
 #include "base/error.h"
 #include "model/reasons.h"
 #include "sources/cpus.h"
@@ -44,6 +46,7 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
     const auto& programs = programs_->progs;
     programs_->rodata->settings = settings;
     programs_->rodata->cpu_count = cpus;
+    static_assert(std::has_single_bit(sizeof(kvmpt_thread)));
     if (settings.threads)
         programs_->rodata->last_thread_offset = (settings.threads - 1) * sizeof(kvmpt_thread);
     programs_->rodata->is_vmx = kvm_isa() == isa_vmx;

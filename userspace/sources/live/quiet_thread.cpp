@@ -164,14 +164,16 @@ void QuietThread::look_at_runs(Round& round, bool is_last) {
     const u64 shortest = round.settings.shortest_storm;
     const u64 ended = load(shared_.ended_runs);
     if (ended == ended_runs_ && load(shared_.run.present.host) <= shortest) return;
-    const kvmpt_run last = shared_.ended_run, present = shared_.run;
+    const u64 kept = std::min<u64>(ended - ended_runs_, KVMPT_ENDED_RUNS - 1);
+    std::vector<kvmpt_run> past;
+    for (u64 position = ended - kept; position != ended; ++position)
+        past.push_back(shared_.ended[position % KVMPT_ENDED_RUNS]);
+    const kvmpt_run present = shared_.run;
     std::atomic_thread_fence(std::memory_order_acquire);
     if (load(shared_.ended_runs) != ended) return;
 
-    if (ended != ended_runs_) {
-        round.losses[Loss::triggers] += ended - std::exchange(ended_runs_, ended) - 1;
-        report(round, last, true);
-    }
+    round.losses[Loss::triggers] += ended - std::exchange(ended_runs_, ended) - kept;
+    for (const kvmpt_run& run : past) report(round, run, true);
     // Its guest has run for that long, or its present exit is a stall of its own.
     const bool has_died_down = is_last || round.ticks > present.present.end + shortest;
     if (present.present.host > shortest) report(round, present, has_died_down);
