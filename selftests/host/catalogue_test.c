@@ -307,6 +307,13 @@ static void start_free_recorder(struct scene* in, const char* options) {
     move_to_cpu(0, MAIN_CPU);
 }
 
+static void expect_off_the_vms_cpus(pid_t recorder) {
+    cpu_set_t cpus;
+    if (sched_getaffinity(recorder, sizeof(cpus), &cpus)) err(1, "the recorder's CPUs");
+    if (CPU_ISSET(MAIN_CPU, &cpus) || CPU_ISSET(VCPU_CPU, &cpus))
+        errx(1, "the recorder shares a CPU with the VM");
+}
+
 static void record_catalogue(struct scene* in, const char* options) {
     move_to_cpu(0, MAIN_CPU);
     start_vm();
@@ -320,6 +327,7 @@ static void record_catalogue(struct scene* in, const char* options) {
     start_free_recorder(in, options);
     PLAY(idle_guest);
     PLAY(busy_guest);
+    if (sysconf(_SC_NPROCESSORS_ONLN) > VCPU_CPU + 1) expect_off_the_vms_cpus(in->recorder);
     PLAY(threaded_read_of_slow_disk);
     PLAY(native_read_of_slow_disk);
     PLAY(long_computation);

@@ -40,8 +40,9 @@ public:
         events_.push_back(at(end_ + 1, Kind::to_vmm, KVM_EXIT_IO));
     }
     void pass_time(u64 time) { end_ += time; }
-    [[nodiscard]] bool has_started() const { return listener_; }
+    [[nodiscard]] bool is_only_prepared() const { return is_prepared_ && !listener_; }
 
+    void prepare() override { is_prepared_ = true; }
     u64 start(EventListener& listener) override {
         listener_ = &listener;
         return now_;
@@ -62,6 +63,7 @@ public:
 
 private:
     EventListener* listener_ = nullptr;
+    bool is_prepared_ = false;
     std::vector<Event> events_{at(origin + 1, Kind::entry)};
     Vms vms_;
     u64 now_ = origin, end_ = origin + 1, exits_ = 0;
@@ -146,11 +148,11 @@ TEST_F(Recordings, HoldEveryExit) {
     EXPECT_FALSE(summary.losses.any());
 }
 
-TEST_F(Recordings, HaveTraceForTheirFirstExit) {
-    bool is_first = false;
-    trace.on_start = [&] { is_first = !source.has_started(); };
+TEST_F(Recordings, StartTheTraceAfterSwitchesAndBeforeExits) {
+    bool is_between = false;
+    trace.on_start = [&] { is_between = source.is_only_prepared(); };
     record_all();
-    EXPECT_TRUE(is_first);
+    EXPECT_TRUE(is_between);
 }
 
 TEST_F(Recordings, BeginWhenExitsAreRecorded) {

@@ -25,6 +25,19 @@ std::set<u32> cpus_in(const Mask& mask, const std::set<u32>& among) {
     return cpus;
 }
 
+std::set<std::set<u32>> pins_of(const std::set<u32>& tids, const std::set<u32>& online) {
+    // Most threads have the same mask as another.
+    std::set<std::string> seen;
+    std::set<std::set<u32>> pins;
+    for (const u32 tid : tids) {
+        const Mask mask = mask_of(tid);
+        if (!seen.emplace(as_text(bytes_of(mask).first(*online.rbegin() / 8 + 1))).second) continue;
+        if (std::set<u32> cpus = cpus_in(mask, online); cpus != online)
+            pins.insert(std::move(cpus));
+    }
+    return pins;
+}
+
 }  // namespace
 
 std::set<u32> cpus_to_use(const std::set<u32>& allowed, const std::set<std::set<u32>>& pins) {
@@ -36,7 +49,7 @@ std::set<u32> cpus_to_use(const std::set<u32>& allowed, const std::set<std::set<
     return !unpinned.empty() ? unpinned : !shared.empty() ? shared : allowed;
 }
 
-Placement::Placement(std::function<std::vector<u32>()> vcpu_threads)
+Placement::Placement(std::function<std::vector<VcpuThread>()> vcpu_threads)
     : vcpu_threads_(std::move(vcpu_threads)),
       allowed_(cpus_in(mask_of(0), possible_cpus())),
       present_(allowed_) {}
@@ -44,18 +57,16 @@ Placement::Placement(std::function<std::vector<u32>()> vcpu_threads)
 void Placement::tick(u64 now, const OpenStalls&) {
     if (!timer_.fire(now)) return;
     const std::set<u32> online = online_cpus();
-    // Most vCPUs have the same mask as another.
-    std::set<std::string> seen;
-    std::set<std::set<u32>> pins;
-    for (const u32 tid : vcpu_threads_()) {
-        const Mask mask = mask_of(tid);
-        if (!seen.emplace(as_text(bytes_of(mask).first(*online.rbegin() / 8 + 1))).second) continue;
-        if (std::set<u32> cpus = cpus_in(mask, online); cpus != online)
-            pins.insert(std::move(cpus));
+    std::set<u32> vcpus, main_threads;
+    for (const auto& [pid, tid] : vcpu_threads_()) {
+        vcpus.insert(tid);
+        main_threads.insert(pid);
     }
     std::set<u32> usable;
     std::ranges::set_intersection(allowed_, online, std::inserter(usable, usable.end()));
-    const std::set<u32> wanted = pins.empty() ? allowed_ : cpus_to_use(usable, pins);
+    const std::set<u32> off_vcpus = cpus_to_use(usable, pins_of(vcpus, online));
+    std::set<u32> wanted = cpus_to_use(off_vcpus, pins_of(main_threads, online));
+    if (wanted == usable) wanted = allowed_;  // with the CPUs that may come online
     if (std::exchange(present_, wanted) == wanted) return;
     Mask mask{};
     for (const u32 cpu : wanted) CPU_SET_S(cpu, sizeof(mask), mask.data());

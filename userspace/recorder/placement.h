@@ -9,20 +9,21 @@
 
 namespace kvmpt {
 
-// Of `allowed`, the CPUs that no vCPU is confined to; or else those that none has to itself; or
-// else all. `pins` has the CPUs of each vCPU that may not run on every one.
+// Of `allowed`, the CPUs that no thread is confined to; or else those that none has to itself; or
+// else all. `pins` has the CPUs of each thread that may not run on every one.
 std::set<u32> cpus_to_use(const std::set<u32>& allowed, const std::set<std::set<u32>>& pins);
 
-// Keeps this process off the CPUs that vCPUs are pinned to, where it has others.
+// Keeps this process off the CPUs that vCPUs are pinned to, where it has others. Then the same for
+// the VMMs' main threads, since vCPUs wait for the locks that those hold.
 class Placement : public Sink {
 public:
-    explicit Placement(std::function<std::vector<u32>()> vcpu_threads);
+    explicit Placement(std::function<std::vector<VcpuThread>()> vcpu_threads);
 
     void on_vm(const Vm&) override { timer_.start(0); }
     void tick(u64 now, const OpenStalls&) override;
 
 private:
-    std::function<std::vector<u32>()> vcpu_threads_;
+    std::function<std::vector<VcpuThread>()> vcpu_threads_;
     std::set<u32> allowed_, present_;
     Periodic timer_{1 * second};
 };

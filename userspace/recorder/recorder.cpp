@@ -13,7 +13,9 @@ Recorder::Recorder(EventSource& source, std::vector<Sink*> sinks)
       glimpses_({}, {}, std::bind_front(&EventSource::longest_on, &source)) {}
 
 void Recorder::start() {
-    // The trace begins before the records do, so that there is trace for each of them.
+    // Context switches, the trace, and then the records: so there is trace for each record, and
+    // stock perf knows the thread for all of the trace.
+    source_.prepare();
     tell_all(&Sink::prepare);
     began_ = now_ = source_.start(*this);
     tell_all(&Sink::start, now_);

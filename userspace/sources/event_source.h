@@ -57,10 +57,16 @@ public:
     virtual void on_host_change(const std::set<u32>& /*cpus*/) {}
 };
 
+struct VcpuThread {
+    u32 pid = 0, tid = 0;
+};
+
 class EventSource {
 public:
     virtual ~EventSource() = default;
 
+    // Starts what a trace cannot be decoded without.
+    virtual void prepare() {}
     // Returns the time at which its events begin. The listener hears nothing during the call.
     virtual u64 start(EventListener& listener) = 0;
     // Hands over everything up to the time that it returns, and maybe more.

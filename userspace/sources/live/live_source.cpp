@@ -55,14 +55,16 @@ void LiveSource::set_clock() {
     if (quick_) quick_->set_clock(record_clock_);
 }
 
+void LiveSource::prepare() {
+    if (!counting_) sideband_.start_switches();
+}
+
 u64 LiveSource::start(EventListener& listener) {
     listener_ = &listener;
     translator_.emplace(listener, losses_, std::bind_front(&LiveSource::identify, this), Clock());
     if (counting_) {
         quick_.emplace(*tap_->area(), *counting_, listener, losses_, present());
         translator_->divert(std::bind_front(&QuickExits::take, &*quick_));
-    } else {
-        sideband_.start_switches();
     }
     now_ = present();
     tap_->read([&](const Batch& batch) { translator_->discard(batch); });
@@ -215,13 +217,13 @@ std::optional<Party> LiveSource::longest_on(u16 cpu, u64 begin, u64 end) const {
 
 u64 LiveSource::exits() const { return quick_ ? quick_->exits() : translator_->exits(); }
 
-std::vector<u32> LiveSource::vcpu_threads() const {
-    std::vector<u32> tids;
+std::vector<VcpuThread> LiveSource::vcpu_threads() const {
+    std::vector<VcpuThread> threads;
     const Area* area = tap_->area();
     for (const auto& [pid, process] : processes_.all())
         for (const auto& [tid, name] : process.thread_names)
-            if (area && load(area->mark(tid))) tids.push_back(tid);
-    return tids;
+            if (area && load(area->mark(tid))) threads.push_back({pid, tid});
+    return threads;
 }
 
 bool LiveSource::is_runnable(u32 tid) const { return state_of_thread(tid) == 'R'; }

@@ -27,6 +27,7 @@ public:
 
     LiveSource(const Options& options, Losses& losses);
 
+    void prepare() override;
     u64 start(EventListener& listener) override;
     u64 poll() override;
     void stop() override;
@@ -47,7 +48,7 @@ public:
     // any more.
     [[nodiscard]] bool is_settling() const { return quick_ && quick_->is_settling(now_); }
     // Those of all VMs, recorded or not.
-    [[nodiscard]] std::vector<u32> vcpu_threads() const;
+    [[nodiscard]] std::vector<VcpuThread> vcpu_threads() const;
 
     // Null without the module.
     Channel* module() { return module_; }
