@@ -94,7 +94,16 @@ def test_first_line_has_the_root_cause(catalogue, stall):
     assert catalogue.stalls(stall)[0]["root_cause"]["kind"] == kind
     assert "+0x" not in cause and "To change: " in text
     # A tree may show its small share of the CPU.
-    assert "bystander" not in text.split("TOTAL")[0]
+    if stall != "retries_on_full_pipe":
+        assert "bystander" not in text.split("TOTAL")[0]
+
+
+def test_bystander_has_only_its_true_share_of_many_wake_ups(catalogue):
+    """Some of those hundreds do wait behind it, while the emulator runs another CPU."""
+    stall = catalogue.json("retries_on_full_pipe")
+    behind = [hop for hop in stall["chain"] if hop["thread"]["name"] == "bystander"]
+    assert sum(hop["time_ns"] for hop in behind) <= stall["split_ns"]["waiting"]
+    assert "bystander" not in catalogue.explain("retries_on_full_pipe").splitlines()[0]
 
 
 def test_quota_is_not_blamed_on_who_used_the_spare_time(catalogue):

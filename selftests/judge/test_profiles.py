@@ -61,6 +61,7 @@ def test_stock_perf_follows_thunks_and_filters(host, last_perf):
     first_exit = min(
         one["begin_ns"] for one in ask("report", recording, "--slowest", "10000")["slowest"]
     )
-    errors = re.findall(r"trace error.* time ([\d.]+)", last_perf.script(recording, "--itrace=e"))
+    text = last_perf.script(recording, "--itrace=e", may_warn=True)
+    errors = re.findall(r"trace error.* time ([\d.]+)", text)
     # The second filter runs before there is a VM, and only that makes the recorder look for it.
     assert errors and max(map(float, errors)) < first_exit / 1e9
