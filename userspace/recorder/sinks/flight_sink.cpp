@@ -21,6 +21,9 @@ void keep_target(const Stall& caught, Stall& later) {
     later.storm->address = caught.storm->address;
 }
 
+// A slow exit can be caught before the storm that it ends is known to be over.
+std::pair<u32, bool> key_of(const Stall& stall) { return {stall.tid, stall.storm.has_value()}; }
+
 }  // namespace
 
 FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace,
@@ -135,7 +138,7 @@ void FlightSink::save_catches(u64 now) {
     Windows windows;
     std::vector<Unfinished> unchanged;
     for (Stall& stall : catches) {
-        const auto known = unfinished_.find(stall.tid);
+        const auto known = unfinished_.find(key_of(stall));
         const bool was_caught =
             known != unfinished_.end() && known->second.stall.begin == stall.begin;
         windows.add(stall, was_caught && known->second.is_in_file ? known->second.stall.end : 0);
@@ -144,7 +147,7 @@ void FlightSink::save_catches(u64 now) {
         const bool gets_new_chain = investigator_ && investigator_->investigate(stall);
         if (was_caught && !gets_new_chain) unchanged.push_back(std::move(known->second));
         if (was_caught) unfinished_.erase(known);
-        if (stall.ending == Exit::Ending::open && !was_caught) unfinished_[stall.tid] = {stall};
+        if (stall.ending == Exit::Ending::open && !was_caught) unfinished_[key_of(stall)] = {stall};
     }
     if (investigator_)
         for (const Hop::Run& run : investigator_->take_culprits_runs())
@@ -177,7 +180,7 @@ void FlightSink::save_note(const Stall& stall, u64 now) {
 
 // Whoever asks about any moment of a hang finds it, also once the file of its catch is gone.
 void FlightSink::save_progress_of(Stall open, u64 now) {
-    const auto known = unfinished_.find(open.tid);
+    const auto known = unfinished_.find(key_of(open));
     if (known == unfinished_.end() || known->second.stall.begin != open.begin) return;
     auto& [caught, chain, is_in_file] = known->second;
     if (open.end < caught.end + open_stall_period / 2) return;
@@ -190,9 +193,11 @@ void FlightSink::save_progress_of(Stall open, u64 now) {
 void FlightSink::save_chains(bool waits) {
     if (!investigator_) return;
     for (UnwoundChain& unwound : investigator_->take_chains(waits)) {
-        const auto open = unfinished_.find(unwound.chain.tid);
-        if (open != unfinished_.end() && open->second.stall.begin == unwound.chain.begin)
-            open->second.chain = unwound;
+        for (const bool is_storm : {false, true}) {
+            const auto open = unfinished_.find({unwound.chain.tid, is_storm});
+            if (open != unfinished_.end() && open->second.stall.begin == unwound.chain.begin)
+                open->second.chain = unwound;
+        }
         if (verdicts_) verdicts_->on_chain(unwound);
         archive_.add_chain(std::move(unwound.chain), unwound.files);
         has_unsaved_news_ = true;
@@ -253,7 +258,7 @@ void FlightSink::end_file(u64 now, bool is_last) {
     save_catches(now);
     save_chains(true);
     // The next file lacks what was saved of them.
-    for (auto& [tid, open] : unfinished_) open.is_in_file = false;
+    for (auto& [key, open] : unfinished_) open.is_in_file = false;
     end_period(now);
 }
 

@@ -82,7 +82,7 @@ private:
     Storms storms_;
     Investigator* investigator_;
     Verdicts* verdicts_;
-    std::map<u32, Unfinished> unfinished_;  // by thread
+    std::map<std::pair<u32, bool>, Unfinished> unfinished_;  // by thread, and whether a storm
     Periodic unfinished_timer_{open_stall_period};
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
