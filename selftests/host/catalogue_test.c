@@ -327,7 +327,7 @@ static void record_catalogue(struct scene* in, const char* options) {
     start_free_recorder(in, options);
     PLAY(idle_guest);
     PLAY(busy_guest);
-    if (sysconf(_SC_NPROCESSORS_ONLN) > VCPU_CPU + 1) expect_off_the_vms_cpus(in->recorder);
+    expect_off_the_vms_cpus(in->recorder);
     PLAY(threaded_read_of_slow_disk);
     PLAY(native_read_of_slow_disk);
     PLAY(long_computation);
