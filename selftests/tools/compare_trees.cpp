@@ -26,6 +26,7 @@ struct Log {
 struct Run {
     u32 cpu = 0;
     Name begins_in = nullptr;
+    bool follows_pause = false;  // and so no switch
     std::vector<Step> steps;
 };
 
@@ -51,9 +52,8 @@ class Witness {
 public:
     Witness(HostCode& code, const Exit& exit) : code_(code), exit_(exit) {}
 
-    // The first and the last branch are only its borders.
-    void add(Name begins_in, std::span<const LoggedBranch> branches) {
-        // A thread goes on from the scheduler, but not in the calls that recorded its leaving.
+    // A thread goes on from the scheduler, but not in the calls that recorded its leaving.
+    void return_to_scheduler() {
         const auto is_schedulers = [&](u64 call) {
             return at(call).function->name == "__schedule";
         };
@@ -61,6 +61,10 @@ public:
                 std::ranges::find_if(open_calls_.rbegin(), open_calls_.rend(), is_schedulers);
             last != open_calls_.rend())
             open_calls_.erase(last.base(), open_calls_.end());
+    }
+
+    // The first and the last branch are only its borders.
+    void add(Name begins_in, std::span<const LoggedBranch> branches) {
         appear(begins_in);
         state_ = {begins_in};
         for (size_t i = 1; i < branches.size(); ++i) {
@@ -185,7 +189,9 @@ private:
         } else {
             has_switched_stacks_ |= kind == LoggedBranch::jump;
             adopters_.insert(to.function->name);
-            if (has_switched_stacks_ || !was_expected(branch.to)) appear(to.function);
+            // Coroutines take turns in user code only.
+            const bool may_be_coroutine = has_switched_stacks_ && !is_kernel_address(branch.to);
+            if (may_be_coroutine || !was_expected(branch.to)) appear(to.function);
         }
     }
 
@@ -243,9 +249,10 @@ public:
 private:
     void observe(u32 cpu, const Step& step) {
         has_gap_ |= step.is_gap();
-        if (step.is_gap() || step.kind == Step::Kind::pause) return;
+        const bool follows_pause = std::exchange(is_paused_, step.kind == Step::Kind::pause);
+        if (step.is_gap() || is_paused_) return;
         if (step.kind == Step::Kind::resume || runs_.empty() || runs_.back().cpu != cpu)
-            runs_.push_back({cpu, step.function});
+            runs_.push_back({cpu, step.function, follows_pause});
         else if (step.kind != Step::Kind::jump)
             runs_.back().steps.push_back(step);
     }
@@ -254,6 +261,7 @@ private:
         Witness witness(recording_.code(), exit);
         for (const Run& run : runs_) {
             const Log& log = logs_[run.cpu];
+            if (!run.follows_pause) witness.return_to_scheduler();
             if (run.steps.empty()) {
                 witness.add(run.begins_in, {});
                 continue;
@@ -277,7 +285,7 @@ private:
     Recording recording_;
     std::map<u32, Log> logs_;
     std::vector<Run> runs_;
-    bool has_gap_ = false;
+    bool has_gap_ = false, is_paused_ = false;
     std::map<std::string, u64> counts_{{"wrong", 0}};
 };
 

@@ -91,6 +91,26 @@ TEST_F(Tree, StaysWholeWhenTheTraceIsStoppedAndStarted) {
     EXPECT_EQ(shape(), "main:7(flush:3(stop:2(write_msr:1()))start:2(write_msr:1()))");
 }
 
+TEST_F(Tree, StaysInAnInterruptOfTheCodeThatStartsTheTrace) {
+    step(resume, "start"), step(call, "write_msr", 0, 1), step(interrupt, "nmi", 0, 2);
+    step(call, "write_msr", 0, 3), pause_trace(), step(resume, "write_msr", 4);
+    step(ret, "start", 5), step(ret, "nmi", 6), step(far_return, "write_msr", 2);
+    step(ret, "start", 1);
+    EXPECT_EQ(shape(), "start:9(write_msr:7(!nmi:5(write_msr:1()start:2(write_msr:1()))))");
+}
+
+TEST_F(Tree, LeavesAnInterruptWhoseEndIsInAGap) {
+    step(resume, "main"), step(call, "work", 0, 1), step(interrupt, "tick", 0, 2), gap();
+    step(resume, "next", 3), step(ret, "main", 4);
+    EXPECT_EQ(shape(), "main:6(work:3(!tick:2(gap:1()))next:1())");
+}
+
+TEST_F(Tree, DoubtsTheCallersOfWhatReturnsElsewhereAfterAGap) {
+    step(resume, "main"), step(call, "halt", 0, 1), step(call, "schedule", 0, 2), gap();
+    step(resume, "schedule", 3), step(ret, "yield", 4), step(ret, "work", 5), step(ret, "main", 6);
+    EXPECT_EQ(shape(), "main:8(halt:4(schedule:3(gap:1()))work:2(yield:1()))");
+}
+
 TEST_F(Tree, BeginsInAnInterruptOfAThunk) {
     step(resume, "nmi"), step(far_return, "__x86_return_thunk", 1), step(ret, "main", 2);
     EXPECT_EQ(shape(), "main:3(nmi:2())");

@@ -112,6 +112,14 @@ size_t TreeBuilder::find_returning(size_t size) const {
     return size;
 }
 
+// Only a far return ends an interrupt, and only a gap can hide one. Until then the frames below it
+// wait, even those that have the name of a function in the handler.
+size_t TreeBuilder::find_open_far_call() const {
+    size_t size = stack_.size();
+    while (size && stack_[size - 1].entry != Entry::far_call) --size;
+    return size && !stack_[size - 1].may_have_ended ? size : 0;
+}
+
 // A function's name is enough only where its return address is in doubt: a coroutine may return
 // into a function that the stack that entered it has too.
 size_t TreeBuilder::find_caller(const Step& step) const {
@@ -119,10 +127,11 @@ size_t TreeBuilder::find_caller(const Step& step) const {
     const Frame& returning = stack_[size - 1];
     const bool takes_names =
         returning.is_unseen() || has_had_gap_ || step.kind == Step::Kind::far_return;
+    const size_t outermost = step.kind == Step::Kind::far_return ? 0 : find_open_far_call();
     for (size_t caller = size - 1; caller; --caller) {
         const Frame& frame = stack_[caller - 1];
         if (stack_[caller].return_address == step.to) return caller;
-        if (takes_names && function_of(frame) == step.function &&
+        if (takes_names && caller >= outermost && function_of(frame) == step.function &&
             frame.entry != Entry::through_thunk)
             return caller;
         if (returning.entry == Entry::switched) break;
@@ -160,13 +169,15 @@ void TreeBuilder::leap(const Step& step) {
 }
 
 // A frame whose call was seen, and that returns elsewhere, has switched stacks. The functions of
-// the new stack take its place, and its return address marks the way back.
+// the new stack take its place, and its return address marks the way back. After a gap it is more
+// likely another call of the same function, and then the frames below it are in doubt.
 void TreeBuilder::reach_unseen_caller(const Step& step) {
     pop_to(find_returning(stack_.size()));
     const Frame callee = stack_.back();
     if (stack_.size() == 1) return push_unseen(step, Entry::unseen);
     stack_.back().entry = Entry::unseen;  // it needs no mooring
     pop_to(stack_.size() - 1);
+    if (callee.may_have_ended && !callee.is_unseen()) return push_unseen(step, Entry::adrift);
     push_unseen(step, callee.is_unseen() ? callee.entry : Entry::switched);
     stack_.back().return_address = callee.return_address;
     if (!callee.is_unseen()) return;
@@ -236,7 +247,7 @@ void TreeBuilder::resume(const Step& step) {
     }
     const bool is_after_gap = std::exchange(is_after_gap_, false);
     const size_t known = find(step.function, stack_.size());
-    if (known && (is_after_gap || known + 1 >= stack_.size()))
+    if (known && known >= find_open_far_call() && (is_after_gap || known + 1 >= stack_.size()))
         pop_to(known);
     else if (stack_.size() <= CallNodes::deepest)
         push_unseen(step, is_after_gap ? Entry::adrift : Entry::unseen);
@@ -276,6 +287,7 @@ void TreeBuilder::begin_absence(const Absence& absence) {
     is_paused_ = false;
     is_after_gap_ |= is_gap;
     has_had_gap_ |= is_gap;
+    for (Frame& frame : stack_) frame.may_have_ended |= is_gap;
     stack_.push_back({nodes_.absence(stack_.back().node, absence), Entry::absence, 0, now_});
 }
 

@@ -44,6 +44,7 @@ private:
         u32 node = 0;
         Entry entry{};
         u64 return_address = 0, since = 0;
+        bool may_have_ended = false;  // in a gap
 
         [[nodiscard]] bool is_unseen() const {
             return entry == Entry::unseen || entry == Entry::adrift || entry == Entry::switched;
@@ -67,6 +68,7 @@ private:
     // Each of these gives the size that the stack has with the frame on top, or 0.
     [[nodiscard]] size_t find(const Function* function, size_t below) const;
     [[nodiscard]] size_t find_caller(const Step& step) const;
+    [[nodiscard]] size_t find_open_far_call() const;
     // The frame that made the tail calls at the top of the first `size`.
     [[nodiscard]] size_t find_returning(size_t size) const;
     [[nodiscard]] const Function* function_of(const Frame& frame) const {
