@@ -235,7 +235,7 @@ public:
         recording_.scan({.exit = [&](const Exit& exit) {
             if (!exit.is_paired()) return;
             runs_.clear();
-            has_gap_ = false;
+            has_gap_ = exit.lacks_stretches();
             const Call tree = decoder.decode(exit).tree;
             ++counts_["exits"];
             counts_["with_gaps"] += has_gap_;

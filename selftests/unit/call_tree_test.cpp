@@ -111,6 +111,12 @@ TEST_F(Tree, DoubtsTheCallersOfWhatReturnsElsewhereAfterAGap) {
     EXPECT_EQ(shape(), "main:8(halt:4(schedule:3(gap:1()))work:2(yield:1()))");
 }
 
+TEST_F(Tree, TakesAnotherSystemCallAfterAGapForNoFixUp) {
+    step(resume, "main"), step(call, "unlock", 0, 1), step(far_call, "syscall", 0, 2), gap();
+    step(resume, "syscall", 3), step(far_return, "ioctl", 4), step(ret, "main", 5);
+    EXPECT_EQ(shape(), "main:7(unlock:4(syscall:3(gap:1()))ioctl:1())");
+}
+
 TEST_F(Tree, BeginsInAnInterruptOfAThunk) {
     step(resume, "nmi"), step(far_return, "__x86_return_thunk", 1), step(ret, "main", 2);
     EXPECT_EQ(shape(), "main:3(nmi:2())");
@@ -139,6 +145,12 @@ TEST_F(Tree, PutsASignalsHandlerUnderWhatItInterrupted) {
     step(far_return, "handler"), step(ret, "restorer", 3), step(far_call, "sigreturn", 0, 4);
     step(far_return, "work", 2), step(ret, "main", 1);
     EXPECT_EQ(shape(), "main:8(work:6(!tick:1()handler:3(restorer:2(sigreturn:1()))))");
+}
+
+TEST_F(Tree, GuessesNoPlaceForASignalsHandlerAfterAGap) {
+    step(resume, "unlock"), step(far_call, "syscall", 0, 1), gap();
+    step(resume, "syscall", 2), step(far_return, "handler");
+    EXPECT_EQ(shape(), "unlock:4(syscall:3(gap:1()))handler:1()");
 }
 
 TEST_F(Tree, PutsACoroutineUnderWhatEnteredIt) {

@@ -189,7 +189,9 @@ void TreeBuilder::reach_unseen_caller(const Step& step) {
 void TreeBuilder::enter_handler(const Step& step) {
     pop_to(find_returning(stack_.size()));
     const Frame& kernel = stack_.back();
-    const u32 parent = kernel.entry == Entry::far_call ? nodes_[kernel.node].parent : kernel.node;
+    u32 parent = kernel.node;
+    if (kernel.entry == Entry::far_call)
+        parent = kernel.may_have_ended ? stack_.front().node : nodes_[kernel.node].parent;
     stack_.push_back({nodes_.call(parent, {step.function}), Entry::signal, 0, now_});
 }
 
@@ -201,7 +203,7 @@ bool TreeBuilder::leave_far(const Step& step) {
         enter_handler(step);
     } else if (const size_t caller = step.starts_function ? 0 : find_caller(step)) {
         return_to(caller);
-    } else if (stack_[size - 1].entry == Entry::far_call) {
+    } else if (find_open_far_call() == size) {
         // An exception's fix-up, or a call that the kernel emulates while it patches its code.
         pop_to(size - 1);
         jump(step);
