@@ -62,6 +62,30 @@ SCENE(overwritten_trace_is_a_gap) {
     EXPECT_TRUE(said("[gap: trace lost or overwritten]"));
 }
 
+// The short stall ends first, and so is the first that the recorder hears of.
+SCENE(late_recorder_knows_all_of_each_stall) {
+    const pid_t web = spawn("test-vmm -name web1 -guest timer"),
+                db = spawn("test-vmm -name db -guest timer");
+    start_recorder(here, "--slower-than 500ms --no-pt --metrics kvmpt.prom");
+    WAIT_FOR(run("grep web1 kvmpt.prom && grep '\"db\"' kvmpt.prom") == 0);
+    freeze(here->recorder);
+    freeze(web);
+    sleep(4);
+    freeze(db);
+    sleep(1);
+    kill(db, SIGCONT);
+    usleep(300000);
+    kill(web, SIGCONT);
+    usleep(300000);
+    kill(here->recorder, SIGCONT);
+    WAIT_FOR(access("perf.data/caught", F_OK) == 0);
+    stop_recorder(here, SIGINT);
+    finish(web, SIGKILL);
+    finish(db, SIGKILL);
+    must("kvmpt explain --vm web1 --slowest 1");
+    EXPECT_TRUE(said("% stopped by SIGSTOP") && !said("history lacks")) TH_LOG("%s", output);
+}
+
 SCENE(triggers_are_rate_limited) {
     start_recorder(here, "--slower-than 1ns --aux-size 64K");
     start_guests(here, "");

@@ -32,6 +32,8 @@ bool is_ready(const std::future<T>& future) {
     return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
+u64 with_lead(u64 time) { return time - std::min(time, longest_lead); }
+
 u64 unknown_time(const Chain& chain) {
     u64 time = 0;
     for_each_hop(chain.hops,
@@ -83,18 +85,17 @@ Question Investigator::question_of(const Stall& stall, u64 since, u64 until) con
     }
     add_until(stall.end, false);
     if (parts.empty()) return question;
-    const u64 first = parts.front().when.begin;
-    question.left_guest = first - std::min(first, longest_lead);
+    question.left_guest = with_lead(parts.front().when.begin);
     if (stall.guest_since)
         question.left_guest =
             std::max(question.left_guest, stall.guest_since - stall_clock_offset_);
     return question;
 }
 
-// Each ring is read once, so all that it has of the last moments is taken at the first time.
+// Each ring is read once, so all that a stall yet to be heard of may need is taken at once.
 void Investigator::read_history(u64 since) {
     if (history_since_ == forever) {
-        history_since_ = std::min(since, now_ - std::min(now_, longest_lead));
+        history_since_ = std::min(since, with_lead(heard_until_));
         history_.set_known_since(history_since_);
     }
     probes_.read_history(history_since_, history_);
@@ -267,8 +268,7 @@ void Investigator::rest() {
         probes_.watch(0, shortest_sample_period());
         history_.keep_only(expired_pids());
     }
-    if (tidy_timer_.fire(now_))
-        captures_.forget(now_ - std::min(now_, longest_lead), expired_pids());
+    if (tidy_timer_.fire(now_)) captures_.forget(with_lead(heard_until_), expired_pids());
 }
 
 void Investigator::spend_patience() {
@@ -304,6 +304,7 @@ void Investigator::update_watches(std::span<const Stall> open) {
 
 void Investigator::watch(std::span<const Stall> open) {
     now_ = monotonic_now();
+    heard_until_ = last_poll_;
     probes_.read_captures(captures_);
     spend_patience();
     update_watches(open);
@@ -315,15 +316,15 @@ void Investigator::watch(std::span<const Stall> open) {
     }
 
     set_clocks();
-    u64 youngest = forever, oldest = 0;
+    u64 youngest = forever, first_begin = heard_until_;
     for (const Watch& watch : watches_) {
         if (watch.has_expired) continue;
         youngest = std::min(youngest, now_ - watch.began);
-        oldest = std::max(oldest, watch.stall.latency());
+        first_begin = std::min(first_begin, watch.stall.begin - stall_clock_offset_);
     }
     probes_.watch(now_ + watch_lease,
                   std::max(shortest_sample_period(), youngest / samples_for_each_age));
-    const u64 needed_since = now_ - std::min(now_, oldest + longest_lead);
+    const u64 needed_since = with_lead(first_begin);
     read_history(needed_since);
     for (Watch& watch : watches_)
         if (!watch.has_expired) attend(watch);

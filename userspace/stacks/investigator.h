@@ -78,6 +78,9 @@ private:
     History history_;
     Captures captures_;
     u64 history_since_ = forever;  // it has all from then on
+    // A stall that began later may not have been reported yet. The recorder can be held up for
+    // seconds at any point, so what it keeps is reckoned from here and never from the present.
+    u64 heard_until_ = 0;
     // How much longer exits may be watched that are not caught in the end.
     u64 most_patience_, patience_, last_poll_ = 0;
     bool has_looked_away_ = false;
