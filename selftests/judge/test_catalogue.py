@@ -137,10 +137,15 @@ def test_culprit_has_its_tree_with_all_callers(catalogue):
 
 def test_many_short_waits_are_summed_in_their_place(catalogue):
     stall = catalogue.json("retries_on_full_pipe")
-    assert sum(hop["count"] for hop in stall["chain"] if hop["kind"] == "asleep") > 200
+    hops = [hop for hop in stall["chain"] if hop["kind"] == "asleep" and hop["depth"] == 0]
+    assert sum(hop["count"] for hop in hops) > 200
     sleeps = [call for call in walk(stall["calls"]) if call["name"] == "g_usleep"]
     blocked = sum(call["self_ns"] for call in walk(sleeps) if call["kind"] == "blocked")
-    assert blocked == pytest.approx(stall["split_ns"]["blocked"], rel=0.25)
+    by_split, by_chain = stall["split_ns"]["blocked"], sum(hop["time_ns"] for hop in hops)
+    assert blocked == pytest.approx(by_split if catalogue.has_pt else by_chain, rel=0.25)
+    # Two probes read the clock at each switch. In the emulator they are a good part of such a
+    # sleep apart, and another CPU may take its turn between them.
+    assert by_split / 2 < blocked < 2 * by_split
 
 
 def test_hang_shows_where_each_thread_stands(catalogue):
