@@ -9,6 +9,8 @@ deps=$build/deps
 tested_kernels=(6.1 6.12 newest)
 # Debian 12 and 13 both have this release, so the code is formatted alike on both.
 llvm=19
+# They both have this one too. It leaves the system's headers out, and so takes a third of the time.
+tidy=clang-tidy-22
 
 say() { printf '==> %s\n' "$*" >&2; }
 
