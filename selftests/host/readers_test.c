@@ -213,7 +213,8 @@ ONCE(real_time_vcpus_do_not_starve_the_recorder) {
     scene_conclude(here);
 }
 
-// The kernel's own log shows how long the recorder ran while a vCPU was ready.
+// The kernel's own log shows how long the recorder ran while a vCPU was ready. Now and then the
+// emulator delivers no timer for 100 ms, whoever runs. So 10 ms count at most from tick to tick.
 ONCE(recorder_with_much_to_do_lets_a_vcpu_run) {
     NEEDS_RIG();
     move_to_cpu(0, 1);
@@ -221,15 +222,16 @@ ONCE(recorder_with_much_to_do_lets_a_vcpu_run) {
     start_guests(here, "");
     freeze(here->recorder);
     advance_guests(here, 13000);
-    start_ftrace("sched_switch");
+    start_ftrace("sched_switch local_timer_entry");
     kill(here->recorder, SIGCONT);
     advance_guests(here, 10000);
     save_ftrace();
     must(
-        "awk '{ for (i = 1; $i !~ /^[0-9.]+:$/ && i < NF; i++); now = $i * 1000 } "
-        "/prev_pid=%1$d / && since { all += now - since; if (now - since > most) most = now - "
-        "since } "
-        "/next_pid=%1$d / { since = now } END { printf \"all %%d most %%d\", all, most }' ftrace",
+        "awk '!/\\[001]/ { next } "
+        "{ for (i = 1; $i !~ /^[0-9.]+:$/ && i < NF; i++); step = $i * 1000 - now; now += step } "
+        "is_on { run += step < 10 ? step : 10 } "
+        "/prev_pid=%1$d / { all += run; if (run > most) most = run; run = is_on = 0 } "
+        "/next_pid=%1$d / { is_on = 1 } END { printf \"all %%d most %%d\", all, most }' ftrace",
         here->recorder);
     EXPECT_GT(number_after("all "), 4 * number_after("most ")) TH_LOG("%s", output);
     EXPECT_LT(number_after("most "), 100);
