@@ -238,7 +238,10 @@ void Investigator::attend(Watch& watch) {
         probes_.look_at_thread(stall.tid);
     if (last.on_cpu && !stall.storm && tickless_cpus_.contains(last.cpu)) probes_.sample(last.cpu);
 
-    const bool needs_first_look = !watch.looked_at && last.phase == Phase::blocked;
+    // The probes take no stack of a sleep that could be a halt, such as one for userfaultfd.
+    const bool is_new_long_sleep =
+        last.begin - stall_clock_offset_ > watch.looked_at && 4 * last.length() > stall.latency();
+    const bool needs_look = last.phase == Phase::blocked && (!watch.looked_at || is_new_long_sleep);
     // A lock's holder is in its memory, so the chain waits for that to be read.
     const bool is_held_up =
         watch.sleepers.valid() && now_ > watch.looked_at + longest_wait_for_sleepers;
@@ -248,7 +251,7 @@ void Investigator::attend(Watch& watch) {
         watch.has_chain = true;
         watch.has_expired = age >= lifetime;
         watch.next_chain = std::min(now_ + std::max(3 * age, 1 * second), watch.began + lifetime);
-    } else if (!watch.sleepers.valid() && (now_ >= watch.next_chain || needs_first_look)) {
+    } else if (!watch.sleepers.valid() && (now_ >= watch.next_chain || needs_look)) {
         look_at_process(watch);
     }
     // The rate limit may have kept it from being caught.
