@@ -107,10 +107,22 @@ static void lock_holder_is_preempted(void) {
     move_to_cpu(0, MAIN_CPU);
 }
 
+static uint64_t sleeps_of_vcpu(void) {
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/%d/status", qemu.vcpu);
+    FILE* status = fopen(path, "re");
+    if (!status) err(1, "%s", path);
+    output[fread(output, 1, sizeof(output) - 1, status)] = 0;
+    fclose(status);
+    return number_after("\nvoluntary_ctxt_switches:");
+}
+
 static void retries_on_full_pipe(void) {
     fill_pipe(qemu.debug_log);
     guest_do(&qemu, GUEST_DEBUG_LOG);
+    const uint64_t more_than_are_listed = sleeps_of_vcpu() + 400;
     let_it_last();
+    WAIT_FOR(sleeps_of_vcpu() > more_than_are_listed);
     empty_pipe(qemu.debug_log);
 }
 
