@@ -43,6 +43,18 @@ function(precompile target)
   endif()
 endfunction()
 
+# With CMAKE_UNITY_BUILD, each folder is compiled as one, so its files' private names must differ.
+function(unite_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    get_filename_component(folder ${source} DIRECTORY)
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS userspace/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS userspace/cli/*.cpp)
 list(REMOVE_ITEM core_sources ${cli_sources})
@@ -74,12 +86,14 @@ target_include_directories(kvmpt_core PUBLIC include userspace)
 target_link_libraries(kvmpt_core PUBLIC PkgConfig::libraries ${ipt} ${zydis} fmt::fmt
                                         nlohmann_json::nlohmann_json Threads::Threads)
 precompile(kvmpt_core)
+unite_by_folder(kvmpt_core)
 target_compile_options(kvmpt_core PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wcomma>)
 
 add_executable(kvmpt ${cli_sources})
 target_link_libraries(kvmpt PRIVATE kvmpt_core CLI11::CLI11)
 target_link_options(kvmpt PRIVATE LINKER:--export-dynamic-symbol=kvmpt_planted_*)
 precompile(kvmpt)
+unite_by_folder(kvmpt)
 
 # The parts of the web pages become strings in the program.
 file(GLOB page_parts CONFIGURE_DEPENDS userspace/report/pages/*)

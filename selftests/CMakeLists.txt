@@ -71,6 +71,7 @@ target_link_libraries(unit_tests PRIVATE kvmpt_core gmock gtest_main gtest rapid
 # They are short to run and long to optimize.
 target_compile_options(unit_tests PRIVATE -O0)
 precompile(unit_tests <gmock/gmock.h> <rapidcheck.h>)
+unite_by_folder(unit_tests)
 
 if(KVMPT_SANITIZE)
   add_custom_target(sanitized DEPENDS unit_tests kvmpt reader_fuzz netlink_fuzz)

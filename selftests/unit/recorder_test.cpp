@@ -21,7 +21,7 @@ namespace {
 
 using testing::HasSubstr;
 constexpr u64 boot = 1'700'000'000 * second;  // on the wall clock
-constexpr u64 origin = 100 * second, poll_period = 10 * millisecond;
+constexpr u64 origin = 100 * second, poll_interval = 10 * millisecond;
 
 // One vCPU, whose exits go to the VMM.
 class FakeSource : public EventSource {
@@ -49,7 +49,7 @@ public:
     }
     u64 poll() override {
         if (vms_.empty()) listener_->on_vm(vms_[1] = {.serial = 1, .pid = 1, .name = "web1"});
-        now_ += poll_period;
+        now_ += poll_interval;
         const auto first = events_.begin() + i64(sent_);
         const auto last = std::ranges::upper_bound(first, events_.end(), now_, {}, &Event::time);
         exits_ += std::ranges::count(first, last, Kind::exit, &Event::kind);

@@ -10,7 +10,6 @@
 namespace kvmpt {
 namespace {
 
-using Kind = Cause::Kind;
 using Path = std::vector<const Call*>;
 
 // The search for a function goes down only to calls that have these shares.
@@ -36,13 +35,13 @@ struct Setting {
     }
 
     // A thread that sleeps on its way out of an interrupt is not in the handler.
-    [[nodiscard]] Kind kind(const Cause& unrefined) const {
+    [[nodiscard]] Cause::Kind kind(const Cause& unrefined) const {
         const bool is_asleep = unrefined.phase == Phase::blocked;
-        if (in_interrupt && !is_asleep) return Kind::interrupt;
-        if (in_guest_fault) return Kind::page_fault;
+        if (in_interrupt && !is_asleep) return Cause::Kind::interrupt;
+        if (in_guest_fault) return Cause::Kind::page_fault;
         if (in_kvm || !in_vmm) return unrefined.kind;
-        if (in_exception) return Kind::vmm_exception;
-        return in_lock && is_asleep ? Kind::lock : unrefined.kind;
+        if (in_exception) return Cause::Kind::vmm_exception;
+        return in_lock && is_asleep ? Cause::Kind::lock : unrefined.kind;
     }
 };
 
@@ -54,7 +53,7 @@ public:
     }
 
     // Null if no time of the phase is in any call.
-    [[nodiscard]] const std::pair<const Kind, Call>* largest() const {
+    [[nodiscard]] const std::pair<const Cause::Kind, Call>* largest() const {
         const auto found =
             std::ranges::max_element(trees_, {}, [](auto& group) { return group.second.total; });
         return found == trees_.end() ? nullptr : &*found;
@@ -76,9 +75,9 @@ private:
         path_.pop_back();
     }
 
-    void add(Kind kind, u64 time) {
+    void add(Cause::Kind kind, u64 time) {
         // One handler may interrupt many places, and they are not to blame.
-        const auto first = kind == Kind::interrupt
+        const auto first = kind == Cause::Kind::interrupt
                                ? std::ranges::find(path_, Call::Kind::interrupt, &Call::kind)
                                : path_.begin();
         Call* node = &trees_[kind];
@@ -96,7 +95,7 @@ private:
 
     const Cause& cause_;
     Path path_;
-    std::map<Kind, Call> trees_;
+    std::map<Cause::Kind, Call> trees_;
 };
 
 // Goes down for as long as one call has much of its caller's time, and a good part of all.
@@ -134,7 +133,8 @@ std::pair<const Call*, Cause::Place> function_on(const Path& path, const Cause& 
     using Place = Cause::Place;
     const bool is_in_kvm =
         innermost(path, [](const Call& call) { return has_trait(call, Trait::runs_vcpu); });
-    const bool is_kernels = cause.kind == Kind::interrupt || cause.kind == Kind::page_fault ||
+    const bool is_kernels = cause.kind == Cause::Kind::interrupt ||
+                            cause.kind == Cause::Kind::page_fault ||
                             (is_in_kvm && path.back()->home == Function::Home::kernel);
     if (const Call* vmm = is_kernels ? nullptr : vmm_function(path))
         return {cause.phase == Phase::kvm ? nullptr : vmm, Place::vmm};
@@ -158,7 +158,7 @@ Cause refine(Cause cause, const Call& calls) {
     const bool is_another_kind = kind != cause.kind;
     const Path path = heavy_path(tree, cause.time);
     if (path.empty() && !is_another_kind && cause.phase != Phase::blocked) {
-        cause.kind = Kind::spread;
+        cause.kind = Cause::Kind::spread;
         return cause;
     }
     cause.kind = kind;
