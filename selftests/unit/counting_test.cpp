@@ -263,6 +263,35 @@ TEST(Counting, ShowsAnExitThatNeverEnds) {
     EXPECT_EQ(counted.outcome.rows.begin()->second.exits, 101U);
 }
 
+TEST(Counting, GivesAnExitOneBeginningWhenTheClockIsCorrectedBeforeALatePoll) {
+    Losses losses;
+    FakeProbes probes({threshold, threshold / 4, true}, 1, losses);
+    Outcome outcome;
+    Recorder recorder(probes, {&outcome});
+    recorder.start();
+    Script script;
+    const auto poll_after = [&](u64 time) {
+        for (const Event& event : std::exchange(script.events, {})) probes.take(event);
+        script.pass(time);
+        probes.pass_time_until(script.now);
+        recorder.step();
+    };
+    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond), poll_after(0);
+    script.add(exit, io_exit, flag_vmx);
+    script.add(to_vmm, KVM_EXIT_IO);
+    poll_after(2 * threshold);
+
+    probes.correct_clock(200);
+    script.add(from_vmm);
+    script.add(entry);
+    script.add(exit, io_exit, flag_vmx);
+    script.add(to_vmm, KVM_EXIT_IO);
+    poll_after(2 * threshold);
+    ASSERT_EQ(outcome.stalls.size(), 1U);
+    ASSERT_FALSE(outcome.open.empty());
+    EXPECT_EQ(outcome.stalls.begin()->first, outcome.open.begin()->second);
+}
+
 TEST(Counting, TakesNoThreadForStalledWhoseVcpuHasMovedOn) {
     Script first, second(1, other_thread);
     for (int i = 0; i < 100; ++i) first.add_io(millisecond, 5 * microsecond);

@@ -64,6 +64,10 @@ public:
         if (!needs_mark || area_.mark(event.tid)) kvmpt_take(&reader_, &record);
     }
     void pass_time_until(u64 time) { now_ = time; }
+    void correct_clock(u64 offset) {
+        quick_->set_clock({.zero = offset});
+        translator_->set_clock({.zero = offset});
+    }
     [[nodiscard]] u64 records_sent() const {
         u64 sum = 0;
         for (u32 cpu = 0; cpu < area_.cpus(); ++cpu) sum += area_.cpu(cpu).head;

@@ -300,6 +300,20 @@ TEST(Incidents, ShareACauseAndAMoment) {
     EXPECT_EQ(vms, (decltype(vms){{"a", "b"}, {"elsewhere"}, {"later"}}));
 }
 
+TEST(SlowStalls, CatchAHangAfterOneWhoseEndNeverCame) {
+    Losses losses;
+    SlowStallTrigger trigger(100 * millisecond, losses);
+    const auto catches_of = [&](u64 begin, u64 end) {
+        Stall stall{.begin = begin, .end = end, .tid = 7};
+        stall.split[Phase::blocked] = end - begin;
+        trigger.on_open_stall(stall);
+        return trigger.take_catches().size();
+    };
+    EXPECT_EQ(catches_of(1 * second, 2 * second), 1U);
+    EXPECT_EQ(catches_of(1 * second, 3 * second), 0U);
+    EXPECT_EQ(catches_of(4 * second, 5 * second), 1U);
+}
+
 TEST_F(Recordings, FlightCountsWhatItDoesNotSave) {
     source.add_exits(100, 2 * millisecond, millisecond);
     const u64 caught = record_flight(millisecond);

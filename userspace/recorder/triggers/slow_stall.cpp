@@ -19,7 +19,8 @@ bool SlowStallTrigger::admit(const Stall& stall) {
 void SlowStallTrigger::on_stall(const Stall& stall) {
     const auto known = unfinished_.find(stall.tid);
     // The quick exits within a wait for a page end before that wait does.
-    if (known != unfinished_.end() && stall.begin <= known->second && stall.end > known->second) {
+    if (known != unfinished_.end() && stall.begin <= known->second.begin &&
+        stall.end > known->second.begin) {
         unfinished_.erase(known);
         // Its first note stands if its end was lost. If its VM was killed, it never finished.
         if (stall.ending == Exit::Ending::lost) return;
@@ -33,9 +34,15 @@ void SlowStallTrigger::on_stall(const Stall& stall) {
     }
 }
 
+// A catch whose end never came must not hide the thread's later hangs.
+bool SlowStallTrigger::has_caught(const Stall& open) const {
+    const auto known = unfinished_.find(open.tid);
+    return known != unfinished_.end() && open.begin < known->second.end;
+}
+
 void SlowStallTrigger::on_open_stall(const Stall& stall) {
     if (stall.latency() <= threshold_ || has_caught(stall) || !admit(stall)) return;
-    unfinished_[stall.tid] = stall.begin;
+    unfinished_[stall.tid] = {stall.begin, stall.end};
     catches_.push_back(stall);
 }
 

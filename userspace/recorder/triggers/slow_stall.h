@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/interval.h"
 #include "recorder/sink.h"
 
 namespace kvmpt {
@@ -16,9 +17,7 @@ public:
 
     void on_stall(const Stall& stall);
     void on_open_stall(const Stall& stall);
-    [[nodiscard]] bool has_caught(const Stall& open) const {
-        return unfinished_.contains(open.tid);
-    }
+    [[nodiscard]] bool has_caught(const Stall& open) const;
     // What is to be saved. A stall that was caught unfinished comes again when it ends.
     std::vector<Stall> take_catches() { return std::exchange(catches_, {}); }
 
@@ -31,7 +30,7 @@ private:
     u64 threshold_;
     Losses& losses_;
     std::vector<Stall> catches_;
-    std::map<u32, u64> unfinished_;  // by thread: the start of the stall that was caught so
+    std::map<u32, Interval> unfinished_;  // by thread: the stall that was caught so, as it was then
     u64 tokens_ = burst, refilled_ = 0, worst_in_burst_ = 0, caught_ = 0;
 };
 

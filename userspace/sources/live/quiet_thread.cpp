@@ -43,7 +43,8 @@ void append_step(const kvmpt_step& step, Event event, std::vector<Event>& events
 }
 
 void QuietThread::reconcile(u64 ticks, Event& event) const {
-    if (ticks <= pinned_until_) event.time = pinned_clock_.to_time(ticks);
+    const Pin& pin = ticks <= earlier_pin_.until ? earlier_pin_ : pin_;
+    if (ticks <= pin.until) event.time = pin.clock.to_time(ticks);
     if (ticks <= context_until_) event.flags |= flag_repeated;
 }
 
@@ -111,8 +112,7 @@ void QuietThread::glimpse(Round& round, u64 exit, u64 head) {
     if (!glimpsed_exit_) {
         glimpsed_exit_ = exit;
         glimpsed_ = exit - 1;
-        pinned_clock_ = round.clock;
-        pinned_until_ = round.ticks;
+        earlier_pin_ = std::exchange(pin_, {round.clock, round.ticks});
     }
     std::vector<Event>& events = round.glimpses;
     const auto first = i64(events.size());

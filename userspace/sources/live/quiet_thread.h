@@ -43,6 +43,11 @@ public:
     [[nodiscard]] const Event& whose() const { return whose_; }
 
 private:
+    struct Pin {
+        perfdata::Clock clock;
+        u64 until = 0;  // in ticks
+    };
+
     [[nodiscard]] const kvmpt_step& step_at(u64 position) const {
         return shared_.log[position % KVMPT_LOG_STEPS];
     }
@@ -63,8 +68,9 @@ private:
     u64 glimpsed_exit_ = 0, glimpsed_ = 0, glimpsed_wake_ = 0;
     u64 context_ = 0, context_until_ = 0;
     // A clock that is corrected as we go must not give one exit or one run two beginnings.
-    perfdata::Clock pinned_clock_;
-    u64 pinned_until_ = 0, run_ticks_ = 0, run_began_ = 0;
+    // The next exit can be glimpsed before the records of the last one are read.
+    Pin earlier_pin_, pin_;
+    u64 run_ticks_ = 0, run_began_ = 0;
     u64 ended_runs_ = 0, exits_at_runs_end_ = 0;
     u64 abandoned_exit_ = 0;  // its ticks
 };
