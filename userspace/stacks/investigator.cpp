@@ -222,7 +222,7 @@ bool Investigator::investigate(Stall& stall) {
 }
 
 void Investigator::keep_watch() {
-    has_looked_away_ = true;
+    has_looked_away_ = are_probes_watching_ = true;
     probes_.watch(monotonic_now() + watch_lease, shortest_sample_period());
 }
 
@@ -267,10 +267,8 @@ std::vector<u32> Investigator::expired_pids() const {
 
 // Keeps only what could help with the end of a stall that is no longer watched.
 void Investigator::rest() {
-    if (std::exchange(history_since_, forever) != forever) {
-        probes_.watch(0, shortest_sample_period());
-        history_.keep_only(expired_pids());
-    }
+    if (std::exchange(are_probes_watching_, false)) probes_.watch(0, shortest_sample_period());
+    if (std::exchange(history_since_, forever) != forever) history_.keep_only(expired_pids());
     if (tidy_timer_.fire(now_)) captures_.forget(with_lead(heard_until_), expired_pids());
 }
 
@@ -325,6 +323,7 @@ void Investigator::watch(std::span<const Stall> open) {
         youngest = std::min(youngest, now_ - watch.began);
         first_begin = std::min(first_begin, watch.stall.begin - stall_clock_offset_);
     }
+    are_probes_watching_ = true;
     probes_.watch(now_ + watch_lease,
                   std::max(shortest_sample_period(), youngest / samples_for_each_age));
     const u64 needed_since = with_lead(first_begin);

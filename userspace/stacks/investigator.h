@@ -83,7 +83,7 @@ private:
     u64 heard_until_ = 0;
     // How much longer exits may be watched that are not caught in the end.
     u64 most_patience_, patience_, last_poll_ = 0;
-    bool has_looked_away_ = false;
+    bool has_looked_away_ = false, are_probes_watching_ = false;
     Periodic tidy_timer_{1 * second};
     std::deque<Watch> watches_;
     std::deque<std::future<std::vector<Capture>>> unwanted_;  // an unfinished one cannot be dropped

@@ -175,7 +175,7 @@ void FlightSink::save_note(const Stall& stall, u64 now) {
     archive_.writer().introduce(stall.vm);
     archive_.writer().add(Note(stall));
     if (verdicts_) verdicts_->on_catch(stall, now);
-    has_unsaved_news_ = true;
+    has_unsaved_news_ = has_unsaved_catch_ = true;
 }
 
 // Whoever asks about any moment of a hang finds it, also once the file of its catch is gone.
@@ -193,6 +193,7 @@ void FlightSink::save_progress_of(Stall open, u64 now) {
 void FlightSink::save_chains(bool waits) {
     if (!investigator_) return;
     for (UnwoundChain& unwound : investigator_->take_chains(waits)) {
+        investigator_->keep_watch();
         for (const bool is_storm : {false, true}) {
             const auto open = unfinished_.find({unwound.chain.tid, is_storm});
             if (open != unfinished_.end() && open->second.stall.begin == unwound.chain.begin)
@@ -200,7 +201,7 @@ void FlightSink::save_chains(bool waits) {
         }
         if (verdicts_) verdicts_->on_chain(unwound);
         archive_.add_chain(std::move(unwound.chain), unwound.files);
-        has_unsaved_news_ = true;
+        has_unsaved_news_ = has_unsaved_catch_ = true;
     }
 }
 
@@ -249,6 +250,7 @@ void FlightSink::finish(u64 now) {
 // What waits to be compressed has not made the file grow.
 bool FlightSink::prepare_checkpoint(u64 now, bool has_grown) {
     if (!std::exchange(has_unsaved_news_, false) && !has_grown) return false;
+    if (std::exchange(has_unsaved_catch_, false) && investigator_) investigator_->keep_watch();
     if (round_timer_.fire(now)) archive_.end_round(now);
     return true;
 }

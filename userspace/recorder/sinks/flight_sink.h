@@ -91,7 +91,7 @@ private:
     u64 period_begin_ = 0, period_length_ = 0;
     // Stock perf takes a round's end to mean that no older record follows, and ours can be old.
     Periodic round_timer_{2 * horizon};
-    bool has_unsaved_news_ = false;
+    bool has_unsaved_news_ = false, has_unsaved_catch_ = false;
 };
 
 }  // namespace kvmpt
