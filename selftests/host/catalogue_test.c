@@ -310,6 +310,12 @@ static void start_vm(void) {
     put(VM "/cgroup.procs", pid);
 }
 
+static bool is_off_the_vms_cpus(pid_t recorder) {
+    cpu_set_t cpus;
+    if (sched_getaffinity(recorder, sizeof(cpus), &cpus)) err(1, "the recorder's CPUs");
+    return !CPU_ISSET(MAIN_CPU, &cpus) && !CPU_ISSET(VCPU_CPU, &cpus);
+}
+
 // It may use any CPU, as it would for an operator.
 static void start_free_recorder(struct scene* in, const char* options) {
     cpu_set_t any;
@@ -317,13 +323,8 @@ static void start_free_recorder(struct scene* in, const char* options) {
     sched_setaffinity(0, sizeof(any), &any);
     start_recorder(in, options);
     move_to_cpu(0, MAIN_CPU);
-}
-
-static void expect_off_the_vms_cpus(pid_t recorder) {
-    cpu_set_t cpus;
-    if (sched_getaffinity(recorder, sizeof(cpus), &cpus)) err(1, "the recorder's CPUs");
-    if (CPU_ISSET(MAIN_CPU, &cpus) || CPU_ISSET(VCPU_CPU, &cpus))
-        errx(1, "the recorder shares a CPU with the VM");
+    // It moves after its first step, which takes seconds in the emulator.
+    WAIT_FOR(is_off_the_vms_cpus(in->recorder));
 }
 
 static void record_catalogue(struct scene* in, const char* options) {
@@ -339,7 +340,7 @@ static void record_catalogue(struct scene* in, const char* options) {
     start_free_recorder(in, options);
     PLAY(idle_guest);
     PLAY(busy_guest);
-    expect_off_the_vms_cpus(in->recorder);
+    if (!is_off_the_vms_cpus(in->recorder)) errx(1, "the recorder shares a CPU with the VM");
     PLAY(threaded_read_of_slow_disk);
     PLAY(native_read_of_slow_disk);
     PLAY(long_computation);
