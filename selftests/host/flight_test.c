@@ -46,6 +46,27 @@ SCENE(hang_is_kept_after_its_vm_is_killed) {
     EXPECT_TRUE(said("\"finished\":false"));
 }
 
+static void kill_hung_vm_unseen(struct scene* in, const char* options) {
+    start_recorder(in, options);
+    start_guests(in, "");
+    advance_guests(in, 1000);
+    usleep(500000);
+    freeze(in->recorder);
+    freeze(in->guests);
+    sleep(3);
+    stop_guests(in);
+    kill(in->recorder, SIGCONT);
+    stop_recorder(in, SIGINT);
+    must("kvmpt explain --slowest 1");
+}
+
+SCENE(hang_is_kept_if_its_vm_dies_before_the_recorder_looks) {
+    kill_hung_vm_unseen(here, "--no-pt --slower-than 1s");
+    EXPECT_TRUE(said("unfinished") && said("% stopped by SIGSTOP"));
+    kill_hung_vm_unseen(here, "--no-pt");
+    EXPECT_TRUE(said("unfinished"));
+}
+
 SCENE(overwritten_trace_is_a_gap) {
     NEEDS_PT();
     start_recorder(here, "--slower-than 1s --aux-size 64K");

@@ -36,6 +36,16 @@ TEST(ExitTracker, LostRecordsMakeNoSlowExit) {
         exits_of({at(1, entry), at(2, exit), at(3, gap), at(900, entry)}).at(0).has_latency());
 }
 
+TEST(ExitTracker, VmThatEndsSoonOrWhileHaltedWasNotStalled) {
+    const auto is_stall = [](const std::vector<Event>& events) {
+        return stalls_of(events).at(0).has_latency();
+    };
+    EXPECT_FALSE(is_stall({at(1, entry), at(2, exit), at(second, thread_end)}));
+    EXPECT_TRUE(is_stall({at(1, entry), at(2, exit), at(2 * second, thread_end)}));
+    EXPECT_FALSE(is_stall({at(1, entry), at(2, exit), at(3, halt_sleep), at(3, switch_out),
+                           at(9 * second, wake), at(9 * second + 1, thread_end)}));
+}
+
 TEST(ExitTracker, LostEntryMakesNoGuestRun) {
     EXPECT_EQ(exits_of({at(1, entry), at(2, exit), at(3, gap), at(900, exit)}).at(1).guest_since,
               900U);

@@ -40,6 +40,7 @@ public:
         events_.push_back(at(end_ + 1, Kind::to_vmm, KVM_EXIT_IO));
     }
     void pass_time(u64 time) { end_ += time; }
+    void end_thread() { events_.push_back(at(end_, Kind::thread_end)); }
     [[nodiscard]] bool is_only_prepared() const { return is_prepared_ && !listener_; }
 
     void prepare() override { is_prepared_ = true; }
@@ -49,7 +50,7 @@ public:
     }
     u64 poll() override {
         if (vms_.empty()) listener_->on_vm(vms_[1] = {.serial = 1, .pid = 1, .name = "web1"});
-        now_ += poll_interval;
+        now_ = is_late ? end_ + poll_interval : now_ + poll_interval;
         const auto first = events_.begin() + i64(sent_);
         const auto last = std::ranges::upper_bound(first, events_.end(), now_, {}, &Event::time);
         exits_ += std::ranges::count(first, last, Kind::exit, &Event::kind);
@@ -60,6 +61,8 @@ public:
     [[nodiscard]] bool has_ended() const override { return now_ >= end_; }
     [[nodiscard]] u64 exits() const override { return exits_; }
     [[nodiscard]] const Vms& vms() const override { return vms_; }
+
+    bool is_late = false;  // the first poll comes when all is over
 
 private:
     EventListener* listener_ = nullptr;
@@ -218,6 +221,24 @@ TEST_F(Recordings, FlightKeepsAHangWhenItIsKilled) {
     // Its first period never ended, and that must not read as a time without exits.
     EXPECT_EQ(summary.duration, 0U);
     EXPECT_TRUE(summary.counts_another_span);
+}
+
+TEST_F(Recordings, LateFlightCatchesAHangWhoseVmWasKilled) {
+    source.begin_exit(millisecond);
+    source.pass_time(300 * millisecond);
+    source.end_thread();
+    source.is_late = true;
+    EXPECT_EQ(record_flight(100 * millisecond), 1U);
+    EXPECT_THAT(told, testing::ElementsAre(HasSubstr("web1 stalled for at least 300ms")));
+    EXPECT_EQ(report().slowest.at(0).exit.ending, Exit::Ending::open);
+}
+
+TEST_F(Recordings, FlightCatchesNoVmThatEndsQuickly) {
+    source.begin_exit(millisecond);
+    source.pass_time(99 * millisecond);
+    source.end_thread();
+    source.pass_time(2 * second);
+    EXPECT_EQ(record_flight(100 * millisecond), 0U);
 }
 
 TEST_F(Recordings, EachCatchIsToldOnceAndListed) {

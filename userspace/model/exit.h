@@ -57,8 +57,9 @@ struct Exit {
     bool nested = false;
     Ending ending = Ending::entry;
     bool waited_for_page = false, got_page = false;
-    bool is_tallied = false;  // the source looks for storms with it
-    u32 exits = 1;            // more in a stall that joins several
+    bool is_tallied = false;    // the source looks for storms with it
+    bool is_cut_short = false;  // it is open, and will never finish; no file has this
+    u32 exits = 1;              // more in a stall that joins several
     TimeSplit split;
     std::vector<Stretch> stretches;  // in order; a very long exit lacks some from its middle
     WaitTimes unlisted_waits;        // those of the stretches that it lacks
@@ -73,6 +74,13 @@ struct Exit {
     [[nodiscard]] bool is_paired() const { return ending == Ending::entry && guest_since; }
     [[nodiscard]] bool has_latency() const {
         return ending == Ending::entry || ending == Ending::open;
+    }
+    // Of an abandoned exit: the stall that it was until then.
+    [[nodiscard]] Exit cut_short() const {
+        Exit stall = *this;
+        stall.ending = Ending::open;
+        stall.is_cut_short = true;
+        return stall;
     }
     [[nodiscard]] bool lacks_stretches() const {
         return std::ranges::adjacent_find(stretches, [](const Stretch& one, const Stretch& next) {

@@ -7,6 +7,8 @@
 namespace kvmpt {
 namespace {
 
+constexpr u64 longest_shutdown = 1 * second;
+
 bool is_sleep_for_page(const Stretch& stretch) {
     return stretch.phase == Phase::blocked && stretch.is_for_page;
 }
@@ -52,6 +54,7 @@ Stall PageWaits::joined(const PageWait& wait, const Exit& exit) {
 
     stall.end = exit.end;
     stall.ending = exit.ending;
+    stall.is_cut_short = exit.is_cut_short;
     stall.exits += wait.exits_since + 1;
     stall.split = {};
     for (const Stretch& stretch : stretches) stall.split[stretch.phase] += stretch.length();
@@ -67,34 +70,30 @@ void PageWaits::end(u32 tid) {
     if (const auto wait = waits_.extract(tid)) take_(wait.mapped().stall);
 }
 
-void PageWaits::add_slowly(const Exit& exit) {
-    // The VM was killed, or the recording ended, with the page still missing.
-    const bool is_cut_short = exit.ending == Exit::Ending::abandoned && exit.waited_for_page;
-    Exit cut_short;
-    if (is_cut_short) {
-        cut_short = exit;
-        cut_short.ending = Exit::Ending::open;
-    }
-    const Exit& next = is_cut_short ? cut_short : exit;
+// Every VM ends within an exit, so a short last one is no stall.
+bool PageWaits::was_hanging(const Exit& abandoned) {
+    return abandoned.waited_for_page || abandoned.latency() > longest_shutdown;
+}
 
-    auto wait = waits_.find(next.tid);
-    if (wait != waits_.end() && !goes_on(wait->second, next)) {
-        end(next.tid);
+void PageWaits::add_slowly(const Exit& exit) {
+    auto wait = waits_.find(exit.tid);
+    if (wait != waits_.end() && !goes_on(wait->second, exit)) {
+        end(exit.tid);
         wait = waits_.end();
     }
-    if (wait != waits_.end()) wait->second.guest_time += guest_run_before(next);
+    if (wait != waits_.end()) wait->second.guest_time += guest_run_before(exit);
 
-    if (wait == waits_.end() ? !next.waited_for_page : !continues_wait(next)) {
+    if (wait == waits_.end() ? !exit.waited_for_page : !continues_wait(exit)) {
         if (wait != waits_.end()) ++wait->second.exits_since;
-        take_(next);
+        take_(exit);
     } else if (wait == waits_.end()) {
-        waits_[next.tid].stall = next;
+        waits_[exit.tid].stall = exit;
     } else {
-        wait->second.stall = joined(wait->second, next);
+        wait->second.stall = joined(wait->second, exit);
         wait->second.exits_since = 0;
     }
-    if (next.got_page || next.split[Phase::halt_sleep] || next.ending != Exit::Ending::entry)
-        end(next.tid);
+    if (exit.got_page || exit.split[Phase::halt_sleep] || exit.ending != Exit::Ending::entry)
+        end(exit.tid);
 }
 
 void PageWaits::finish() {

@@ -18,7 +18,9 @@ public:
 
     // Each thread's exits, in order, as they end.
     void add(const Exit& exit) {
-        if (exit.waited_for_page || !waits_.empty())
+        if (exit.ending == Exit::Ending::abandoned && was_hanging(exit))
+            add_slowly(exit.cut_short());
+        else if (exit.waited_for_page || !waits_.empty())
             add_slowly(exit);
         else
             take_(exit);
@@ -40,6 +42,7 @@ private:
         u64 guest_time = 0;
     };
 
+    static bool was_hanging(const Exit& abandoned);
     void add_slowly(const Exit& exit);
     static bool goes_on(const PageWait& wait, const Exit& exit);
     static Stall joined(const PageWait& wait, const Exit& exit);

@@ -210,7 +210,7 @@ bool Investigator::investigate(Stall& stall) {
     take_sleepers(watch);
     clear_bystanders(stall);
 
-    if (stall.ending == Exit::Ending::open && !is_known) {
+    if (stall.ending == Exit::Ending::open && !stall.is_cut_short && !is_known) {
         if (std::exchange(watch.has_expired, false)) watch.began = now_;
         watch.stall = stall;
         watch.next_chain = now_;

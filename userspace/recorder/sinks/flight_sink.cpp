@@ -147,7 +147,8 @@ void FlightSink::save_catches(u64 now) {
         const bool gets_new_chain = investigator_ && investigator_->investigate(stall);
         if (was_caught && !gets_new_chain) unchanged.push_back(std::move(known->second));
         if (was_caught) unfinished_.erase(known);
-        if (stall.ending == Exit::Ending::open && !was_caught) unfinished_[key_of(stall)] = {stall};
+        const bool goes_on = stall.ending == Exit::Ending::open && !stall.is_cut_short;
+        if (goes_on && !was_caught) unfinished_[key_of(stall)] = {stall};
     }
     if (investigator_)
         for (const Hop::Run& run : investigator_->take_culprits_runs())

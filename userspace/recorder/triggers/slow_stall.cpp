@@ -16,19 +16,22 @@ bool SlowStallTrigger::admit(const Stall& stall) {
     return true;
 }
 
+// A VM that is killed in a stall may be gone before the recorder has had a look at it.
+void SlowStallTrigger::keep(const Stall& stall) {
+    catches_.push_back(stall.ending == Exit::Ending::abandoned ? stall.cut_short() : stall);
+}
+
 void SlowStallTrigger::on_stall(const Stall& stall) {
     const auto known = unfinished_.find(stall.tid);
     // The quick exits within a wait for a page end before that wait does.
     if (known != unfinished_.end() && stall.begin <= known->second.begin &&
         stall.end > known->second.begin) {
         unfinished_.erase(known);
-        // Its first note stands if its end was lost. If its VM was killed, it never finished.
-        if (stall.ending == Exit::Ending::lost) return;
-        Stall& noted = catches_.emplace_back(stall);
-        if (stall.ending == Exit::Ending::abandoned) noted.ending = Exit::Ending::open;
-    } else if (stall.has_latency() && stall.latency() > threshold_) {
+        // Its first note stands if its end was lost.
+        if (stall.ending != Exit::Ending::lost) keep(stall);
+    } else if (stall.ending != Exit::Ending::lost && stall.latency() > threshold_) {
         if (admit(stall))
-            catches_.push_back(stall);
+            keep(stall);
         else
             ++losses_[Loss::triggers];
     }

@@ -26,6 +26,7 @@ public:
 
 private:
     bool admit(const Stall& stall);
+    void keep(const Stall& stall);
 
     u64 threshold_;
     Losses& losses_;
