@@ -243,7 +243,6 @@ static void last_pass_of_migration(void) {
 }
 
 static uint64_t start_of_last_chain(uint64_t offset) {
-    usleep(300000);
     must("tail -c +%lu perf.data/data | grep -aoE '[0-9]+,\"files\":' | tail -n 1", offset);
     return number_after("");
 }
@@ -387,7 +386,7 @@ SCENE(catalogue_with_pt) {
     EXPECT_EQ(0, leaks(here));
 }
 
-SCENE(catalogue_without_pt) {
+ONCE(catalogue_without_pt) {
     if (!is_emulated()) SKIP(return, "needs the emulated host");
     prepare_host();
     record_catalogue(here, THRESHOLD "--no-pt");

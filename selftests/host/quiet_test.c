@@ -5,14 +5,18 @@
 // Runs a guest on `cpu` under a full trace, with uevents. Leaves in `output` the CPU of each call
 // that only the recorder's interrupts make.
 static void count_interruptions(struct scene* in, int cpu, const char* scheduler) {
+    // Looking the names up takes the emulator long, and the filter stays for the next scene.
+    if (run("grep kvmpt_flush /sys/kernel/tracing/set_ftrace_filter"))
+        must(
+            "echo kvmpt_flush __perf_event_read event_function "
+            ">/sys/kernel/tracing/set_ftrace_filter");
     move_to_cpu(0, 0);
     start_recorder(in, "--aux-size 64M");
     in->guests = spawn("taskset -c %d %s test-vmm -guest clocked -plant 8 -progress progress", cpu,
                        scheduler);
     advance_guests(in, 1);
     must(
-        "cd /sys/kernel/tracing && echo kvmpt_flush __perf_event_read event_function "
-        ">set_ftrace_filter && echo function >current_tracer && "
+        "cd /sys/kernel/tracing && echo function >current_tracer && "
         "for i in $(seq 10); do echo change >/sys/class/mem/null/uevent; sleep 0.3; done && "
         "cp trace /tmp/calls && echo nop >current_tracer");
     stop_guests(in);

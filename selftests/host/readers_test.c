@@ -9,7 +9,7 @@
 #include "../lib/test.h"
 
 static void wait_for_line(const char* file, const char* text, int count) {
-    WAIT_FOR((usleep(200000), run("[ $(grep -c '%s' %s) -ge %d ]", text, file, count) == 0));
+    WAIT_FOR(run("[ $(grep -c '%s' %s) -ge %d ]", text, file, count) == 0);
 }
 
 static pid_t start_service(const char* options) {
@@ -64,7 +64,7 @@ SCENE(each_of_three_readers_counts_every_exit) {
     EXPECT_EQ(count_of(here->kernel_exits), stop_service(service));
 }
 
-SCENE(killing_any_reader_leaves_the_others_whole) {
+ONCE(killing_any_reader_leaves_the_others_whole) {
     NEEDS_RIG();
     enum { TOP, RECORD, THE_SERVICE, READERS };
     for (int victim = 0; victim < READERS; victim++) {
@@ -130,7 +130,7 @@ SCENE(exits_come_from_bpf_too) {
     EXPECT_EQ(here->traces, said("kvm_emulate_cpuid"));
 }
 
-SCENE(bpf_sees_the_vmms_part_of_an_exit) {
+ONCE(bpf_sees_the_vmms_part_of_an_exit) {
     NEEDS_BPF();
     start_recorder(here, "--no-module --no-pt --slower-than 1s");
     must("test-vmm -name busy -rounds 500");

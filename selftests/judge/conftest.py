@@ -24,7 +24,7 @@ def is_wanted(test):
     if not KERNELS:
         return not {"lane", "last_lane", "outer_lane", "perf"} & set(test.fixturenames)
     chosen = test.callspec.params if hasattr(test, "callspec") else {}
-    kernel = chosen.get("lane", KERNELS[-1])
+    kernel = chosen.get("lane", chosen.get("outer_lane", KERNELS[-1]))
     if kernel == KERNELS[-1]:
         return True
     return chosen.get("name") not in ONCE and chosen.get("perf") in (None, own_perf(kernel))

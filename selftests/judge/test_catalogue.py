@@ -80,9 +80,14 @@ def stalls_in(recording):
     return ask("report", recording, "--slowest", "200")["slowest"]
 
 
-@pytest.fixture(params=["with_pt", "without_pt", "without_module"])
-def catalogue(request, outer_lane):
-    return Catalogue(RESULTS / outer_lane / f"catalogue_{request.param}")
+@pytest.fixture(params=["catalogue_with_pt", "catalogue_without_pt", "catalogue_without_module"])
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def catalogue(outer_lane, name):
+    return Catalogue(RESULTS / outer_lane / name)
 
 
 @pytest.mark.parametrize("stall", CAUSES)

@@ -41,6 +41,7 @@ void scene_open(struct scene* scene, const char* name) {
     const int progress = open("progress", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (progress < 0 || ftruncate(progress, 8)) err(1, "progress");
     *scene = (struct scene){.name = name,
+                            .opened = time(NULL),
                             .rounds = mmap(NULL, 8, PROT_READ, MAP_SHARED, progress, 0),
                             .kernel_exits = open_event(exits, 0, -1, -1),
                             .leaks_before = rig_present() ? rig_total(RIG_TRACED_ENTRIES) : 0};
@@ -159,6 +160,7 @@ void scene_keep(struct scene* scene) {
     close(scene->kernel_exits);
     if (!getenv("NO_JUDGES")) must("rm -rf %1$s && cp -r /tmp/kvmpt-test/%1$s .", scene->name);
     must("rm -r /tmp/kvmpt-test/%s", scene->name);
+    fprintf(stderr, "# took %ld s: %s\n", time(NULL) - scene->opened, scene->name);
 }
 
 void scene_conclude(struct scene* scene) {

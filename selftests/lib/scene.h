@@ -16,6 +16,7 @@ struct scene {
     volatile uint64_t* rounds;
     int kernel_exits;  // counts the kernel's own kvm_exit in all of this process's children
     uint64_t leaks_before;
+    time_t opened;
 };
 
 // Works in /tmp/NAME, where the recording is perf.data and the recorder's messages are in log.

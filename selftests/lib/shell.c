@@ -13,6 +13,7 @@
 
 char output[1 << 20];
 static char command[4096];
+static bool has_run_since_rest;
 
 #define FORMAT_COMMAND(prefix)                                                               \
     va_list arguments;                                                                       \
@@ -37,6 +38,7 @@ static int capture(void) {
 
     if (pipe2(ends, O_CLOEXEC) < 0) err(1, "pipe");
     const pid_t pid = start(ends[1]);
+    has_run_since_rest = true;
     close(ends[1]);
     for (ssize_t got = 0; (got = read(ends[0], output + size, sizeof(output) - 1 - size)) > 0;)
         size += got;
@@ -80,6 +82,11 @@ void wait_until_frozen(pid_t pid) {
 void freeze(pid_t pid) {
     kill(pid, SIGSTOP);
     wait_until_frozen(pid);
+}
+
+void rest_between_polls(void) {
+    usleep(has_run_since_rest ? 700000 : 10000);
+    has_run_since_rest = false;
 }
 
 bool said(const char* text) {

@@ -29,8 +29,12 @@ bool said(const char* text);
 uint64_t number_after(const char* key);
 void move_to_cpu(pid_t thread, int cpu);
 
-#define WAIT_FOR(condition)                                                     \
-    for (const time_t deadline = time(NULL) + 120; !(condition); usleep(10000)) \
+// For longer if a command has just run: all emulated CPUs share one thread, which polling would
+// hog.
+void rest_between_polls(void);
+
+#define WAIT_FOR(condition)                                                            \
+    for (const time_t deadline = time(NULL) + 120; !(condition); rest_between_polls()) \
         if (time(NULL) > deadline) errx(1, "%s:%d: timed out: %s", __FILE__, __LINE__, #condition)
 
 #endif

@@ -44,7 +44,7 @@ public:
     explicit Cpu(int index) : core_(index) {}
 
     void enter(const Block* block);
-    void reach_last_instruction() { reached_last_ = true; }
+    void leave_block(bool reached_last) { reached_last_ = reached_last; }
     void before_iret() { iret_target_ = core_.load(core_.get(RSP)); }
     void before_vmrun(u64 address);
 
@@ -63,6 +63,8 @@ private:
     void divert(u64 from, u64 to, u64 cs, bool crosses_vm);
     void follow_interrupt(u64 handler, int vector, u64 stack);
     void follow(u64 to, bool was_guest);
+    [[gnu::noinline]] void enter_with_work(const Block* block);
+    void count(const Block& block, bool is_traced);
     void overflow(u64 address);
     void time_pmi(const Block& block);
     void sweep(const Block& block);

@@ -177,7 +177,14 @@ void Cpu::before_vmrun(u64 address) {
     counters_[RIG_TRACED_ENTRIES] += tracing ? 1 : 0;
 }
 
-void Cpu::enter(const Block* block) {
+void Cpu::count(const Block& block, bool is_traced) {
+    if (in_guest_) return;
+    const auto untraced =
+        block.start >> 63 ? RIG_UNTRACED_KERNEL_INSTRUCTIONS : RIG_UNTRACED_USER_INSTRUCTIONS;
+    counters_[is_traced ? RIG_TRACED_INSTRUCTIONS : untraced] += block.instructions;
+}
+
+void Cpu::enter_with_work(const Block* block) {
     patch_query_result();
     const bool was_guest = in_guest_, tracing = encoder_.ctl & trace_en;
     in_guest_ = (in_guest_ || entering_) && block->start != host_resume_;
@@ -187,14 +194,19 @@ void Cpu::enter(const Block* block) {
         if (settings.pmi_period && ++blocks_since_pmi_ % settings.pmi_period == 0) raise_pmi();
         if (encoder_.psb_is_due() && !encoder_.overflowing) encoder_.psb(block->start, context());
     }
-    if (!in_guest_) {
-        const auto untraced =
-            block->start >> 63 ? RIG_UNTRACED_KERNEL_INSTRUCTIONS : RIG_UNTRACED_USER_INSTRUCTIONS;
-        counters_[tracing ? RIG_TRACED_INSTRUCTIONS : untraced] += block->instructions;
-    }
+    count(*block, tracing);
     time_pmi(*block);
     if (settings.sweep) sweep(*block);
     block_ = block;
-    reached_last_ = entering_ = false;
+    entering_ = false;
     iret_target_ = 0;
+}
+
+// Most blocks are only counted.
+void Cpu::enter(const Block* block) {
+    if (query_ | in_guest_ | entering_ | (encoder_.ctl & trace_en) | encoder_.output.wants_pmi |
+        skid_left_ | settings.sweep | iret_target_)
+        return enter_with_work(block);
+    count(*block, false);
+    block_ = block;
 }

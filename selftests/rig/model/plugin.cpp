@@ -6,6 +6,7 @@
 #include <deque>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "cpu.h"
 
@@ -19,8 +20,17 @@ constexpr u8 wrmsr = 0x30, rdmsr = 0x32, cpuid = 0xa2;
 
 std::deque<Block> blocks;  // QEMU does not say when it discards one
 
-void on_block(unsigned cpu, void* block) { cpus[cpu].enter(static_cast<Block*>(block)); }
-void on_last(unsigned cpu, void*) { cpus[cpu].reach_last_instruction(); }
+// The last instruction of a block adds to this, which is quicker than a call. The next block, on
+// whichever CPU, passes that on.
+u64 last_instructions;
+unsigned last_cpu;
+
+void on_block(unsigned cpu, void* block) {
+    cpus[last_cpu].leave_block(std::exchange(last_instructions, 0));
+    last_cpu = cpu;
+    cpus[cpu].enter(static_cast<Block*>(block));
+}
+
 void on_iret(unsigned cpu, void*) { cpus[cpu].before_iret(); }
 void on_vmrun(unsigned cpu, void* address) { cpus[cpu].before_vmrun(u64(address)); }
 void on_wrmsr(unsigned cpu, void* address) { cpus[cpu].before_wrmsr(u64(address)); }
@@ -58,6 +68,8 @@ Block::End classify(const u8* code, size_t size) {
 }
 
 void on_translate(u64, qemu_plugin_tb* tb) {
+    // The firmware and the kernel's unpacking are quicker without hooks, and never run again.
+    if (blocks.empty() && !(qemu_plugin_tb_vaddr(tb) >> 63)) return;
     Block& block = blocks.emplace_back(
         Block{.start = qemu_plugin_tb_vaddr(tb), .instructions = qemu_plugin_tb_n_insns(tb)});
     qemu_plugin_register_vcpu_tb_exec_cb(tb, on_block, 0, &block);
@@ -85,7 +97,8 @@ void on_translate(u64, qemu_plugin_tb* tb) {
             qemu_plugin_register_vcpu_mem_cb(insn, on_injection, 0, reads_and_writes, nullptr);
         }
         if (block.end == Block::iret) hook(on_iret);
-        hook(on_last);
+        constexpr int add = 0;
+        qemu_plugin_register_vcpu_insn_exec_inline(insn, add, &last_instructions, 1);
     }
 }
 

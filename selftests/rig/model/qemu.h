@@ -19,6 +19,7 @@ using ExecCallback = void (*)(unsigned, void*);
 void qemu_plugin_register_vcpu_tb_trans_cb(u64, void (*)(u64, qemu_plugin_tb*));
 void qemu_plugin_register_vcpu_tb_exec_cb(qemu_plugin_tb*, ExecCallback, int, void*);
 void qemu_plugin_register_vcpu_insn_exec_cb(qemu_plugin_insn*, ExecCallback, int, void*);
+void qemu_plugin_register_vcpu_insn_exec_inline(qemu_plugin_insn*, int, u64*, u64);
 void qemu_plugin_register_vcpu_mem_cb(qemu_plugin_insn*, void (*)(unsigned, u32, u64, void*), int,
                                       int, void*);
 size_t qemu_plugin_tb_n_insns(const qemu_plugin_tb*);
