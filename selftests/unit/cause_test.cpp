@@ -160,6 +160,14 @@ TEST_P(Causes, PageFaultThatSleeps) {
                 HasSubstr("guest memory, in handle_userfault"));
 }
 
+TEST_P(Causes, FetchedPageThatIsGoneAgain) {
+    kvm({"kvm_arch_vcpu_ioctl_run", "kvm_arch_async_page_ready", "direct_page_fault"});
+    kernel({"handle_userfault", "schedule", "__schedule"});
+    wait(Phase::blocked);
+    EXPECT_THAT(expect(Cause::Kind::page_fault, Phase::blocked, thirty),
+                HasSubstr("guest memory, in handle_userfault"));
+}
+
 TEST_P(Causes, PageThatKvmFetches) {
     kvm({"kvm_arch_vcpu_ioctl_run", "kvm_vcpu_block"});
     wait(Phase::blocked, true);

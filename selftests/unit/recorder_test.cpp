@@ -40,7 +40,7 @@ public:
         events_.push_back(at(end_ + 1, Kind::to_vmm, KVM_EXIT_IO));
     }
     void pass_time(u64 time) { end_ += time; }
-    void end_thread() { events_.push_back(at(end_, Kind::thread_end)); }
+    void add(Kind kind) { events_.push_back(at(++end_, kind)); }
     [[nodiscard]] bool is_only_prepared() const { return is_prepared_ && !listener_; }
 
     void prepare() override { is_prepared_ = true; }
@@ -226,7 +226,7 @@ TEST_F(Recordings, FlightKeepsAHangWhenItIsKilled) {
 TEST_F(Recordings, LateFlightCatchesAHangWhoseVmWasKilled) {
     source.begin_exit(millisecond);
     source.pass_time(300 * millisecond);
-    source.end_thread();
+    source.add(Kind::thread_end);
     source.is_late = true;
     EXPECT_EQ(record_flight(100 * millisecond), 1U);
     EXPECT_THAT(told, testing::ElementsAre(HasSubstr("web1 stalled for at least 300ms")));
@@ -236,9 +236,24 @@ TEST_F(Recordings, LateFlightCatchesAHangWhoseVmWasKilled) {
 TEST_F(Recordings, FlightCatchesNoVmThatEndsQuickly) {
     source.begin_exit(millisecond);
     source.pass_time(99 * millisecond);
-    source.end_thread();
+    source.add(Kind::thread_end);
     source.pass_time(2 * second);
     EXPECT_EQ(record_flight(100 * millisecond), 0U);
+}
+
+TEST_F(Recordings, SlowExitInWhichAPageComesIsFinished) {
+    source.begin_exit(millisecond);
+    source.pass_time(millisecond);
+    for (const Kind kind : {Kind::from_vmm, Kind::page_missing, Kind::entry}) source.add(kind);
+    source.begin_exit(microsecond);
+    source.pass_time(300 * millisecond);
+    for (const Kind kind : {Kind::from_vmm, Kind::page_ready, Kind::entry}) source.add(kind);
+    source.pass_time(second);
+    EXPECT_EQ(record_flight(100 * millisecond), 1U);
+    EXPECT_THAT(told, testing::ElementsAre(HasSubstr("web1 stalled for 300ms")));
+    const Summary summary = report();
+    ASSERT_EQ(summary.slowest.size(), 1U);
+    EXPECT_EQ(summary.slowest[0].exit.ending, Exit::Ending::entry);
 }
 
 TEST_F(Recordings, EachCatchIsToldOnceAndListed) {

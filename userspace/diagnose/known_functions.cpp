@@ -21,7 +21,7 @@ using enum Trait;
 constexpr auto knowledge = std::to_array<Knowledge>({
     // Linux
     {runs_vcpu, "kvm_arch_vcpu_ioctl_run"},
-    {resolves_guest_fault, "kvm_mmu_page_fault kvm_tdp_page_fault"},
+    {resolves_guest_fault, "kvm_mmu_page_fault kvm_tdp_page_fault kvm_arch_async_page_ready"},
     {emulates, "x86_emulate_instruction"},
     {sleeps_on_lock, "futex"},
     {reads_swap, "do_swap_page swapin_readahead shmem_swapin"},

@@ -22,6 +22,8 @@ public:
     // The first two get every exit, or every stall, once, when it ends. Any may be empty.
     explicit ExitTracker(Take on_exit, Take on_stall = {}, LongestOn longest_on = {});
 
+    // What is slower may be caught while it is open, and so must keep its beginning.
+    void set_threshold(u64 threshold) { page_waits_.set_threshold(threshold); }
     void add(const Event& event);
     // Shows the stalls that are under way and have kept their guest waiting for over `latency`.
     // All events up to `now` must have been added.

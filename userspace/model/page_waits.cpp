@@ -25,11 +25,20 @@ bool continues_wait(const Exit& exit) {
 
 }  // namespace
 
+bool PageWaits::is_stall_of_its_own(const Exit& exit) const {
+    u64 latency = exit.latency();
+    if (latency <= threshold_) return false;
+    for (const auto& [wait, time] : exit.waits())
+        if (wait.kind == Wait::Kind::page) latency -= time;
+    return latency > threshold_;
+}
+
 // A guest that KVM has told of the missing page may run other tasks. One that runs for more than
 // half of the time is not stalled.
-bool PageWaits::goes_on(const PageWait& wait, const Exit& exit) {
+bool PageWaits::goes_on(const PageWait& wait, const Exit& exit) const {
+    if (!exit.has_latency() || is_stall_of_its_own(exit)) return false;
     const u64 guest_time = wait.guest_time + guest_run_before(exit);
-    return exit.has_latency() && 2 * guest_time <= exit.end - wait.stall.begin;
+    return 2 * guest_time <= exit.end - wait.stall.begin;
 }
 
 // All from the first sleep for the page to the last, or to this exit, becomes one stretch.

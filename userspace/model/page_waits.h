@@ -16,6 +16,10 @@ public:
 
     explicit PageWaits(Take take) : take_(std::move(take)) {}
 
+    // An exit that is held up for longer than this by something else is a stall of its own. It may
+    // have been caught as one before its page came.
+    void set_threshold(u64 threshold) { threshold_ = threshold; }
+
     // Each thread's exits, in order, as they end.
     void add(const Exit& exit) {
         if (exit.ending == Exit::Ending::abandoned && was_hanging(exit))
@@ -44,10 +48,12 @@ private:
 
     static bool was_hanging(const Exit& abandoned);
     void add_slowly(const Exit& exit);
-    static bool goes_on(const PageWait& wait, const Exit& exit);
+    [[nodiscard]] bool is_stall_of_its_own(const Exit& exit) const;
+    [[nodiscard]] bool goes_on(const PageWait& wait, const Exit& exit) const;
     static Stall joined(const PageWait& wait, const Exit& exit);
 
     Take take_;
+    u64 threshold_ = forever;
     std::unordered_map<u32, PageWait> waits_;  // by tid
 };
 

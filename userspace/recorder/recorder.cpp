@@ -10,7 +10,11 @@ Recorder::Recorder(EventSource& source, std::vector<Sink*> sinks)
       tracker_([this](const Exit& exit) { tell_all(&Sink::on_exit, exit); },
                [this](const Stall& stall) { tell_all(&Sink::on_stall, stall); },
                std::bind_front(&EventSource::longest_on, &source)),
-      glimpses_({}, {}, std::bind_front(&EventSource::longest_on, &source)) {}
+      glimpses_({}, {}, std::bind_front(&EventSource::longest_on, &source)) {
+    u64 threshold = forever;
+    for (const Sink* sink : sinks_) threshold = std::min(threshold, sink->slower_than());
+    tracker_.set_threshold(threshold);
+}
 
 void Recorder::start() {
     // Context switches, the trace, and then the records: so there is trace for each record, and

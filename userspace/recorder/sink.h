@@ -17,6 +17,8 @@ class Sink : public EventListener {
 public:
     // Putting events in order and pairing them takes time, so it is done only for those who ask.
     [[nodiscard]] virtual bool wants_exits() const { return false; }
+    // It catches the stalls that are longer.
+    [[nodiscard]] virtual u64 slower_than() const { return forever; }
     virtual void on_ordered_events(std::span<const Event>) {}
     virtual void on_exit(const Exit&) {}
     virtual void on_stall(const Stall&) {}

@@ -25,6 +25,7 @@ public:
                Verdicts* verdicts = nullptr);
 
     [[nodiscard]] bool wants_exits() const override { return true; }
+    [[nodiscard]] u64 slower_than() const override { return trigger_.threshold(); }
     void on_ordered_events(std::span<const Event> events) override;
     void on_guest_state(const GuestState& state) override;
     void on_exit(const Exit& exit) override { rows_[RowKey::of(exit)].add(exit); }
