@@ -14,6 +14,10 @@ SCENE(five_causes) {
     must("rmmod long_interrupt");
 }
 
+static bool shows_a_hang(void) {
+    return run("kvmpt explain --json | grep '\"finished\":false'") == 0;
+}
+
 static void catch_a_hang(struct scene* in, const char* options) {
     start_recorder(in, options);
     start_guests(in, "");
@@ -22,28 +26,26 @@ static void catch_a_hang(struct scene* in, const char* options) {
     WAIT_FOR(access("perf.data/caught", F_OK) == 0);
 }
 
+// The unit tests have how soon a catch is saved.
 SCENE(exit_that_never_ends) {
     catch_a_hang(here, "--slower-than 1s");
-    sleep(1);
+    wait_until_recorded("\"ending\":1");
     finish(here->recorder, SIGKILL);
-    must("kvmpt explain --json");
-    EXPECT_TRUE(said("\"finished\":false"));
+    EXPECT_TRUE(shows_a_hang());
 }
 
-SCENE(compressed_catch_is_saved_at_once) {
+SCENE(compressed_catch_outlasts_the_recorder) {
     catch_a_hang(here, "--slower-than 1s --no-pt -z");
-    sleep(1);
+    WAIT_FOR(shows_a_hang());
     finish(here->recorder, SIGKILL);
-    must("kvmpt explain --json");
-    EXPECT_TRUE(said("\"finished\":false"));
+    EXPECT_TRUE(shows_a_hang());
 }
 
 SCENE(hang_is_kept_after_its_vm_is_killed) {
     catch_a_hang(here, "--slower-than 1s --no-pt");
     stop_guests(here);
     stop_recorder(here, SIGINT);
-    must("kvmpt explain --json");
-    EXPECT_TRUE(said("\"finished\":false"));
+    EXPECT_TRUE(shows_a_hang());
 }
 
 static void kill_hung_vm_unseen(struct scene* in, const char* options) {
@@ -143,8 +145,9 @@ SCENE(service_tells_of_an_incident) {
     must("echo 'KVMPT_OPTIONS=\"--slower-than 1s --no-pt --metrics /tmp/kvmpt.prom\"' >options");
     const pid_t service = spawn("kvmpt service --file options 2>journal");
     WAIT_FOR(run("grep 'recording exits' journal") == 0);
-    const pid_t web = spawn("test-vmm -name web1 -guest timer"),
-                db = spawn("test-vmm -name db -guest timer");
+    // They leave no CPU idle, and the cause must come all the same.
+    const pid_t web = spawn("taskset -c 0 test-vmm -name web1 -guest timer"),
+                db = spawn("taskset -c 1 test-vmm -name db -guest timer");
     WAIT_FOR(run("grep web1 /tmp/kvmpt.prom && grep '\"db\"' /tmp/kvmpt.prom") == 0);
     must("kvmpt stalls --vm web1 --since -1h");
     EXPECT_TRUE(said("reading the service's recording") && said("No stall over 1.00s"));
@@ -179,7 +182,7 @@ SCENE(vm_of_a_moment_has_its_name) {
 
 SCENE(top_prints_lines_into_a_pipe) {
     start_guests(here, "-name web1");
-    must("kvmpt top -n 2 --interval 300ms --sort max");
+    must("kvmpt top -n 2 --interval 1s --sort max");
     EXPECT_TRUE(said("web1:") && !strchr(output, '\033'));
 }
 

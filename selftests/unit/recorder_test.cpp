@@ -223,6 +223,14 @@ TEST_F(Recordings, FlightKeepsAHangWhenItIsKilled) {
     EXPECT_TRUE(summary.counts_another_span);
 }
 
+TEST_F(Recordings, CompressedCatchIsSavedWithinASecond) {
+    options.compress = true;
+    source.begin_exit(millisecond);
+    source.pass_time(second + 100 * millisecond);
+    record_flight(100 * millisecond, true);
+    EXPECT_EQ(report().slowest.at(0).exit.ending, Exit::Ending::open);
+}
+
 TEST_F(Recordings, LateFlightCatchesAHangWhoseVmWasKilled) {
     source.begin_exit(millisecond);
     source.pass_time(300 * millisecond);

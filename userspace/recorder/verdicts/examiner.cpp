@@ -8,12 +8,17 @@
 namespace kvmpt {
 namespace {
 
-constexpr int lowest_priority = 19;
+constexpr int lowest_priority = 19, ordinary_priority = 0;
 constexpr size_t most_cases = 256;
+// Where vCPUs keep every CPU busy, the lowest priority gets a seventieth of one.
+constexpr auto time_at_lowest_priority = std::chrono::seconds(5);
 
-std::vector<Catch> examine(const fs::path& recording, const std::vector<CatchCase>& cases) {
+}  // namespace
+
+std::vector<Catch> Examiner::examine(const std::vector<CatchCase>& cases) {
     setpriority(PRIO_PROCESS, gettid(), lowest_priority);
-    StackNames names(recording, {});
+    slow_thread_ = gettid();
+    StackNames names(recording_, {});
     std::vector<Catch> done;
     for (const CatchCase& one : cases) {
         try {
@@ -22,10 +27,14 @@ std::vector<Catch> examine(const fs::path& recording, const std::vector<CatchCas
             continue;  // an image could not be read, so the cause stays that of the records
         }
     }
+    slow_thread_ = 0;
     return done;
 }
 
-}  // namespace
+void Examiner::hurry() {
+    if (const pid_t thread = slow_thread_.exchange(0))
+        setpriority(PRIO_PROCESS, thread, ordinary_priority);
+}
 
 Catch CatchCase::conclude(StackNames& names) const {
     Finding finding{.known = &facts, .exit = stall, .evidence = {chain}};
@@ -41,16 +50,22 @@ std::vector<Catch> Examiner::take() {
     std::vector<Catch> done;
     if (batch_.valid() && batch_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
         done = batch_.get();
-    if (!batch_.valid() && !waiting_.empty())
-        batch_ = std::async(std::launch::async, examine, recording_, std::exchange(waiting_, {}));
+    const auto now = std::chrono::steady_clock::now();
+    if (batch_.valid() && now > overdue_at_) hurry();
+    if (batch_.valid() || waiting_.empty()) return done;
+    overdue_at_ = now + time_at_lowest_priority;
+    batch_ = std::async(std::launch::async, &Examiner::examine, this, std::exchange(waiting_, {}));
     return done;
 }
 
 std::vector<Catch> Examiner::take_all(u64 patience) {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(patience);
     std::vector<Catch> done = take();
-    while (batch_.valid() && batch_.wait_until(deadline) == std::future_status::ready)
+    while (batch_.valid() && std::chrono::steady_clock::now() < deadline) {
+        hurry();
+        batch_.wait_for(std::chrono::milliseconds(10));
         std::ranges::move(take(), std::back_inserter(done));
+    }
     return done;
 }
 

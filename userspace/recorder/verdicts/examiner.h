@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <atomic>
 #include <future>
 
 #include "model/catch.h"
@@ -19,8 +20,8 @@ struct CatchCase {
     [[nodiscard]] Catch conclude(StackNames& names) const;
 };
 
-// Works cases out on a thread that has the lowest priority. That thread may be starved, so it
-// shares no lock with the caller.
+// Works cases out on a thread that has the lowest priority, until it is overdue. That thread may be
+// starved, so it shares no lock with the caller.
 class Examiner {
 public:
     explicit Examiner(fs::path recording) : recording_(std::move(recording)) {}
@@ -33,8 +34,13 @@ public:
     std::vector<Catch> take_all(u64 patience);
 
 private:
+    std::vector<Catch> examine(const std::vector<CatchCase>& cases);
+    void hurry();
+
     fs::path recording_;
     std::vector<CatchCase> waiting_;
+    std::chrono::steady_clock::time_point overdue_at_;
+    std::atomic<pid_t> slow_thread_ = 0;  // the batch's, which sets it, until the caller hurries it
     std::future<std::vector<Catch>> batch_;
 };
 
