@@ -325,9 +325,6 @@ static __always_inline int kvmpt_keep(struct kvmpt_reader *reader, struct kvmpt_
 	int is_last = step.type == KVMPT_LEFT || step.type == KVMPT_THREAD_END;
 	int halts_in_vmm = step.type == KVMPT_TO_VMM && step.value == KVMPT_EXIT_HLT;
 
-	/* The recorder joins the exits of a wait for a page, and needs them all. */
-	if (kvmpt_is_of_page(step))
-		thread->loud_until = step.time + settings_of(reader)->page_patience;
 	if (step.type == KVMPT_WAKE) {
 		thread->waker = step.value;
 		thread->woken_at = step.time;
@@ -374,6 +371,12 @@ static KVMPT_SLOW_PATH void kvmpt_take(struct kvmpt_reader *reader, struct kvmpt
 		return;
 	if (mark == KVMPT_UNKNOWN && record->type == KVMPT_EXIT)
 		*place = KVMPT_HEARD;
+	/*
+	 * The recorder joins the exits of a wait for a page, and needs them all. Threads without a
+	 * place share this time, from any CPU, and the reader copies it into each new place.
+	 */
+	if (kvmpt_is_of_page(kvmpt_step_of(record)))
+		thread->loud_until = record->time + settings_of(reader)->page_patience;
 	if (has_place && record->type == KVMPT_ENTRY)
 		kvmpt_enter(reader, thread, record);
 	else if (!has_place || !kvmpt_keep(reader, thread, record))

@@ -232,9 +232,13 @@ TEST(Counting, FindsAStormWithoutItsExits) {
     EXPECT_LT(counted.probes.records_sent(), 100U);
 }
 
-TEST(Counting, JoinsAWaitForAPage) {
+class WaitForAPage : public testing::TestWithParam<int> {};
+// After no exits, the thread gets its place in the middle of the wait.
+INSTANTIATE_TEST_SUITE_P(AfterExits, WaitForAPage, testing::Values(0, 100));
+
+TEST_P(WaitForAPage, IsJoinedWhileCounting) {
     Script script;
-    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+    for (int i = 0; i < GetParam(); ++i) script.add_io(millisecond, 5 * microsecond);
     for (int tick = 0; tick < 50; ++tick) {
         script.add(exit, io_exit, flag_vmx);
         script.add(page_missing);

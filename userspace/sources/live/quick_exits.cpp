@@ -40,6 +40,8 @@ QuickExits::Place* QuickExits::give_place(const kvmpt_record& exit, const Event&
     const u16 index = free_.back();
     kvmpt_thread& shared = area_.thread(index);
     shared = {.vm = exit.vm, .vcpu = exit.vcpu};
+    // It may be waiting for a page already.
+    shared.loud_until = load(area_.thread(KVMPT_HEARD).loud_until);
     if (!replace_mark(area_.mark(exit.tid), index)) return nullptr;
     free_.pop_back();
     last_newcomer_ = event.time;
