@@ -163,11 +163,16 @@ void scene_keep(struct scene* scene) {
     fprintf(stderr, "# took %ld s: %s\n", time(NULL) - scene->opened, scene->name);
 }
 
+static void wait_until_all_are_traced(const struct scene* scene) {
+    if (!scene->recorder || !scene->traces) return;
+    for (int cpu = 0; cpu < sysconf(_SC_NPROCESSORS_ONLN); cpu++) wait_until_traced(cpu);
+}
+
 void scene_conclude(struct scene* scene) {
+    // After a full buffer, a CPU can seem traced for a moment, and stop until the next checkpoint.
+    wait_until_all_are_traced(scene);
     if (scene->guests) advance_guests(scene, 100);
-    for (int cpu = 0; scene->recorder && scene->traces && cpu < sysconf(_SC_NPROCESSORS_ONLN);
-         cpu++)
-        wait_until_traced(cpu);
+    wait_until_all_are_traced(scene);
     stop_guests(scene);
     if (scene->recorder) stop_recorder(scene, SIGINT);
 

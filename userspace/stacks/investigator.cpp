@@ -124,7 +124,7 @@ bool Investigator::take_sleepers(Watch& watch) {
 }
 
 // Returns whether it makes one.
-bool Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until) {
+bool Investigator::make_chain(Watch& watch, const Stall& stall, u64 until) {
     Question question = question_of(stall, stall.storm ? watch.began : 0, until);
     if (question.parts.empty()) return false;
     // By the stall's end, its VM may be dying.
@@ -136,6 +136,12 @@ bool Investigator::make_chain(const Watch& watch, const Stall& stall, u64 until)
     // The one from the time that was watched is better than that.
     if (watch.has_expired && watch.has_chain && 2 * unknown_time(chain) > chain.time())
         return false;
+    // So is one from before its VM began to die.
+    const bool is_dying =
+        stall.is_cut_short || !std::ranges::count(chain.threads, stall.tid, &Hop::tid);
+    if (question.standing_time && is_dying && chain.threads.size() < watch.threads_listed)
+        return false;
+    watch.threads_listed = chain.threads.size();
     chain.tid = stall.tid;
     chain.begin = stall.begin;
 

@@ -43,7 +43,8 @@ private:
         u64 began = 0, next_chain = forever;
         bool is_open = false, has_chain = false, has_expired = false;
         std::future<std::vector<Capture>> sleepers;
-        u64 looked_at = 0;  // when those sleepers were seen
+        u64 looked_at = 0;          // when those sleepers were seen
+        size_t threads_listed = 0;  // in its last chain
 
         [[nodiscard]] bool was_caught() const { return next_chain != forever; }
         [[nodiscard]] bool is_of(const Stall& other) const {
@@ -63,7 +64,7 @@ private:
     void update_watches(std::span<const Stall> open);
     void spend_patience();
     void attend(Watch& watch);
-    bool make_chain(const Watch& watch, const Stall& stall, u64 until);
+    bool make_chain(Watch& watch, const Stall& stall, u64 until);
     void clear_bystanders(Stall& stall) const;
     [[nodiscard]] std::vector<u32> expired_pids() const;
     void rest();
