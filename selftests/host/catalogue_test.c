@@ -242,20 +242,16 @@ static void last_pass_of_migration(void) {
     qemu_do(&qemu, "cont");
 }
 
-static uint64_t start_of_last_chain(uint64_t offset) {
-    must("tail -c +%lu perf.data/data | grep -aoE '[0-9]+,\"files\":' | tail -n 1", offset);
-    return number_after("");
-}
-
 // The monitor opens a pipe that nobody reads.
 static void hang(void) {
     must("stat -c %%s perf.data/data");
-    const uint64_t size = number_after(""), began = perf_now();
+    const uint64_t size = number_after("");
     qemu_send(&qemu, "pmemsave 0 1 dump");
     let_it_last();
     let_it_last();
     // Only a VM that lives can show its threads, and the emulator may still be saving a catch.
-    WAIT_FOR(start_of_last_chain(size) > began);
+    // Its stack tells the chain from others. Its time would not: the exit may predate the command.
+    WAIT_FOR(run("tail -c +%lu perf.data/data | grep -aq fifo_open", size) == 0);
 }
 
 static void note(const char* name, uint64_t began) {
