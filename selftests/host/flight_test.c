@@ -144,7 +144,7 @@ SCENE(service_tells_of_an_incident) {
     must("mkdir -p /var/lib/kvmpt && rm -rf /var/lib/kvmpt/*");
     must("echo 'KVMPT_OPTIONS=\"--slower-than 1s --no-pt --metrics /tmp/kvmpt.prom\"' >options");
     const pid_t service = spawn("kvmpt service --file options 2>journal");
-    WAIT_FOR(run("grep 'recording exits' journal") == 0);
+    wait_for_lines("journal", "recording exits", 1);
     // They leave no CPU idle, and the cause must come all the same.
     const pid_t web = spawn("taskset -c 0 test-vmm -name web1 -guest timer"),
                 db = spawn("taskset -c 1 test-vmm -name db -guest timer");
@@ -157,13 +157,13 @@ SCENE(service_tells_of_an_incident) {
     must("rm -r perf.data");
 
     must("date +%%T >began; kill -STOP %d %d; sleep 3; kill -CONT %d %d", web, db, web, db);
-    WAIT_FOR(run("test $(grep -c 'stalled for .* stopped by SIGSTOP' journal) = 2") == 0);
+    wait_for_lines("journal", "stalled for .* stopped by SIGSTOP", 2);
     must("kvmpt stalls --since $(cat began)");
     EXPECT_TRUE((said("web1, db") || said("db, web1")) &&
                 said("2 stalls over 1.00s in 1 incident"));
     must("$(grep -o 'web1 stalled.*' journal | grep -o 'kvmpt explain.*')");
     EXPECT_TRUE(said("stopped by SIGSTOP") && said("VM web1"));
-    WAIT_FOR(run("grep 'stalls_total{vm=\"db\",cause=\"stopped\"} 1' /tmp/kvmpt.prom") == 0);
+    wait_for_lines("/tmp/kvmpt.prom", "stalls_total{vm=\"db\",cause=\"stopped\"} 1", 1);
     finish(web, SIGKILL);
     finish(db, SIGKILL);
     EXPECT_EQ(0, finish(service, SIGINT));
@@ -189,7 +189,7 @@ SCENE(top_prints_lines_into_a_pipe) {
 SCENE(top_shows_a_stall_that_has_not_ended) {
     start_guests(here, "");
     const pid_t top = spawn("kvmpt top --json --interval 300ms >updates");
-    WAIT_FOR(run("grep test-vmm updates") == 0);
+    wait_for_lines("updates", "test-vmm", 1);
     freeze(here->guests);
     WAIT_FOR(run("grep -E 'longest_stall_ns\":[0-9]{10}' updates") == 0);
     EXPECT_EQ(0, finish(top, SIGINT));

@@ -8,27 +8,23 @@
 #include "../lib/requests.h"
 #include "../lib/test.h"
 
-static void wait_for_line(const char* file, const char* text, int count) {
-    WAIT_FOR(run("[ $(grep -c '%s' %s) -ge %d ]", text, file, count) == 0);
-}
-
 static pid_t start_service(const char* options) {
     must("rm -rf /var/lib/kvmpt && mkdir -p /var/lib/kvmpt && echo 'KVMPT_OPTIONS=\"%s\"' >options",
          options);
     const pid_t service = spawn("kvmpt service --file options 2>service-log");
-    wait_for_line("service-log", "recording exits", 1);
+    wait_for_lines("service-log", "recording exits", 1);
     return service;
 }
 
 static pid_t start_top(const char* options) {
     const pid_t top = spawn("kvmpt top --json --interval 300ms %s >updates", options);
-    wait_for_line("updates", "exits", 1);
+    wait_for_lines("updates", "exits", 1);
     return top;
 }
 
 static uint64_t stop_top(pid_t top) {
     must("wc -l <updates");
-    wait_for_line("updates", "exits", (int)number_after("") + 2);
+    wait_for_lines("updates", "exits", (int)number_after("") + 2);
     if (finish(top, SIGINT)) errx(1, "top failed");
     must("grep -o '^{\"exits\":[0-9]*' updates | awk -F: '{ sum += $2 } END { print sum }'");
     return number_after("");
@@ -58,7 +54,7 @@ SCENE(each_of_three_readers_counts_every_exit) {
     EXPECT_TRUE(said("kvmpt record (pid") && said("recording exits alone"));
     run_guests();
     scene_conclude(here);
-    wait_for_line("service-log", "tracing CPUs 0-1 again", 1);
+    wait_for_lines("service-log", "tracing CPUs 0-1 again", 1);
     wait_until_traced(1);
     EXPECT_EQ(count_of(here->kernel_exits), stop_top(top));
     EXPECT_EQ(count_of(here->kernel_exits), stop_service(service));
@@ -76,7 +72,7 @@ ONCE(killing_any_reader_leaves_the_others_whole) {
         advance_guests(here, 50);
         stop_guests(here);
         const uint64_t exits = count_of(here->kernel_exits) - before;
-        if (victim == RECORD) wait_for_line("service-log", "tracing CPUs 0-1 again", 1);
+        if (victim == RECORD) wait_for_lines("service-log", "tracing CPUs 0-1 again", 1);
         if (victim != TOP) EXPECT_EQ(exits, stop_top(top));
         if (victim != THE_SERVICE) EXPECT_EQ(exits, stop_service(service));
         if (victim == RECORD) continue;

@@ -108,3 +108,11 @@ void move_to_cpu(pid_t thread, int cpu) {
     CPU_SET(cpu, &only);
     sched_setaffinity(thread, sizeof(only), &only);
 }
+
+void wait_for_lines(const char* file, const char* pattern, int count) {
+    const time_t deadline = time(NULL) + PATIENCE_SECONDS;
+    while (run("[ $(grep -c '%s' %s) -ge %d ]", pattern, file, count)) {
+        if (time(NULL) > deadline) errx(1, "%s never had %d of: %s", file, count, pattern);
+        rest_between_polls();
+    }
+}

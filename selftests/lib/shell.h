@@ -28,13 +28,18 @@ bool said(const char* text);
 // The number that follows `key` in the output.
 uint64_t number_after(const char* key);
 void move_to_cpu(pid_t thread, int cpu);
+// Returns once `count` lines of the file match grep's `pattern`.
+void wait_for_lines(const char* file, const char* pattern, int count);
 
 // For longer if a command has just run: all emulated CPUs share one thread, which polling would
 // hog.
 void rest_between_polls(void);
 
-#define WAIT_FOR(condition)                                                            \
-    for (const time_t deadline = time(NULL) + 120; !(condition); rest_between_polls()) \
+#define PATIENCE_SECONDS 120
+
+#define WAIT_FOR(condition)                                                   \
+    for (const time_t deadline = time(NULL) + PATIENCE_SECONDS; !(condition); \
+         rest_between_polls())                                                \
         if (time(NULL) > deadline) errx(1, "%s:%d: timed out: %s", __FILE__, __LINE__, #condition)
 
 #endif
