@@ -8,15 +8,18 @@
 #include "../lib/requests.h"
 #include "../lib/test.h"
 
+// An earlier one's log must go first: the shell may empty it only after it has been searched.
 static pid_t start_service(const char* options) {
     must("rm -rf /var/lib/kvmpt && mkdir -p /var/lib/kvmpt && echo 'KVMPT_OPTIONS=\"%s\"' >options",
          options);
+    unlink("service-log");
     const pid_t service = spawn("kvmpt service --file options 2>service-log");
     wait_for_lines("service-log", "recording exits", 1);
     return service;
 }
 
 static pid_t start_top(const char* options) {
+    unlink("updates");
     const pid_t top = spawn("kvmpt top --json --interval 300ms %s >updates", options);
     wait_for_lines("updates", "exits", 1);
     return top;
