@@ -97,8 +97,16 @@ static void print_secret(uint16_t port) {
     }
 }
 
+// With interrupts off, as Linux's console does. A slow emulator fits too few polls between two
+// ticks for a storm.
+static void print_on_console(void) {
+    __asm__ volatile("cli");
+    print_secret(COM1);
+    __asm__ volatile("sti");
+}
+
 static void obey(enum guest_command command) {
-    if (command == GUEST_LOG) print_secret(COM1);
+    if (command == GUEST_LOG) print_on_console();
     if (command == GUEST_DEBUG_LOG) print_secret(DEBUG_PORT);
     if (command == GUEST_READ_SECRET) fill(GUEST_SECRET_PAGE, 4, 4);
     if (command == GUEST_USE_FRESH_MEMORY) fill(FRESH_PAGES, 4 << 20, PAGE);

@@ -127,6 +127,8 @@ static void retries_on_full_pipe(void) {
 }
 
 static void polling_of_full_uart(void) {
+    // Saving the last catch would slow the polls, and the guest's work would dilute them.
+    idle_guest();
     fill_pipe(qemu.log);
     guest_do(&qemu, GUEST_LOG);
     let_it_last();
