@@ -23,6 +23,8 @@ constexpr u64 samples_for_each_age = 32, longest_tick = 10 * millisecond;
 constexpr u64 time_for_each_near_miss = 10;
 // Both read other processes, whose memory map may be what has stalled.
 constexpr u64 longest_wait_for_sleepers = 2 * second, longest_wait_for_chains = 20 * second;
+// A dying thread's stall leaves the open ones before its end is told.
+constexpr u64 longest_wait_for_end = 10 * second;
 constexpr u64 longest_quota_period = 1 * second;
 constexpr size_t most_watches = 64;
 constexpr int unwinders_niceness = 10;
@@ -300,12 +302,26 @@ void Investigator::update_watches(std::span<const Stall> open) {
         active += known == watches_.end();
         Watch& watch = watch_of(stall);
         watch.is_open = true;
+        if (std::exchange(watch.closed_at, 0))
+            watch.has_expired = now_ - watch.began >= longest_watch;
         if (!watch.has_expired) watch.stall = stall;
     }
-    for (Watch& watch : watches_)
-        if (!watch.is_open && watch.sleepers.valid())
-            unwanted_.push_back(std::move(watch.sleepers));
-    std::erase_if(watches_, [](const Watch& one) { return !one.is_open; });
+    close_watches();
+}
+
+// A watch with a chain outlives its stall, or a chain of the dead VM would replace that one.
+void Investigator::close_watches() {
+    for (Watch& watch : watches_) {
+        if (watch.is_open || watch.closed_at) continue;
+        watch.closed_at = now_;
+        if (watch.sleepers.valid()) unwanted_.push_back(std::move(watch.sleepers));
+        watch.has_expired = true;
+    }
+    std::erase_if(watches_, [&](const Watch& one) {
+        const bool awaits_end = one.was_caught() && one.has_chain && !one.stall.storm &&
+                                now_ < one.closed_at + longest_wait_for_end;
+        return !one.is_open && !awaits_end;
+    });
     std::erase_if(unwanted_, is_ready<std::vector<Capture>>);
 }
 

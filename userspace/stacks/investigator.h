@@ -41,6 +41,7 @@ private:
     struct Watch {
         Stall stall;
         u64 began = 0, next_chain = forever;
+        u64 closed_at = 0;  // when its stall left the open ones
         bool is_open = false, has_chain = false, has_expired = false;
         std::future<std::vector<Capture>> sleepers;
         u64 looked_at = 0;          // when those sleepers were seen
@@ -62,6 +63,7 @@ private:
     void look_at_process(Watch& watch);
     bool take_sleepers(Watch& watch);
     void update_watches(std::span<const Stall> open);
+    void close_watches();
     void spend_patience();
     void attend(Watch& watch);
     bool make_chain(Watch& watch, const Stall& stall, u64 until);
