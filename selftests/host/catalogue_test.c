@@ -127,8 +127,6 @@ static void retries_on_full_pipe(void) {
 }
 
 static void polling_of_full_uart(void) {
-    // Saving the last catch would slow the polls, and the guest's work would dilute them.
-    idle_guest();
     fill_pipe(qemu.log);
     guest_do(&qemu, GUEST_LOG);
     let_it_last();
@@ -173,6 +171,8 @@ static void memory_high(void) {
     put(VM "/memory.swap.max", "0");
     put(VM "/memory.high", "1M");
     guest_do(&qemu, GUEST_USE_FRESH_MEMORY);
+    // Past the first two-second sleep: a recorder that is busy sees the limit only at its end.
+    let_it_last();
     let_it_last();
     put(VM "/memory.high", "max");
 }
