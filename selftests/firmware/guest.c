@@ -97,8 +97,8 @@ static void print_secret(uint16_t port) {
     }
 }
 
-// With interrupts off, as Linux's console does. A slow emulator fits too few polls between two
-// ticks for a storm.
+// With interrupts off, as Linux's console does. The emulator's slow entries count as the guest's
+// time, so with ticks it could pass for a guest that is merely busy.
 static void print_on_console(void) {
     __asm__ volatile("cli");
     print_secret(COM1);

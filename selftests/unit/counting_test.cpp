@@ -232,6 +232,22 @@ TEST(Counting, FindsAStormWithoutItsExits) {
     EXPECT_LT(counted.probes.records_sent(), 100U);
 }
 
+TEST(Counting, TellsAStormWithTicksFromABusyGuest) {
+    const auto storms_with_handler_of = [](u64 handler) {
+        Script script;
+        for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+        for (int tick = 0; tick < 400; ++tick) {
+            for (int i = 0; i < 2; ++i) script.add_io(microsecond, 450 * microsecond);
+            script.add_io(handler, 2 * microsecond, 1);
+        }
+        for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+        return Counted(script.events).outcome.storms.size();
+    };
+    EXPECT_EQ(storms_with_handler_of(20 * microsecond), 1U);
+    EXPECT_EQ(storms_with_handler_of(90 * microsecond), 1U);
+    EXPECT_EQ(storms_with_handler_of(110 * microsecond), 0U);
+}
+
 class WaitForAPage : public testing::TestWithParam<int> {};
 // After no exits, the thread gets its place in the middle of the wait.
 INSTANTIATE_TEST_SUITE_P(AfterExits, WaitForAPage, testing::Values(0, 100));

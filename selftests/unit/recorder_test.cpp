@@ -379,6 +379,19 @@ TEST_F(Recordings, FlightCatchesAStormOnce) {
     EXPECT_EQ(summary.total.exits, 21'000U);
 }
 
+// Each tick's handler runs for longer than the exit that sets the next tick.
+TEST_F(Recordings, FlightCatchesAStormOfFewExitsBetweenTicks) {
+    source.add_exits(500, 5 * microsecond, millisecond);
+    for (int tick = 0; tick < 400; ++tick) {
+        source.add_exits(2, 480 * microsecond, 2 * microsecond);
+        source.add_exits(1, 480 * microsecond, 30 * microsecond);
+        source.add_exits(1, 2 * microsecond, 30 * microsecond);
+    }
+    source.add_exits(500, 5 * microsecond, millisecond);
+    EXPECT_EQ(record_flight(100 * millisecond), 1U);
+    EXPECT_NEAR(report().slowest.at(0).exit.exits, 1600, 2);
+}
+
 TEST_F(Recordings, FlightTakesNoBusyGuestForAStorm) {
     source.add_exits(20'000, 20 * microsecond, 25 * microsecond);
     for (int tick = 0; tick < 1000; ++tick) {

@@ -13,6 +13,15 @@ constexpr u32 least_exits = 10;
 // host's. A guest that is merely busy with its devices, or its ticks, has work of its own between
 // them: at least this often, it runs for longer than the exit after that takes.
 constexpr u32 exits_for_each_long_run = 8;
+// A tick's handler can be such a run too, so a busy guest must also have a tenth of the time.
+constexpr u32 least_share_of_busy_guest = 10;
+
+bool guest_is_merely_busy(const kvmpt_tally& tally, u64 begin) {
+    const u64 guest_and_host = tally.end - begin - tally.parts.waiting;
+    const u64 guest = guest_and_host - std::min<u64>(guest_and_host, tally.host);
+    return tally.long_runs * exits_for_each_long_run >= tally.exits &&
+           guest * least_share_of_busy_guest > guest_and_host;
+}
 
 }  // namespace
 
@@ -23,7 +32,7 @@ std::optional<Stall> Storms::storm_of(const Known& known) const {
     if (tally.exits < least_exits) return {};
     const u64 not_of_reason = run.reason_since + run.other_reasons;
     const bool is_storm = tally.host > threshold_ && 3 * not_of_reason <= run.present.host &&
-                          tally.long_runs * exits_for_each_long_run < tally.exits;
+                          !guest_is_merely_busy(tally, run.begin);
     if (!is_storm && !known.was_shown) return {};
 
     Stall storm = known.run.whose;
