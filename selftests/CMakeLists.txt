@@ -7,7 +7,10 @@ add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-unused-parameter>)
 file(GLOB model_sources CONFIGURE_DEPENDS rig/model/*.cpp)
 add_library(pt_model MODULE ${model_sources})
 target_link_libraries(pt_model PRIVATE PkgConfig::glib Zydis)
-set_target_properties(pt_model PROPERTIES CXX_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION ON)
+add_library(qemu_mends MODULE rig/mends.cpp)
+target_link_libraries(qemu_mends PRIVATE PkgConfig::glib)
+set_target_properties(pt_model qemu_mends PROPERTIES
+                      CXX_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION ON)
 
 # The guest runs this program's code at its own addresses, with no thread-local canary.
 file(GLOB vmm_sources CONFIGURE_DEPENDS vmm/*.c)
@@ -37,7 +40,7 @@ target_link_libraries(test_lib PUBLIC PkgConfig::libraries)
 add_executable(rig-ask rig/ask.c)
 add_executable(with-events bench/with_events.c)
 target_link_libraries(with-events PRIVATE test_lib)
-add_custom_target(rig DEPENDS pt_model test-vmm firmware rig-ask kvmpt)
+add_custom_target(rig DEPENDS pt_model qemu_mends test-vmm firmware rig-ask kvmpt)
 configure_file(linux-guest linux-guest COPYONLY)
 
 add_custom_target(host_tests)

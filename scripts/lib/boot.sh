@@ -5,7 +5,7 @@
 # level=21 makes room for the PT leaves. With a thread per CPU, QEMU 7.2 can run stale code after
 # the kernel patches its text.
 qemu=("$deps/emulator/usr/bin/qemu-system-x86_64" -accel 'tcg,thread=single' -cpu 'EPYC,+svm,+npt,level=21' -m 4G -nodefaults
-	-display none -no-reboot)
+	-display none -no-reboot -plugin "$build/dev/selftests/libqemu_mends.so")
 pt_model=$build/dev/selftests/libpt_model.so
 kernel_parameters='console=ttyS0,115200 loglevel=5 panic=-1 tsc=reliable no_timer_check cryptomgr.notests'
 # QEMU's TSC is this machine's. Calibrating it in the VM fails when the machine is busy.

@@ -38,10 +38,6 @@ void on_cpuid(unsigned cpu, void*) { cpus[cpu].before_query(true); }
 void on_rdmsr(unsigned cpu, void*) { cpus[cpu].before_query(false); }
 void on_after_query(unsigned cpu, void*) { cpus[cpu].patch_query_result(); }
 
-// QEMU 7.2's VMRUN delivers an injected interrupt and also leaves it pending, so a guest can take
-// it twice, and deadlock. The delivery is the only access to virtual memory that VMRUN makes.
-void on_injection(unsigned cpu, u32, u64, void*) { Core(int(cpu)).clear_pending_exception(); }
-
 Block::End classify(const u8* code, size_t size) {
     ZydisDecoder decoder;
     ZydisDecodedInstruction insn;
@@ -91,11 +87,7 @@ void on_translate(u64, qemu_plugin_tb* tb) {
         block.last = address;
         block.next = address + size;
         block.end = classify(code, size);
-        if (block.end == Block::vmrun) {
-            constexpr int reads_and_writes = 3;
-            hook(on_vmrun);
-            qemu_plugin_register_vcpu_mem_cb(insn, on_injection, 0, reads_and_writes, nullptr);
-        }
+        if (block.end == Block::vmrun) hook(on_vmrun);
         if (block.end == Block::iret) hook(on_iret);
         constexpr int add = 0;
         qemu_plugin_register_vcpu_insn_exec_inline(insn, add, &last_instructions, 1);

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "qemu.h"
+#include "../qemu.h"
 
 // What sets one kind of host CPU apart. scripts/vm adds the kernel's parameters for each.
 struct Profile {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "qemu.h"
+#include "../qemu.h"
 
 // Writes trace bytes to memory as a Table of Physical Addresses directs, or round and round in a
 // single range. As on hardware, memory is

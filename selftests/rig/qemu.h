@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// What the model uses of QEMU 7.2.
+// What our plugins use of QEMU 7.2.
 #pragma once
 
 #include <glib.h>
@@ -37,6 +37,10 @@ int cpu_memory_rw_debug(void*, u64, void*, size_t, bool);
 void cpu_physical_memory_rw(u64, void*, u64, bool);
 int64_t cpus_get_elapsed_ticks();
 void cpu_loop_exit_noexc(void*);
+void qemu_mutex_lock_iothread_impl(const char*, int);
+void qemu_mutex_unlock_iothread();
+void* cpu_get_current_apic();
+void apic_poll_irq(void*);
 extern int singlestep;
 extern int use_icount;
 }
@@ -86,7 +90,7 @@ public:
             const auto* store = static_cast<const u8*>(
                 memmem(reinterpret_cast<void*>(cpu_loop_exit_noexc), 32, "\xc7\x87", 2));
             u32 displacement = 0;
-            if (!store) g_error("the PT model does not know this build of QEMU");
+            if (!store) g_error("the rig does not know this build of QEMU");
             memcpy(&displacement, store + 2, sizeof(displacement));
             return displacement;
         }();
