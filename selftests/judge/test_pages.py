@@ -96,6 +96,19 @@ def test_no_page_is_large_or_has_a_kernel_address(last_lane):
         assert len(text) < 400_000 and not re.search(r"(?i)ffff[0-9a-f]{12}|\b18446\d{15}", text)
 
 
+def test_page_says_when_it_had_a_choice(many, page):
+    def notices(*selection):
+        return kvmpt("explain", "-i", many, *selection, "--html", "-o", page).stderr
+
+    minute = "--at", "2026-12-28 00:00Z"
+    incidents = ask("stalls", many, *minute)["incidents"]
+    first, *_, longest = (one["stalls"][0]["id"] for one in incidents)
+    assert re.search(rf"5 incidents fit, .* {longest}\n.*--exit", notices(*minute))
+    assert "incidents fit" not in notices("--at", "2026-12-28 00:00:10Z")
+    assert "incidents fit" not in notices("--exit", first)
+    assert first in page.read_text()
+
+
 def test_no_page_without_a_stall(many, page):
     page.write_text("mine")
     words = "-i", many, "--at", "2026-12-28 00:00:15Z", "--html", "-o", page

@@ -82,8 +82,14 @@ private:
             explain_chosen(query, {arguments_.exits, arguments_.slowest.value_or(1)});
         if (findings.empty()) throw Error("there is no page to write: {}", why_no_exits(query));
         // A storm has a place beside the slowest exit, and may be of another incident.
-        if (arguments_.exits.empty() && !arguments_.slowest) findings.resize(1);
+        const bool takes_longest = arguments_.exits.empty() && !arguments_.slowest;
+        if (takes_longest) findings.resize(1);
         const std::vector<Incident> incidents = find_incidents(query);
+        if (takes_longest && incidents.size() > 1)
+            notice(
+                "{} incidents fit, and the page is about the one with the longest stall, {}\n"
+                "For another, give its --exit from the journal or from kvmpt stalls --json.",
+                incidents.size(), catch_of(findings[0]).id());
         const auto incident = std::ranges::find_if(
             incidents, [key = catch_of(findings[0]).key()](const Incident& one) {
                 return std::ranges::count(one.stalls, key, &Catch::key) > 0;
