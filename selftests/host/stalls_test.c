@@ -169,4 +169,25 @@ ONCE(gap_that_is_not_caught_is_a_loss) {
     EXPECT_TRUE(said("Lost:"));
 }
 
+// The pager and the lock's holder fall asleep before the stall is old, and timers wake them.
+SCENE(stopped_recorder_learns_where_sleepers_slept) {
+    NEEDS_RIG();
+    if (is_debug_kernel()) SKIP(return, "the debug kernel has no BTF, and so no chains");
+    must("insmod $RIG_MODULES/rig/long_interrupt.ko");
+    start_recorder(here, "--slower-than 120ms --no-pt");
+    here->guests = spawn("taskset -c 1 test-vmm -guest planted -progress progress");
+    WAIT_FOR(access("perf.data/caught", F_OK) == 0);
+    freeze(here->recorder);
+    freeze(here->guests);
+    // Until the watch that the first catch began runs out, these give more samples than fit.
+    must("for cpu in 0 1; do taskset -c $cpu timeout 3 sh -c 'while :; do :; done' & done; wait");
+    kill(here->guests, SIGCONT);
+    advance_guests(here, (HELD_LOCK + 1) * ROUNDS_BETWEEN_PLANTS + 1 - *here->rounds);
+    kill(here->recorder, SIGCONT);
+    scene_conclude(here);
+    must("rmmod long_interrupt && kvmpt report --slowest 40");
+    EXPECT_TRUE(said("in serve_faults of pager") && said("in hold_lock of iothread"))
+    TH_LOG("%s", output);
+}
+
 TEST_HARNESS_MAIN

@@ -129,6 +129,7 @@ bool Investigator::take_sleepers(Watch& watch) {
 bool Investigator::make_chain(Watch& watch, const Stall& stall, u64 until) {
     Question question = question_of(stall, stall.storm ? watch.began : 0, until);
     if (question.parts.empty()) return false;
+    keep_watch();
     // By the stall's end, its VM may be dying.
     if (stall.ending == Exit::Ending::open && !stall.storm && watch.looked_at)
         question.standing_time = watch.looked_at;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // Keeps the scheduler's recent history in the kernel, and takes stacks while an exit is slow.
 // No program here runs at every VM exit or entry.
-#include "tasks.h"
+#include "sleepers.h"
 
 char licence[] SEC("license") = "GPL";
 
@@ -23,12 +23,9 @@ static __always_inline void note_running(struct task_struct* task) {
 
 static __always_inline void on_sleep(void* hook, struct task_struct* task,
                                      const struct probe_event* event) {
-    struct blocked_vcpu* vcpu = blocked_vcpu_of(event->pid);
-    if (is_vcpu(event->tid) && (!vcpu->tid || event->time - vcpu->since > LONGEST_OWN_WATCH))
-        *vcpu = (struct blocked_vcpu){event->pid, event->tid, event->time};
-    if (is_watched(event->pid, event->time) && has_user_code(task) &&
-        is_news((__u64)event->tid << 32 | event->standing.place, event->time))
-        capture(hook, task, PROBE_SLEEP, USER_STACK);
+    if (is_vcpu(event->tid)) note_blocked_vcpu(event->pid, event->tid, event->time);
+    if (is_watched(event->pid, event->time) && has_user_code(task))
+        take_sleepers_stack(hook, task, event->time);
 }
 
 SEC("tp_btf/sched_switch")
@@ -53,11 +50,11 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct* previous, struct 
     add_event(&event);
 
     note_running(next);
-    struct blocked_vcpu* vcpu = blocked_vcpu_of(event.other_pid);
-    if (vcpu->tid && vcpu->tid == event.other) vcpu->tid = 0;
+    note_unblocked_vcpu(event.other_pid, event.other);
     struct context* context = this_context();
-    if (context && context->completer == event.tid && event.state != PROBE_READY)
-        context->completer = 0;
+    if (!context) return 0;
+    if (context->completer == event.tid && event.state != PROBE_READY) context->completer = 0;
+    ask_for_owed_stack(context, event.other);
     return 0;
 }
 
@@ -90,9 +87,11 @@ int BPF_PROG(on_waking, struct task_struct* task) {
     add_event(&event);
 
     const __u32 place = hash(event.standing.place, event.standing.kernel_place);
-    if (is_watched(event.pid, event.time) && !task->on_cpu && !is_halting(task, task->__state) &&
-        is_news((__u64)event.tid << 32 | place, event.time))
-        capture(ctx, task, PROBE_SLEEP, KERNEL_STACK | USER_STACK);
+    if (!is_watched(event.pid, event.time) || task->on_cpu || is_halting(task, task->__state) ||
+        !is_news((__u64)event.tid << 32 | place, event.time))
+        return 0;
+    capture(ctx, task, PROBE_SLEEP, KERNEL_STACK | USER_STACK);
+    if (has_user_code(task) && task->tgid != bpf_get_current_task_btf()->tgid) owe_stack(event.tid);
     return 0;
 }
 
@@ -147,6 +146,8 @@ static __always_inline void sample(void* hook, struct context* context, __u64 no
     struct task_struct* current = bpf_get_current_task_btf();
     if (!is_watched(current->tgid, now) || (current->flags & PF_VCPU)) return;
     if (now - context->last_sample < sample_period) return;
+    // A run has many samples, and a sleep has one stack, so those get the rest of the ring.
+    if (bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) > MESSAGE_BYTES / 4 * 3) return;
     context->last_sample = now;
     capture(hook, current, PROBE_SAMPLE, KERNEL_STACK | USER_STACK);
 }
@@ -182,7 +183,9 @@ int BPF_PROG(on_irq, int irq, struct irqaction* action) {
 SEC("tp_btf/irq_work_entry")
 int on_irq_work(void* hook) {
     struct context* context = this_context();
-    if (!context || !&raised_list) return 0;
+    if (!context) return 0;
+    take_owed_stack(hook, context);
+    if (!&raised_list) return 0;
     const struct llist_head* list = bpf_this_cpu_ptr(&raised_list);
     const struct irq_work* work = (const struct irq_work*)BPF_CORE_READ(list, first);
     begin_handler(context, (struct purpose){PROBE_BY_INTERRUPT}, (__u64)BPF_CORE_READ(work, func));
@@ -257,7 +260,16 @@ static __always_inline int note_page(__u8 type, __u64 address) {
 }
 
 SEC("raw_tp/kvm_try_async_get_page")
-int BPF_PROG(on_page_asked, __u64 address) { return note_page(PROBE_PAGE_ASKED, address); }
+int BPF_PROG(on_page_asked, __u64 address) {
+    note_blocked_vcpu(bpf_get_current_task_btf()->tgid, AWAITS_PAGE, bpf_ktime_get_ns());
+    return note_page(PROBE_PAGE_ASKED, address);
+}
+
+SEC("raw_tp/kvm_async_pf_ready")
+int on_page_ready(void* hook) {
+    note_unblocked_vcpu(bpf_get_current_task_btf()->tgid, AWAITS_PAGE);
+    return 0;
+}
 
 SEC("raw_tp/kvm_async_pf_completed")
 int BPF_PROG(on_page_fetched, __u64 host_address, __u64 address) {

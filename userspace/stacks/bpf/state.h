@@ -9,6 +9,10 @@
 
 // How long a blocked vCPU alone keeps its process watched.
 #define LONGEST_OWN_WATCH (10000 * MILLISECOND)
+// A vCPU that waits for a page runs at each of its guest's ticks, so its own tid would not last.
+#define AWAITS_PAGE (~0U)
+
+#define MESSAGE_BYTES (8 << 20)
 
 // The recorder sets these before the load.
 const volatile __u32 ring_slots = 1, recorder_pid = 0;
@@ -40,7 +44,7 @@ struct {
 // Captures and cgroups. One that does not fit is dropped, and its stack is then unknown.
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 8 << 20);
+    __uint(max_entries, MESSAGE_BYTES);
 } messages SEC(".maps");
 
 // By pid. Any thread of a VMM writes its own, and the recorder reads it once that VMM has ended.
@@ -62,6 +66,7 @@ struct context {
     __u32 completer;  // the kernel thread that `task` is of; it may be preempted meanwhile
     __u64 handler, handler_began;  // in a hard interrupt's handler
     __u64 last_sample, budget_used_until;
+    __u32 resumed;     // the thread whose user stack the next irq_work interrupt takes
     __u32 in_softirq;  // clang 14 would use a bool as an offset, which the verifier cannot bound
 };
 
@@ -74,7 +79,7 @@ struct {
 
 // Any CPU reads and writes the next two without a lock. A race costs one capture.
 static struct blocked_vcpu {
-    __u32 pid, tid;
+    __u32 pid, tid;  // the tid may be AWAITS_PAGE
     __u64 since;
 } blocked_vcpus[1024];  // by pid
 
@@ -98,6 +103,17 @@ static __always_inline bool is_vcpu(__u32 tid) {
 
 static __always_inline struct blocked_vcpu* blocked_vcpu_of(__u32 pid) {
     return &blocked_vcpus[pid % 1024];
+}
+
+static __always_inline void note_blocked_vcpu(__u32 pid, __u32 tid, __u64 now) {
+    struct blocked_vcpu* vcpu = blocked_vcpu_of(pid);
+    if (!vcpu->tid || now - vcpu->since > LONGEST_OWN_WATCH)
+        *vcpu = (struct blocked_vcpu){pid, tid, now};
+}
+
+static __always_inline void note_unblocked_vcpu(__u32 pid, __u32 tid) {
+    struct blocked_vcpu* vcpu = blocked_vcpu_of(pid);
+    if (vcpu->tid && vcpu->tid == tid) vcpu->tid = 0;
 }
 
 // The recorder sees a slow exit only at its next poll, and may be starved itself, so a blocked
