@@ -3,6 +3,9 @@
 #include "../lib/test.h"
 
 #define CATCH_PLANTS "--slower-than 400ms --aux-size 64M --metrics kvmpt.prom"
+// For scenes that want no storm. A guest that does nothing but exit has about half of its time in
+// the emulator, so it is a storm on one machine and none on the next.
+#define CALM_GUEST "-guest working -pace 1000000"
 
 // selftests/judge has explain name the five.
 SCENE(five_causes) {
@@ -20,7 +23,7 @@ static bool shows_a_hang(void) {
 
 static void catch_a_hang(struct scene* in, const char* options) {
     start_recorder(in, options);
-    start_guests(in, "");
+    start_guests(in, CALM_GUEST);
     advance_guests(in, 100);
     freeze(in->guests);
     WAIT_FOR(access("perf.data/caught", F_OK) == 0);
@@ -50,8 +53,8 @@ SCENE(hang_is_kept_after_its_vm_is_killed) {
 
 static void kill_hung_vm_unseen(struct scene* in, const char* options) {
     start_recorder(in, options);
-    start_guests(in, "");
-    advance_guests(in, 1000);
+    start_guests(in, CALM_GUEST);
+    advance_guests(in, 100);
     usleep(500000);
     freeze(in->recorder);
     freeze(in->guests);
@@ -72,7 +75,7 @@ SCENE(hang_is_kept_if_its_vm_dies_before_the_recorder_looks) {
 SCENE(overwritten_trace_is_a_gap) {
     NEEDS_PT();
     start_recorder(here, "--slower-than 1s --aux-size 64K");
-    start_guests(here, "");
+    start_guests(here, CALM_GUEST);
     move_to_cpu(here->guests, 0);
     freeze(here->recorder);
     freeze(here->guests);
@@ -87,8 +90,8 @@ SCENE(overwritten_trace_is_a_gap) {
 
 // The short stall ends first, and so is the first that the recorder hears of.
 SCENE(late_recorder_knows_all_of_each_stall) {
-    const pid_t web = spawn("test-vmm -name web1 -guest timer"),
-                db = spawn("test-vmm -name db -guest timer");
+    const pid_t web = spawn("test-vmm -name web1 " CALM_GUEST),
+                db = spawn("test-vmm -name db " CALM_GUEST);
     start_recorder(here, "--slower-than 500ms --no-pt --metrics kvmpt.prom");
     WAIT_FOR(run("grep web1 kvmpt.prom && grep '\"db\"' kvmpt.prom") == 0);
     freeze(here->recorder);
@@ -146,8 +149,8 @@ SCENE(service_tells_of_an_incident) {
     const pid_t service = spawn("kvmpt service --file options 2>journal");
     wait_for_lines("journal", "recording exits", 1);
     // They leave no CPU idle, and the cause must come all the same.
-    const pid_t web = spawn("taskset -c 0 test-vmm -name web1 -guest timer"),
-                db = spawn("taskset -c 1 test-vmm -name db -guest timer");
+    const pid_t web = spawn("taskset -c 0 test-vmm -name web1 " CALM_GUEST),
+                db = spawn("taskset -c 1 test-vmm -name db " CALM_GUEST);
     WAIT_FOR(run("grep web1 /tmp/kvmpt.prom && grep '\"db\"' /tmp/kvmpt.prom") == 0);
     must("kvmpt stalls --vm web1 --since -1h");
     EXPECT_TRUE(said("reading the service's recording") && said("No stall over 1.00s"));
