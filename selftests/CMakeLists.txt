@@ -58,7 +58,7 @@ if(has_harness)
   add_dependencies(rig host_tests with-events)
 endif()
 
-# What the judges and the benchmark run on this machine.
+# What the judges, the benchmark and a few scenes run.
 add_custom_target(tools)
 file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.cpp)
 foreach(source ${tool_sources})

@@ -238,6 +238,12 @@ ONCE(recorder_with_much_to_do_lets_a_vcpu_run) {
     scene_conclude(here);
 }
 
+// On a busy host, a step that waits for a thread with the idle policy would take minutes.
+SCENE(recorders_threads_do_not_inherit_its_slice) {
+    must("timeout 60 paced_threads");
+    EXPECT_TRUE(said("20 of 20 are ordinary"));
+}
+
 ONCE(recorder_keeps_off_the_cpu_of_a_pinned_vcpu) {
     start_recorder(here, "--no-pt --slower-than 20s");
     for (int cpu = 0; cpu < 2; cpu++) {

@@ -1,22 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "recorder/pacer.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/timerfd.h>
 
 #include "base/error.h"
-#include "sources/procfs.h"
 
 namespace kvmpt {
 namespace {
 
 constexpr int niceness = -15, watchdogs_priority = 99;
 
-// Threads that it starts are not real-time ones.
+// Threads that it starts get neither a real-time priority nor its niceness.
 bool set_policy(pid_t thread, int policy, int priority = 0) {
     const sched_param parameters{priority};
     return sched_setscheduler(thread, policy | SCHED_RESET_ON_FORK, &parameters) == 0;
+}
+
+// One that began in an idle slice would keep that policy, and the step may be waiting for it.
+void make_new_threads_ordinary() {
+    const sched_param no_priority{};
+    pthread_attr_t attributes;
+    pthread_getattr_default_np(&attributes);
+    pthread_attr_setinheritsched(&attributes, PTHREAD_EXPLICIT_SCHED);
+    pthread_attr_setschedpolicy(&attributes, SCHED_OTHER);
+    pthread_attr_setschedparam(&attributes, &no_priority);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
 }
 
 }  // namespace
@@ -27,6 +39,7 @@ Pacer::Pacer(u64 slice)
     // Leaving the idle policy takes this right too.
     if (setpriority(PRIO_PROCESS, thread_, niceness) < 0) return;
     if (!set_policy(thread_, SCHED_FIFO, watchdogs_priority)) return;
+    make_new_threads_ordinary();
     watchdog_ = std::thread(&Pacer::watch, this);
     const sched_param parameters{watchdogs_priority};
     pthread_setschedparam(watchdog_.native_handle(), SCHED_FIFO, &parameters);
@@ -51,11 +64,7 @@ void Pacer::rest(u64 sleep) {
     if (!watchdog_.joinable()) return;
     ++steps_;
     arm(sleep + slice_);
-    if (!is_overdue_.exchange(false)) return;
-    // A thread that began in an idle slice has that policy too.
-    for (const u32 tid : numbered_entries("/proc/self/task"))
-        if (sched_getscheduler(pid_t(tid)) == SCHED_IDLE) set_policy(pid_t(tid), SCHED_OTHER);
-    set_policy(thread_, SCHED_OTHER);
+    if (is_overdue_.exchange(false)) set_policy(thread_, SCHED_OTHER);
 }
 
 void Pacer::watch() {
