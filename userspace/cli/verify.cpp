@@ -11,10 +11,12 @@ namespace kvmpt {
 namespace {
 
 void print_findings(const char* title, const Audit::Findings& findings) {
+    const size_t width = terminal_width(STDOUT_FILENO);
     if (!findings.empty()) fmt::print("{}\n", title);
     for (const auto& [what, evidence] : findings)
-        fmt::print("  {}: {}\n    first in {}\n", printable(what), grouped(evidence.count),
-                   printable(evidence.first));
+        fmt::print("{}\n{}\n",
+                   wrapped(fmt::format("  {}: {}", what, grouped(evidence.count)), width),
+                   wrapped("    first in " + evidence.first, width));
 }
 
 void print_audit(const Audit& found) {

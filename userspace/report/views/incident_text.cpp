@@ -52,8 +52,11 @@ void print_incidents(const std::vector<Incident>& incidents, const Query& query,
     if (incidents.empty())
         fmt::print("No stall over {} was caught.\n", threshold);
     else
-        fmt::print("\n{} over {} in {}; kvmpt explain --at TIME says more.\n",
-                   count_of(stalls, "stall"), threshold, count_of(incidents.size(), "incident"));
+        fmt::print("\n{}\n",
+                   wrapped(fmt::format("{} over {} in {}; kvmpt explain --at TIME says more.",
+                                       count_of(stalls, "stall"), threshold,
+                                       count_of(incidents.size(), "incident")),
+                           width));
     fmt::print("{}\n", days.empty() ? "Nothing else of that time is on record."
                                     : wrapped(coverage_text(days), width));
 }

@@ -16,11 +16,20 @@ std::string percent(u64 part, u64 whole) {
 
 void print_heading(std::string_view text) { fmt::print("\n{}\n", emphasized(text)); }
 
-void print_rows(const Summary& summary) {
+// For a line of a list, whose end can be spared.
+void print_clipped(std::string_view line, size_t width) {
+    fmt::print("{}\n", clipped(line, width));
+}
+
+void print_wrapped(std::string_view text, size_t width) {
+    for (const std::string_view line : split(text, "\n")) fmt::print("{}\n", wrapped(line, width));
+}
+
+void print_rows(const Summary& summary, size_t width) {
     std::map<u32, Rows> by_vm;
     for (const auto& [key, row] : summary.rows) by_vm[key.vm][key] = row;
     for (const auto& [vm, rows] : by_vm) {
-        print_heading("VM " + printable(summary.vms[vm].label()));
+        print_heading(clipped("VM " + summary.vms[vm].label(), width));
         fmt::print("{}\n", row_heading());
         auto sorted = heaviest(rows, rows.size(), &Row::exits);
         std::ranges::stable_sort(sorted, {}, [](const auto& entry) { return entry.first.vcpu; });
@@ -57,28 +66,30 @@ void print_vms(const Summary& summary) {
                    format_time(totals[most_vms_listed].second.latency.max()));
 }
 
-void print_waited_behind(const Summary& summary) {
+void print_waited_behind(const Summary& summary, size_t width) {
     for (const auto& [task, time] : heaviest(summary.waited_behind, 3, std::identity()))
-        fmt::print("  {:>28}  behind {}\n", format_time(time), printable(task));
+        print_clipped(fmt::format("  {:>28}  behind {}", format_time(time), task), width);
     if (summary.slower_than && !summary.waited_behind.empty())
         fmt::print("  {:>28}  (these cover only the {} in caught exits)\n", "",
                    format_time(summary.waiting_with_names()));
 }
 
-void print_split(const Summary& summary) {
+void print_split(const Summary& summary, size_t width) {
     const TimeSplit& split = summary.total.split;
     print_heading("Time outside the guests");
     if (!summary.is_ours) {
-        fmt::print(
-            "  {} in all. Only kvmpt record can split it, and keep halts out of latencies.\n",
-            format_time(split.total()));
+        print_wrapped(
+            fmt::format(
+                "  {} in all. Only kvmpt record can split it, and keep halts out of latencies.",
+                format_time(split.total())),
+            width);
         return;
     }
     for (const PhaseInfo& info : phases) {
         const u64 time = split[info.phase];
         fmt::print("  {:<20}{:>8}{:>8}\n", info.name, format_time(time),
                    percent(time, split.total()));
-        if (info.phase == Phase::waiting) print_waited_behind(summary);
+        if (info.phase == Phase::waiting) print_waited_behind(summary, width);
     }
 }
 
@@ -87,29 +98,30 @@ void print_slowest(const Summary& summary, size_t width) {
     print_heading("Slowest exits (kvmpt explain --exit ID)");
     for (const Finding& finding : summary.slowest) {
         const Exit& exit = finding.exit;
-        fmt::print("  {:>7}  {}  {} of {} vCPU {}{}\n", format_time(exit.latency()), exit.id(),
-                   exit.reason.name(), printable(finding.vm().label()), vcpu_text(exit.vcpu),
-                   exit.ending == Exit::Ending::open ? ", unfinished" : "");
+        print_wrapped(
+            fmt::format("  {:>7}  {}  {} of {} vCPU {}{}", format_time(exit.latency()), exit.id(),
+                        exit.reason.name(), printable(finding.vm().label()), vcpu_text(exit.vcpu),
+                        exit.ending == Exit::Ending::open ? ", unfinished" : ""),
+            width);
         if (!summary.is_ours) continue;
         const Story story = story_of(finding);
         if (const u64 time = finding.wall_time())
             fmt::print("{:11}{} {}\n", "", format_moment(time), zone_at(time));
-        fmt::print(
-            "{}\n",
-            clipped(fmt::format("{:11}{:.0f}% {}", "", 100 * story.share, story.text), width));
+        print_clipped(fmt::format("{:11}{:.0f}% {}", "", 100 * story.share, story.text), width);
     }
 }
 
 void print_addresses(const Summary& summary, std::string_view title,
-                     const Summary::Addresses& addresses) {
+                     const Summary::Addresses& addresses, size_t width) {
     if (addresses.empty()) return;
     print_heading(fmt::format("{}{}", title,
                               summary.addresses_are_estimates ? " (counts are lower bounds)" : ""));
     fmt::print("  {:>18}{:>11}{:>11}{:>11}  VM\n", "ADDRESS", "READS", "WRITES", "FETCHES");
     for (const auto& [place, seen] : heaviest(addresses, most_listed, &Summary::Accesses::total))
-        fmt::print("  {:>#18x}{:>11}{:>11}{:>11}  {}\n", place.second, grouped(seen.reads),
-                   grouped(seen.writes), grouped(seen.fetches),
-                   printable(summary.vms[place.first].label()));
+        print_clipped(fmt::format("  {:>#18x}{:>11}{:>11}{:>11}  {}", place.second,
+                                  grouped(seen.reads), grouped(seen.writes), grouped(seen.fetches),
+                                  summary.vms[place.first].label()),
+                      width);
 }
 
 }  // namespace
@@ -178,20 +190,21 @@ std::vector<std::string> caveats_of(const Summary& summary) {
 void print_summary(const Summary& summary, bool lists_all, size_t width) {
     fmt::print("{} of {} in {}\n", count_of(summary.total.exits, "exit"),
                count_of(summary.vms.size(), "VM"), format_time(summary.duration));
-    if (!summary.days.empty()) fmt::print("{}\n", coverage_text(summary.days));
-    for (const std::string& caveat : caveats_of(summary)) fmt::print("{}\n", caveat);
+    if (!summary.days.empty()) print_wrapped(coverage_text(summary.days), width);
+    for (const std::string& caveat : caveats_of(summary)) print_wrapped(caveat, width);
     if (summary.total.exits) {
         if (lists_all || summary.vms.size() <= most_vms_in_full)
-            print_rows(summary);
+            print_rows(summary, width);
         else
             print_vms(summary);
-        print_split(summary);
+        print_split(summary, width);
     }
     print_slowest(summary, width);
-    print_addresses(summary, "Hottest guest pages", summary.pages);
-    print_addresses(summary, "Hottest MMIO addresses", summary.mmio);
+    print_addresses(summary, "Hottest guest pages", summary.pages, width);
+    print_addresses(summary, "Hottest MMIO addresses", summary.mmio, width);
     const std::string losses = summary.losses.describe();
-    fmt::print("\n{}", losses.empty() ? "Nothing was lost.\n" : losses);
+    fmt::print("\n");
+    print_wrapped(losses.empty() ? "Nothing was lost." : losses, width);
 }
 
 }  // namespace kvmpt

@@ -157,11 +157,11 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
 
 void print_comparison(const Comparison& comparison, size_t width) {
     constexpr size_t most_listed = 20;
-    fmt::print("{}\n", emphasized(fmt::format("{} of {} or more, beside {} of about {}",
-                                              count_of(comparison.slow.exits, "slow exit"),
-                                              format_time(comparison.slow_latency),
-                                              count_of(comparison.typical.exits, "typical exit"),
-                                              format_time(comparison.typical_latency))));
+    const std::string heading = fmt::format(
+        "{} of {} or more, beside {} of about {}", count_of(comparison.slow.exits, "slow exit"),
+        format_time(comparison.slow_latency), count_of(comparison.typical.exits, "typical exit"),
+        format_time(comparison.typical_latency));
+    fmt::print("{}\n", emphasized(wrapped(heading, width)));
     fmt::print(
         "Mean time per exit in each function, its callees aside:\n\n{:>9}{:>9}{:>9}  FUNCTION\n",
         "MORE", "SLOW", "TYPICAL");
