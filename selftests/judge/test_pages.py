@@ -73,8 +73,12 @@ def test_incident_in_chromium(last_lane, variant, page):
         assert words in text
     assert re.search(r"QEMU emulator version \d+\.\d+", text)
     assert len(re.findall('class="track"><div', text)) >= 3 and text.count('class="flames"') >= 3
-    zoomed = drawn(page, "document.querySelectorAll('.flames .frame')[3].click()")
-    assert "back to all" in zoomed and zoomed.count('class="frame') < text.count('class="frame')
+    # Which graph is that deep varies: the vCPU's trace may have been overwritten.
+    choose = "const frame = document.querySelector('.flames .row .row .row .frame');"
+    zoomed = drawn(page, choose + "frame.click(); document.title = frame.textContent")
+    clicked = re.search("<title>(.*?)</title>", zoomed)[1]
+    assert "back to all" not in text
+    assert re.findall(r">back to all [^<]*(?:<[^>]*>)+([^<]*)", zoomed) == [clicked]
 
 
 def test_incident_names_the_other_vms_in_chromium(many, page):
