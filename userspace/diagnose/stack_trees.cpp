@@ -118,6 +118,28 @@ std::span<const Function> callers_of(const Call& call, u32 tid, const Evidence& 
     return callers;
 }
 
+bool may_be_blocked(const Hop& hop) {
+    using enum Hop::Kind;
+    constexpr std::array kinds{asleep, page, stopped, traced, frozen, unknown};
+    return std::ranges::count(kinds, hop.kind);
+}
+
+// The stack of the thread's longest sleep, if no other can have had over a tenth of this wait.
+std::span<const Function> callers_of_sleep(u64 time, u32 tid, const Evidence& evidence) {
+    const Hop* longest = nullptr;
+    u64 all = 0;
+    for_each_hop(evidence.chain->hops, [&](const Hop& hop) {
+        if (hop.tid != tid || !may_be_blocked(hop)) return;
+        all += hop.time;
+        if (!longest || hop.time > longest->time) longest = &hop;
+    });
+    if (!longest) return {};
+    const bool covers_wait = 10 * longest->time >= 9 * time;
+    const bool is_alone = 10 * (all - longest->time) <= time;
+    if (!covers_wait || !is_alone || longest->kind != Hop::Kind::asleep) return {};
+    return evidence.path_of(*longest);
+}
+
 }  // namespace
 
 Call tree_of_thread(u32 tid, const std::vector<Hop>& hops, const Evidence& evidence,
@@ -131,7 +153,9 @@ Call tree_of_thread(u32 tid, const std::vector<Hop>& hops, const Evidence& evide
 
 void add_callers(Call& tree, u32 tid, const Evidence& evidence) {
     for (Call& call : std::exchange(tree.children, {})) {
-        const std::span<const Function> callers = callers_of(call, tid, evidence);
+        const u64 asleep = call.kind == Call::Kind::blocked ? call.self_split[Phase::blocked] : 0;
+        const std::span<const Function> callers =
+            asleep ? callers_of_sleep(asleep, tid, evidence) : callers_of(call, tid, evidence);
         tree.add_child(under(callers, std::move(call)));
     }
 }

@@ -11,8 +11,8 @@ namespace kvmpt {
 Call tree_of_thread(u32 tid, const std::vector<Hop>& hops, const Evidence& evidence,
                     const AbsenceNamer& name_absence);
 
-// A trace shows only the callers that were returned to. This adds the others, where a stack of the
-// thread's has them.
+// A trace shows only the callers that were returned to, and none of a sleep whose trace was lost.
+// This adds the others, where a stack of the thread's has them.
 void add_callers(Call& tree, u32 tid, const Evidence& evidence);
 
 }  // namespace kvmpt
