@@ -145,10 +145,9 @@ int BPF_PROG(on_signal, int signal, void* information, struct task_struct* task)
 static __always_inline void sample(void* hook, struct context* context, __u64 now) {
     struct task_struct* current = bpf_get_current_task_btf();
     if (!is_watched(current->tgid, now) || (current->flags & PF_VCPU)) return;
-    if (now - context->last_sample < sample_period) return;
+    if (!take_turn(&context->turns, current->pid, now, sample_period)) return;
     // A run has many samples, and a sleep has one stack, so those get the rest of the ring.
     if (bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) > MESSAGE_BYTES / 4 * 3) return;
-    context->last_sample = now;
     capture(hook, current, PROBE_SAMPLE, KERNEL_STACK | USER_STACK);
 }
 

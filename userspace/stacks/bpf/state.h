@@ -4,6 +4,7 @@
 
 #include "base/bpf/interrupts.h"
 #include "records.h"
+#include "turns.h"
 
 #define MILLISECOND 1000000ULL
 
@@ -65,7 +66,8 @@ struct context {
     struct purpose task, soft, hard;
     __u32 completer;  // the kernel thread that `task` is of; it may be preempted meanwhile
     __u64 handler, handler_began;  // in a hard interrupt's handler
-    __u64 last_sample, budget_used_until;
+    __u64 budget_used_until;
+    struct probe_turns turns;
     __u32 resumed;     // the thread whose user stack the next irq_work interrupt takes
     __u32 in_softirq;  // clang 14 would use a bool as an offset, which the verifier cannot bound
 };
