@@ -25,7 +25,7 @@ protected:
 
     void switch_on(u16 cpu, u64 time, u32 from, u8 state, u32 to, u64 object = 0) {
         history.add({.time = time,
-                     .standing = {object},
+                     .standing = {object, place, kernel_place},
                      .tid = from,
                      .pid = pid_of(from),
                      .other = to,
@@ -45,7 +45,7 @@ protected:
 
     void wake(u32 tid, u64 time, u32 waker, u8 source = PROBE_BY_TASK, bool runs = true) {
         history.add({.time = time,
-                     .standing = {sleeps[tid].second},
+                     .standing = {sleeps[tid].second, place, kernel_place},
                      .tid = tid,
                      .pid = pid_of(tid),
                      .other = waker,
@@ -75,6 +75,28 @@ protected:
                              .lock_holder = holder});
     }
 
+    // Of a sleep in the present place. `functions` has the frame's name.
+    void take_stack(u32 tid, u64 time, u64 frame) {
+        captures.add(Capture{.head = {.type = PROBE_SLEEP,
+                                      .tid = tid,
+                                      .place = place,
+                                      .kernel_place = kernel_place,
+                                      .kernel_frames = 1,
+                                      .time = time,
+                                      .kernel = {frame}}});
+    }
+
+    // Sleeps on a timer for `asleep`, and runs for `running`, again and again. Returns the end.
+    u64 retry(u64 time, u32 times, u64 asleep, u64 running, u64 frame) {
+        for (u32 i = 0; i < times; ++i, time += asleep + running) {
+            kernel_place = frame * times + i;
+            sleep(vcpu, time);
+            take_stack(vcpu, time + asleep, frame);
+            wake(vcpu, time + asleep, 0, PROBE_BY_TIMER);
+        }
+        return time;
+    }
+
     // Of the time from 1000 to `end`: each root cause's kind and thread, with its time.
     std::map<std::pair<Root, u32>, u64> roots(u64 end, bool is_unfinished = false) {
         const HostNames names{[](u32) { return "sda"; }, [](u32) { return "9"; },
@@ -87,7 +109,9 @@ protected:
         raw.chain.stacks.resize(raw.stacks.size());
         // It must survive the file.
         chain = std::make_shared<Chain>(std::get<Chain>(decode_note(encode_note(raw.chain))));
-        const Evidence evidence{chain, std::vector<CallPath>(raw.stacks.size())};
+        Evidence evidence{chain};
+        for (const auto& [kernel, user] : raw.stacks)
+            evidence.paths.push_back({{.name = kernel ? functions[kernel->head.kernel[0]] : ""}});
 
         std::map<std::pair<Root, u32>, u64> times;
         for (const RootCause& root : find_root_causes({.pid = vmm, .tid = vcpu}, evidence)) {
@@ -105,6 +129,8 @@ protected:
     std::map<u32, u16> switches;
     std::map<u32, u32> priorities;
     std::map<u32, std::pair<u8, u64>> sleeps;
+    u32 place = 0, kernel_place = 0;  // of the sleeps from now on
+    std::map<u64, std::string> functions;
     std::shared_ptr<const Chain> chain;
 };
 
@@ -259,6 +285,48 @@ TEST_F(Chains, GiveASampleNoTimeThatHadNoSamples) {
     u64 sampled = 0;
     for (const Hop::Sample& sample : chain->hops.at(0).samples) sampled += sample.time;
     EXPECT_EQ(sampled, 400U);
+}
+
+TEST_F(Chains, CountUnsampledRunsBetweenRetriesAsRetries) {
+    functions[1] = "qemu_chr_write";
+    const u64 end = retry(1000, 50, 100 * microsecond, 300 * microsecond, 1);
+    EXPECT_THAT(roots(end), ElementsAre(has(Root::full_backend, vcpu, end - 1000)));
+}
+
+TEST_F(Chains, DoNotCountALongRunAsRetries) {
+    functions[1] = "qemu_chr_write";
+    const u64 end = retry(1000, 2, millisecond, second, 1);
+    EXPECT_THAT(roots(end),
+                UnorderedElementsAre(has(Root::full_backend, vcpu, 4 * millisecond),
+                                     has(Root::running, vcpu, 2 * second - 2 * millisecond)));
+}
+
+TEST_F(Chains, DoNotCountARunThatWasSampledElsewhereAsRetries) {
+    functions = {{1, "qemu_chr_write"}, {2, "compute"}};
+    const u64 end = retry(1000, 50, 100, 300, 1);
+    for (u64 time = 1399; time < end; time += 400)
+        captures.add(
+            Capture{.head = {.type = PROBE_SAMPLE, .tid = vcpu, .time = time, .kernel = {2}}});
+    EXPECT_THAT(roots(end), UnorderedElementsAre(has(Root::full_backend, vcpu, 50 * 100),
+                                                 has(Root::running, vcpu, 50 * 300)));
+}
+
+// Each system call has the kernel's stack at another address.
+TEST_F(Chains, HaveOneHopForEachStackOfASleep) {
+    const u64 looped = retry(retry(1000, 256, 10, 0, 1), 256, 10, 0, 2);
+    sleep(vcpu, looped, PROBE_ASLEEP_FOR_IO);
+    wake(vcpu, looped + 9000, 0, PROBE_BY_DISK);
+    EXPECT_THAT(roots(looped + 9000),
+                UnorderedElementsAre(has(Root::timer, vcpu, 5120), has(Root::disk, vcpu, 9000)));
+    EXPECT_EQ(std::ranges::count(chain->hops, Hop::End::timer, &Hop::end), 2);
+}
+
+TEST_F(Chains, GiveAHopTheStackOfItsLongestSleep) {
+    retry(retry(retry(1000, 1, 10, 0, 1), 1, 5000, 0, 1), 1, 10, 0, 1);
+    const Question question{.pid = vmm, .tid = vcpu, .parts = {{{1000, 6020}}}};
+    const RawChain raw = follow(question, history, captures, {});
+    ASSERT_EQ(raw.stacks.size(), 1U);
+    EXPECT_EQ(raw.stacks[0].user->head.time, 6010U);
 }
 
 // Threads sleep and wake each other at random, and some events are lost.

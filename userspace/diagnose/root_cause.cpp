@@ -3,12 +3,15 @@
 #include "diagnose/root_cause.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 namespace kvmpt {
 namespace {
 
 using Kind = RootCause::Kind;
+
+// Far more than a failed write takes, with the way into the next sleep.
+constexpr u64 longest_retry = 1 * millisecond;
 
 Kind kind_of_sleep(const Hop& hop) {
     switch (hop.end) {
@@ -41,7 +44,7 @@ public:
     Search(const Stall& stall, const Evidence& evidence) : stall_(stall), evidence_(evidence) {
         for_each_hop(evidence.chain->hops, [&](const Hop& hop) {
             if (hop.end == Hop::End::timer && shows(hop, Trait::writes_to_backend))
-                retrying_threads_.insert(hop.tid);
+                retries_[hop.tid] += hop.count;
         });
     }
 
@@ -69,8 +72,11 @@ private:
 
     RootCause& end_at(RootCause end) {
         end.path = path_;
-        // A wake-up has no stack, so any other way there says more.
-        const u64 way = path_.back()->kind == Hop::Kind::waking ? 0 : end.time;
+        // Any way there that has a stack says more.
+        const Hop& last = *path_.back();
+        const bool lacks_stack = last.kind == Hop::Kind::waking ||
+                                 (end.kind == Kind::full_backend && last.samples.empty());
+        const u64 way = lacks_stack ? 0 : end.time;
         const auto same = std::ranges::find_if(
             found_, [&](const Found& found) { return is_same(found.root, end); });
         if (same == found_.end()) return found_.emplace_back(Found{end, way}).root;
@@ -117,14 +123,25 @@ private:
                              .limit = evidence_.chain->stacks[sample.stack].memory};
         const Hop& hop = *path_.back();
         const bool may_retry = hop.kind == Hop::Kind::running || hop.end == Hop::End::timer;
-        if (retrying_threads_.contains(hop.tid) && may_retry &&
+        if (retries_.contains(hop.tid) && may_retry &&
             evidence_.shows(sample.stack, Trait::writes_to_backend))
             return RootCause{Kind::full_backend, sample.time};
         return {};
     }
 
+    // The runs between retries are so short that all samples may miss them.
+    [[nodiscard]] u64 unsampled_retries(const Hop& run) const {
+        const auto retries = retries_.find(run.tid);
+        if (retries == retries_.end()) return 0;
+        u64 unsampled = run.time;
+        for (const Hop::Sample& sample : run.samples) unsampled -= std::min(unsampled, sample.time);
+        return std::min(unsampled, std::min(run.count, retries->second) * longest_retry);
+    }
+
     void visit_run(const Hop& hop) {
-        u64 rest = hop.time;
+        const u64 retrying = unsampled_retries(hop);
+        if (retrying) end_at({Kind::full_backend, retrying});
+        u64 rest = hop.time - retrying;
         for (const Hop::Sample& sample : hop.samples) {
             std::optional<RootCause> cause = cause_on(sample);
             if (!cause || cause->time > rest) continue;
@@ -136,7 +153,7 @@ private:
     }
 
     void visit_wake_ups(const Hop& hop) {
-        const bool is_of_retries = retrying_threads_.contains(hop.tid);
+        const bool is_of_retries = retries_.contains(hop.tid);
         end_at({is_of_retries ? Kind::full_backend : Kind::wake_ups, hop.time});
     }
 
@@ -237,7 +254,7 @@ private:
 
     const Stall& stall_;
     const Evidence& evidence_;
-    std::set<u32> retrying_threads_;  // of a write to a character device
+    std::map<u32, u64> retries_;  // of a write to a character device, by thread
     std::vector<const Hop*> path_;
     std::vector<Found> found_;
 };

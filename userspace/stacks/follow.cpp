@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <ranges>
 #include <set>
 
 namespace kvmpt {
@@ -181,17 +182,44 @@ private:
         return way;
     }
 
+    // The kernel moves its stack at random for each system call, so one place has hundreds of
+    // addresses. Those whose stacks are alike get one number.
+    u64 place_of(u32 tid, const Span& span) {
+        const probe_standing& standing = span.standing;
+        const auto [known, is_new] =
+            place_by_address_.try_emplace({tid, standing.place, standing.kernel_place});
+        if (!is_new) return known->second;
+        std::vector<u64> stack{standing.place};
+        if (const SharedCapture kernel = captures_.of_sleep(tid, standing, span.when.end).kernel) {
+            stack.push_back(kernel->head.memory_cgroup);
+            std::ranges::copy(
+                std::span(kernel->head.kernel) | std::views::take(kernel->head.kernel_frames),
+                std::back_inserter(stack));
+        }
+        known->second = place_by_stack_.try_emplace(stack, place_by_stack_.size()).first->second;
+        return known->second;
+    }
+
+    // Different callers can share a place, so a hop has the stack of its longest sleep.
+    void choose_stack(Hop& hop, const Span& span, Interval when) {
+        if (!hop.samples.empty() && hop.samples[0].time >= when.length()) return;
+        if (hop.samples.empty() && hop.count > 1) return;
+        Captures::Halves halves = captures_.of_sleep(hop.tid, span.standing, when.end);
+        if (!halves.user) return;
+        if (hop.samples.empty()) hop.samples.push_back({add_stack({})});
+        hop.samples[0].time = when.length();
+        out_.stacks[hop.samples[0].stack] = std::move(halves);
+    }
+
     Hop& charge_sleep(u32 tid, const Span& span, Hop way, Interval when, Hops& into) {
         way.kind = Hop::Kind::asleep;
         way.tid = tid;
         way.sleep = sleep_of(span);
-        way.place = u64(span.standing.place) << 32 | span.standing.kernel_place;
+        way.place = place_of(tid, span);
         if (tid == question_.tid && way.sleep == Hop::Sleep::futex && first_kick_ < when.begin)
             way.other = out_.chain.kicks.front().tid;
         Hop& hop = charge(into, std::move(way), when);
-        if (hop.count > 1 || hop.kind != Hop::Kind::asleep) return hop;
-        if (auto halves = captures_.of_sleep(tid, span.standing, when.end); halves.user)
-            hop.samples.push_back({add_stack(std::move(halves))});
+        if (hop.kind == Hop::Kind::asleep) choose_stack(hop, span, when);
         return hop;
     }
 
@@ -325,6 +353,8 @@ private:
     const HostNames& names_;
     RawChain out_;
     std::vector<u32> path_;  // the threads that wait for the one being followed, and that one
+    std::map<std::tuple<u32, u32, u32>, u64> place_by_address_;
+    std::map<std::vector<u64>, u64> place_by_stack_;
     size_t hop_count_ = 0;
     u64 first_kick_ = forever, whole_time_ = 0;
 };
