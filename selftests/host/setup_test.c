@@ -31,6 +31,25 @@ SCENE(missing_privileges) { EXPECT_DIAGNOSIS(ONLY(""), "CAP_PERFMON", "sudo"); }
 
 SCENE(container_root) { EXPECT_DIAGNOSIS("unshare -Urn", "outside any container", "sudo"); }
 
+// As in a pod without hostPID, with a /proc of its own or the host's.
+SCENE(pid_namespace_is_refused) {
+    EXPECT_DIAGNOSIS("unshare -pf --mount-proc", "pid namespace", "hostPID");
+    const char* commands[] = {
+        "--mount-proc kvmpt record --no-module --slower-than 1s --duration 1ms",
+        "--mount-proc kvmpt record --vm web1", "kvmpt top --no-module -n 1"};
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        EXPECT_EQ(2, run("unshare -pf %s", commands[i]));
+        EXPECT_TRUE(said("pid namespace") && said("hostPID"));
+    }
+    EXPECT_NE(0, access("perf.data", F_OK));
+}
+
+SCENE(time_namespace_is_refused) {
+    if (access("/proc/self/ns/time", F_OK)) SKIP(return, "this kernel has no time namespaces");
+    EXPECT_DIAGNOSIS("unshare -Tf --monotonic 1000", "time namespace", "no clock offset");
+    must("unshare -Tf kvmpt record --no-pt --duration 1ms");
+}
+
 SCENE(debians_paranoid_setting) {
     if (run("grep -x 3 /proc/sys/kernel/perf_event_paranoid"))
         SKIP(return, "perf_event_paranoid is not 3");

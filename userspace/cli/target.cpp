@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "host/checks.h"
 #include "sources/cpus.h"
 #include "sources/procfs.h"
 #include "sources/vm_names.h"
@@ -16,6 +17,8 @@ void TargetArguments::declare(Options& options) {
 }
 
 Target TargetArguments::resolve() const {
+    // Or a VM that we cannot see would seem not to exist.
+    if (!pids.empty() || !vms.empty()) require({check_namespaces(Namespaces::inspect())});
     Target target;
     for (const std::string_view pid : split(pids, ", \n")) {
         const u64 number = to_number(pid).value_or(0);

@@ -253,9 +253,24 @@ Check without_stacks(const std::string& reason, const std::string& remedy) {
 
 }  // namespace
 
+Check check_namespaces(const Namespaces& namespaces) {
+    if (namespaces.has_other_pids)
+        return {"namespaces", failed,
+                "kvmpt or its /proc is in a pid namespace other than the host's, so it cannot see "
+                "the host's processes",
+                "Run it on the host, or give its container the host's pids: hostPID: true in a "
+                "pod, or --pid=host in Docker and Podman."};
+    if (namespaces.has_other_clock)
+        return {"namespaces", failed,
+                "kvmpt is in a time namespace, whose clock is not that of the kernel's events",
+                "Run it on the host, or in a container with no clock offset."};
+    return {"namespaces", ok, "sees the host's processes and clock"};
+}
+
 std::vector<Check> check_basics(const Host& host, bool needs_module) {
-    std::vector<Check> checks{check_privileges(host), check_paranoid(host), check_kernel(host),
-                              check_kvm(host), check_tracepoints(host)};
+    std::vector<Check> checks{check_privileges(host), check_namespaces(host.namespaces),
+                              check_paranoid(host),   check_kernel(host),
+                              check_kvm(host),        check_tracepoints(host)};
     if (!host.wants_module) {
         checks.push_back(check_no_module(host));
         return checks;

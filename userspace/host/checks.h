@@ -22,6 +22,7 @@ struct Check {
     }
 };
 
+Check check_namespaces(const Namespaces& namespaces);
 // What recording exits needs.
 std::vector<Check> check_basics(const Host& host, bool needs_module = false);
 // What tracing needs as well, with buffers of `aux_size`. Until it has been asked, the service

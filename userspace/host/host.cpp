@@ -85,6 +85,18 @@ bool driver_refuses(perf_event_attr attr) {
 
 }  // namespace
 
+Namespaces Namespaces::inspect() {
+    // The kernel gives its first pid namespace this fixed number.
+    constexpr std::string_view host_pids = "pid:[4026531836]";
+    std::error_code absent;
+    const fs::path pids = fs::read_symlink("/proc/self/ns/pid", absent);
+    // The /proc of an inner namespace has no entry for us.
+    const bool is_in_proc = fs::exists("/proc/self/ns");
+    const std::string monotonic_offset = read_line("/proc/self/timens_offsets");
+    return {.has_other_pids = !is_in_proc || (!absent && pids != host_pids),
+            .has_other_clock = monotonic_offset.find_first_of("123456789") != std::string::npos};
+}
+
 Host Host::inspect(Module use) {
     Host host;
     const bool load_module = use == Module::load;
@@ -114,6 +126,7 @@ Host Host::inspect(Module use) {
     host.is_admin = has_capability(CAP_SYS_ADMIN);
     host.can_monitor = host.is_admin || has_capability(CAP_PERFMON);
     host.can_lock_memory = has_capability(CAP_IPC_LOCK);
+    host.namespaces = Namespaces::inspect();
     host.paranoid = int(to_number(read_line("/proc/sys/kernel/perf_event_paranoid")).value_or(-1));
     host.cpus = online_cpus().size();
     rlimit memlock{};

@@ -11,6 +11,13 @@ struct CpuModel {
     u32 family = 0, model = 0, stepping = 0;
 };
 
+// The kernel's probes give the host's own pids and times, whichever namespaces we are in.
+struct Namespaces {
+    bool has_other_pids = false, has_other_clock = false;
+
+    static Namespaces inspect();
+};
+
 // What decides whether and how this host can be recorded.
 struct Host {
     std::string kernel;
@@ -27,6 +34,7 @@ struct Host {
     std::string lockdown;  // empty if there is none
 
     bool can_monitor = false, is_admin = false, can_lock_memory = false;
+    Namespaces namespaces;
     int paranoid = 2;
     u64 lockable_memory = 0, cpus = 0;
 
