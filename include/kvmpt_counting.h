@@ -248,7 +248,7 @@ static __always_inline int kvmpt_split(struct kvmpt_reader *reader, struct kvmpt
 	walk->halt_end = ~0ULL;
 	for (i = 1; i < KVMPT_LOG_STEPS && thread->head - i >= thread->exit; i++)
 		walk_back(reader, walk, kvmpt_step_at(thread, thread->head - i));
-	return !walk->is_unusual && !walk->in_vmm;
+	return walk->exits == 1 && !walk->is_unusual && !walk->in_vmm;
 }
 
 /* Returns whether the quiet thread's exit, if it had one, needs no handing over. */
@@ -263,9 +263,10 @@ static KVMPT_SLOW_PATH int kvmpt_settle(struct kvmpt_reader *reader, struct kvmp
 		return 0;
 	if (thread->head == thread->exit)
 		return 1;
-	if (exit->type != KVMPT_EXIT || !kvmpt_split(reader, thread, entry->time, walk))
+	if (!kvmpt_begins_exit(exit) || !kvmpt_split(reader, thread, entry->time, walk))
 		return 0;
 	bout = kvmpt_bout_of(reader, thread, exit, entry->time, &walk->parts);
+	bout.reason = walk->reason;
 	if (bout.host + walk->parts.waiting > settings_of(reader)->shortest_storm)
 		return 0;
 	kvmpt_tally(reader, thread, &bout, &walk->parts);

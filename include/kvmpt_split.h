@@ -10,6 +10,15 @@
 
 #define KVMPT_LONGEST_HALT	0xffffffffU	/* stands for any longer one too */
 
+/*
+ * Whether this step, right after an entry, shows that the thread has left its guest. On AMD,
+ * Linux 6.1 can preempt it before it traces the exit.
+ */
+static __always_inline int kvmpt_begins_exit(const struct kvmpt_step *step)
+{
+	return step->type == KVMPT_EXIT || step->type == KVMPT_SWITCH_OUT;
+}
+
 /* It goes from the entry back to the exit, since only a halt's end tells when that began. */
 struct kvmpt_walk {
 	struct kvmpt_parts parts;
@@ -17,6 +26,7 @@ struct kvmpt_walk {
 	__u64 halt_begin;	/* of the halt that the walk is in; else after @reached */
 	__u64 halt_end;		/* 0 from the halt's end back to its last sleep */
 	__u64 in_vmm, is_unusual;
+	__u64 exits, reason;
 };
 
 /* Moves the halted part of the stretch from @begin into @idle, and returns the rest. */
@@ -76,6 +86,9 @@ static __always_inline void kvmpt_walk_back(struct kvmpt_walk *walk, const struc
 	} else if (step->type == KVMPT_TO_VMM) {
 		walk->is_unusual |= !walk->in_vmm;
 		walk->in_vmm = 0;
+	} else if (step->type == KVMPT_EXIT) {
+		walk->exits++;
+		walk->reason = step->value;
 	}
 }
 

@@ -38,6 +38,7 @@ public:
     }
     void add_any_exit() {
         pass_some();
+        while (!pick(8)) add_preemption();
         add(exit, std::array<u64, 4>{1, hlt_exit, io_exit, 48}[pick(4)], flag_vmx);
         for (u64 parts = pick(40) ? pick(3) : 30; parts; --parts) add_any_part();
         pass_some();
@@ -281,6 +282,41 @@ TEST(Counting, ShowsAnExitThatNeverEnds) {
     EXPECT_GT(counted.outcome.open.size(), 190U);
     EXPECT_EQ(counted.outcome.stalls.size(), 1U);
     EXPECT_EQ(counted.outcome.rows.begin()->second.exits, 101U);
+}
+
+TEST(Counting, ShowsAPreemptionThatComesBeforeItsExit) {
+    Script script;
+    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+    script.add(switch_out, 0, flag_preempted);
+    const u64 began = script.now;
+    const Counted unfinished(script.events, began + second);
+    EXPECT_GT(unfinished.outcome.open.size(), 190U);
+    EXPECT_EQ(unfinished.outcome.stalls.count(began), 1U);
+    EXPECT_EQ(unfinished.probes.exits(), 100U);
+
+    script.pass(second);
+    script.add(switch_in);
+    script.add_io(0, 5 * microsecond);
+    const Counted finished(script.events);
+    ASSERT_EQ(finished.outcome.stalls.size(), 1U);
+    EXPECT_EQ(finished.outcome.stalls.at(began)[size_t(Phase::waiting)], second + 1);
+    EXPECT_EQ(finished.outcome.rows.begin()->second.exits, 101U);
+}
+
+TEST(Counting, FindsAStormThroughPreemptionsBeforeItsExits) {
+    Script script;
+    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+    for (int turn = 0; turn < 100; ++turn) {
+        for (int i = 0; i < 50; ++i) script.add_io(microsecond, 19 * microsecond);
+        script.add(switch_out, 0, flag_preempted);
+        script.pass(millisecond);
+        script.add(switch_in);
+    }
+    for (int i = 0; i < 100; ++i) script.add_io(i ? millisecond : 0, 5 * microsecond);
+    const Counted counted(script.events);
+    ASSERT_EQ(counted.outcome.storms.size(), 1U);
+    EXPECT_GE(counted.outcome.storms[0].exits, 5000U);
+    EXPECT_LT(counted.probes.records_sent(), 100U);
 }
 
 TEST(Counting, GivesAnExitOneBeginningWhenTheClockIsCorrectedBeforeALatePoll) {

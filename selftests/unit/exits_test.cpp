@@ -31,6 +31,35 @@ TEST(ExitTracker, HaltCountsOnlyFromItsWakeUp) {
     EXPECT_EQ(one.latency(), 2U + 60);
 }
 
+TEST(ExitTracker, ExitBeginsAtAPreemptionBeforeItsTracepoint) {
+    const std::vector<Exit> exits =
+        exits_of({at(1, entry), at(10, switch_out, 0, flag_preempted), at(600, switch_in),
+                  at(602, exit, 1, flag_vmx), at(605, entry)});
+    ASSERT_EQ(exits.size(), 1U);
+    EXPECT_EQ(exits[0].id(), Exit({.begin = 10, .tid = vcpu_thread}).id());
+    EXPECT_EQ(exits[0].reason.name(), "EXTERNAL_INTERRUPT");
+    EXPECT_THAT(exits[0].split.parts, testing::ElementsAre(5, 0, 590, 0, 0, 0));
+}
+
+TEST(ExitTracker, PreemptionWithNoTracepointYetIsAStallAndNoExit) {
+    const std::vector<Event> events{at(1, entry), at(10, switch_out, 0, flag_preempted),
+                                    at(900, switch_in, 0, 0, other_thread)};
+    EXPECT_TRUE(exits_of(events).empty());
+    const Stall stall = stalls_of(events).at(0);
+    EXPECT_EQ(stall.ending, Exit::Ending::open);
+    EXPECT_EQ(stall.split[Phase::waiting], 890U);
+    EXPECT_EQ(stall.reason.name(), "unknown");
+}
+
+TEST(ExitTracker, SwitchesMakeNoStallWhereRecordsAreMissing) {
+    const Event preempted = at(10, switch_out, 0, flag_preempted);
+    for (const std::vector<Event>& events :
+         {std::vector{at(1, entry), at(2, gap), preempted, at(900, wake)},
+          std::vector{at(1, entry), preempted, at(800, switch_in), at(900, entry)},
+          std::vector{at(1, entry), at(10, switch_out), at(900, switch_in, 0, 0, other_thread)}})
+        EXPECT_TRUE(std::ranges::none_of(stalls_of(events), &Stall::has_latency));
+}
+
 TEST(ExitTracker, LostRecordsMakeNoSlowExit) {
     EXPECT_FALSE(
         exits_of({at(1, entry), at(2, exit), at(3, gap), at(900, entry)}).at(0).has_latency());

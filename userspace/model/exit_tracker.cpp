@@ -30,29 +30,35 @@ const ExitTracker::Thread* ExitTracker::thread_of_vcpu(u32 vm, u16 vcpu) const {
 
 bool ExitTracker::has_reached(const Stall& stall) const {
     const Thread* thread = thread_of_vcpu(stall.vm, stall.vcpu);
-    return thread && std::max(thread->last_entry, thread->exit.began()) >= stall.begin;
+    return thread && std::max(thread->entry.time, thread->exit.began()) >= stall.begin;
 }
 
 // An event that the kernel kept back can be older than its vCPU's move to another thread.
 bool ExitTracker::is_overtaken(const Thread& thread, const Event& event) const {
     if (thread.vcpu_key == vcpu_key(event)) return false;
     const Thread* other = thread_of_vcpu(event.vm, event.vcpu);
-    return other && other->last_entry > event.time;
+    return other && other->entry.time > event.time;
 }
 
 void ExitTracker::end_exit(Thread& thread, u64 time, Exit::Ending ending, bool is_tallied) {
-    if (!std::exchange(thread.in_exit, false)) return;
+    const bool was_in_exit = thread.is_in_exit();
+    const bool was_traced = std::exchange(thread.state, unknown) == in_exit;
+    if (!was_in_exit) return;
     thread.exit.settle(time, settled_);
-    settled_.ending = ending;
+    // A thread that has run again has had its kvm_exit.
+    const bool is_whole = was_traced || thread.exit.current().phase == Phase::waiting;
+    settled_.ending = is_whole ? ending : Exit::Ending::lost;
     settled_.is_tallied = is_tallied;
-    if (on_exit_) on_exit_(settled_);
+    // Exits are counted as the tracepoint counts them.
+    if (on_exit_ && was_traced) on_exit_(settled_);
     if (wants_stalls_) page_waits_.add(settled_);
 }
 
 void ExitTracker::on_entry(Thread& thread, const Event& event) {
     end_exit(thread, event.time, Exit::Ending::entry, event.flags & flag_tallied);
     if (event.flags & flag_then_quiet) page_waits_.end(event.tid);
-    thread.last_entry = event.time;
+    thread.state = in_guest;
+    thread.entry = event;
     if (thread.vcpu_key == vcpu_key(event) || event.vcpu == unknown_vcpu) return;
     if (is_overtaken(thread, event)) return;
 
@@ -67,19 +73,34 @@ void ExitTracker::on_entry(Thread& thread, const Event& event) {
 }
 
 void ExitTracker::on_exit(Thread& thread, const Event& event) {
-    end_exit(thread, event.time, Exit::Ending::lost);
-    const bool entry_was_lost = thread.last_entry && thread.last_entry < thread.exit.began();
     // Older kernels' kvm_exit does not name the vCPU.
     const u16 vcpu = event.vcpu == unknown_vcpu ? u16(thread.vcpu_key) : event.vcpu;
-    thread.exit.begin(event, entry_was_lost ? event.time : thread.last_entry, vcpu);
-    thread.in_exit = true;
+    if (thread.state != in_untraced_exit) {
+        end_exit(thread, event.time, Exit::Ending::lost);
+        const bool entry_was_lost = thread.entry.time && thread.entry.time < thread.exit.began();
+        thread.exit.begin(event, entry_was_lost ? event.time : thread.entry.time);
+    }
+    thread.exit.describe(event, vcpu);
+    thread.state = in_exit;
     if (is_overtaken(thread, event)) end_exit(thread, event.time, Exit::Ending::abandoned);
 }
 
+// A thread that is off its CPU is not in its guest. On AMD, Linux 6.1 can preempt it before it
+// traces the exit.
+void ExitTracker::begin_untraced_exit(Thread& thread, const Event& switch_out) {
+    Event stand_in = thread.entry;
+    stand_in.value = unknown_reason;
+    thread.exit.begin(switch_out, thread.entry.time);
+    thread.exit.describe(stand_in, thread.entry.vcpu);
+    thread.state = in_untraced_exit;
+}
+
 void ExitTracker::on_gap(const Event& event) {
-    for (auto& [tid, thread] : threads_)
-        if (thread.in_exit && (event.cpu == every_cpu || thread.exit.current().cpu == event.cpu))
+    for (auto& [tid, thread] : threads_) {
+        const u16 cpu = thread.is_in_exit() ? thread.exit.current().cpu : thread.entry.cpu;
+        if (event.cpu == every_cpu || event.cpu == cpu)
             end_exit(thread, event.time, Exit::Ending::lost);
+    }
 }
 
 void ExitTracker::note_turn(const Event& switch_in) {
@@ -126,14 +147,16 @@ void ExitTracker::add(const Event& event) {
     }
     if (!known) return;
     Thread& thread = *known;
+    if (event.kind == Kind::switch_out && thread.state == in_guest)
+        begin_untraced_exit(thread, event);
     if (event.kind == Kind::thread_end || event.kind == Kind::left) {
         end_exit(thread, event.time, Exit::Ending::abandoned);
         vcpu_threads_.erase(thread.vcpu_key);
         threads_.erase(event.tid);
         recent_threads_ = {};
-    } else if (thread.in_exit && event.kind == Kind::switch_in) {
+    } else if (thread.is_in_exit() && event.kind == Kind::switch_in) {
         thread.exit.switch_in(event, std::bind_front(&ExitTracker::longest_on, this));
-    } else if (thread.in_exit) {
+    } else if (thread.is_in_exit()) {
         thread.exit.advance(event);
     }
 }
@@ -154,7 +177,7 @@ void ExitTracker::look_for_early_wake(u32 tid, Thread& thread, const IsRunnable&
 // Returns whether `settled_` now has the thread's present exit, as it stands.
 bool ExitTracker::settle_open_exit(u32 tid, Thread& thread, u64 now, u64 latency,
                                    const IsRunnable& is_runnable) {
-    if (!thread.in_exit || now < thread.exit.current().begin) return false;
+    if (!thread.is_in_exit() || now < thread.exit.current().begin) return false;
     if (now - thread.exit.began() <= latency && !page_waits_.unfinished(tid)) return false;
     if (thread.exit.may_be_polling() && now - thread.exit.began() < longest_halt_poll) return false;
     if (now - thread.exit.current().begin > latency) look_for_early_wake(tid, thread, is_runnable);

@@ -33,11 +33,16 @@ public:
     [[nodiscard]] bool has_reached(const Stall& stall) const;
 
 private:
+    // Untraced: the thread has left its CPU since its entry, and kvm_exit is still to come.
+    enum State : u8 { unknown, in_guest, in_untraced_exit, in_exit };
     struct Thread {
-        bool in_exit = false;
-        u64 last_entry = 0, vcpu_key = forever;
+        State state = unknown;
+        Event entry;  // the last
+        u64 vcpu_key = forever;
         u64 runnable_in_sleep = 0;  // the start of the last sleep in which it was found runnable
         OpenExit exit;
+
+        [[nodiscard]] bool is_in_exit() const { return state >= in_untraced_exit; }
     };
     struct Turn {
         u64 since;
@@ -49,6 +54,7 @@ private:
     [[nodiscard]] bool is_overtaken(const Thread& thread, const Event& event) const;
     void on_entry(Thread& thread, const Event& event);
     void on_exit(Thread& thread, const Event& event);
+    static void begin_untraced_exit(Thread& thread, const Event& switch_out);
     void on_gap(const Event& event);
     void note_turn(const Event& switch_in);
     void end_exit(Thread& thread, u64 time, Exit::Ending ending, bool is_tallied = false);

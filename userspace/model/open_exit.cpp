@@ -15,24 +15,27 @@ constexpr size_t most_unlisted_waits = 64;
 
 }  // namespace
 
-void OpenExit::begin(const Event& exit, u64 guest_since, u16 vcpu) {
-    exit_.begin = exit.time;
+void OpenExit::begin(const Event& first, u64 guest_since) {
+    exit_.begin = first.time;
     exit_.guest_since = guest_since;
+    exit_.waited_for_page = exit_.got_page = false;
+    exit_.split = {};
+    stretches_.assign(1, {.begin = first.time, .end = forever, .cpu = first.cpu});
+    if (!exit_.unlisted_waits.empty()) exit_.unlisted_waits.clear();
+
+    halts_.clear();
+    halt_could_begin_ = last_sleep_ = first.time;
+    early_waker_.reset();
+    in_vmm_ = halted_in_vmm_ = sleeps_for_page_ = halt_was_for_page_ = false;
+}
+
+void OpenExit::describe(const Event& exit, u16 vcpu) {
     exit_.pid = exit.pid;
     exit_.tid = exit.tid;
     exit_.vm = exit.vm;
     exit_.vcpu = vcpu;
     exit_.reason = Reason::of(exit);
     exit_.nested = exit.flags & flag_nested;
-    exit_.waited_for_page = exit_.got_page = false;
-    exit_.split = {};
-    stretches_.assign(1, {.begin = exit.time, .end = forever, .cpu = exit.cpu});
-    if (!exit_.unlisted_waits.empty()) exit_.unlisted_waits.clear();
-
-    halts_.clear();
-    halt_could_begin_ = last_sleep_ = exit.time;
-    early_waker_.reset();
-    in_vmm_ = halted_in_vmm_ = sleeps_for_page_ = halt_was_for_page_ = false;
 }
 
 void OpenExit::start_stretch(const Event& event, Phase phase) {

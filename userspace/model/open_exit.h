@@ -8,7 +8,10 @@ namespace kvmpt {
 // One thread's exit while it is under way. Takes the thread's events in time order.
 class OpenExit {
 public:
-    void begin(const Event& exit, u64 guest_since, u16 vcpu);
+    // `first` is the first sign that the thread has left its guest.
+    void begin(const Event& first, u64 guest_since);
+    // Whose it is, and why.
+    void describe(const Event& exit, u16 vcpu);
     // `on_cpu` says who had a CPU the longest between two times.
     void switch_in(const Event& event, const auto& on_cpu) {
         if (is_asleep()) take_early_wake();

@@ -29,6 +29,7 @@ std::vector<Reason> Reason::all(u8 isa) {
 }
 
 std::string Reason::name() const {
+    if (code == unknown_reason) return "unknown";
     const Names& names = names_for(isa);
     auto found = names.find(code);
     if (found == names.end()) found = names.find(int32_t(code));  // SVM_EXIT_ERR is -1

@@ -11,6 +11,8 @@ namespace kvmpt {
 
 // KVM's own numbers for the two vendors.
 constexpr u8 isa_vmx = 1, isa_svm = 2;
+// Of an exit whose reason cannot be read, or has not been traced yet.
+constexpr u32 unknown_reason = 0xffff;
 
 struct Reason {
     u32 code = 0;  // without VMX's flag bits

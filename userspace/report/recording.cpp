@@ -41,7 +41,9 @@ private:
         if (!take) return {};
         return [this, &take](const Exit& exit) {
             const auto is_whole = [&] {
-                return exit.is_paired() && facts_.is_below_threshold(exit) &&
+                // The file also has the switches of exits that it lacks.
+                const bool begins_at_switch = !exit.stretches.empty() && !exit.stretches[0].on_cpu;
+                return exit.is_paired() && !begins_at_switch && facts_.is_below_threshold(exit) &&
                        !caught_.contains({exit.begin, exit.tid});
             };
             if (!facts_.is_flight() || is_whole()) take(exit);

@@ -71,14 +71,21 @@ u64 QuietThread::copy_steps(const Round& round, u64 from, std::vector<Event>& ev
 }
 
 bool QuietThread::is_in_exit(u64 exit, u64 head) const {
-    return load(shared_.limit) && head > exit && step_at(exit).type == KVMPT_EXIT &&
-           step_at(head - 1).type != KVMPT_ENTRY && !was_open_when_taken(step_at(exit).time);
+    return load(shared_.limit) && head > exit && kvmpt_begins_exit(&step_at(exit)) &&
+           step_at(head - 1).type != KVMPT_ENTRY && !was_open_when_taken(traced_at(exit, head));
+}
+
+// The ticks of its kvm_exit, which can come after switches.
+u64 QuietThread::traced_at(u64 exit, u64 head) const {
+    for (u64 position = exit; position < std::min(head, exit + KVMPT_LOG_STEPS); ++position)
+        if (step_at(position).type == KVMPT_EXIT) return step_at(position).time;
+    return step_at(exit).time;
 }
 
 void QuietThread::note_vcpu_taken(u64 ticks) {
-    const u64 exit = load(shared_.exit);
-    if (is_in_exit(exit, load(shared_.head)) && step_at(exit).time < ticks)
-        abandoned_exit_ = step_at(exit).time;
+    const u64 exit = load(shared_.exit), head = load(shared_.head);
+    if (is_in_exit(exit, head) && step_at(exit).time < ticks)
+        abandoned_exit_ = traced_at(exit, head);
 }
 
 // The time of a wake-up for its present sleep, or 0.
@@ -195,15 +202,15 @@ void QuietThread::take_leave(Round& round) {
 void QuietThread::hand_over_open_exit(Round& round) {
     end_glimpse(round);
     const u64 exit = load(shared_.exit), head = load(shared_.head);
-    if (!is_in_exit(exit, head) && !was_open_when_taken(step_at(exit).time)) return;
+    const bool was_taken = was_open_when_taken(traced_at(exit, head));
+    if (!is_in_exit(exit, head) && !was_taken) return;
     if (!load(shared_.limit)) return;
     std::vector<Event> events;
     copy_steps(round, std::max<u64>(exit - 1, load(shared_.unsent)), events);
     if (const u64 woken_at = wake_up_of(head))
         append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
                events);
-    if (was_open_when_taken(step_at(exit).time))
-        append(round, {step_at(exit).time, 0, 0, KVMPT_LEFT}, events);
+    if (was_taken) append(round, {abandoned_exit_, 0, 0, KVMPT_LEFT}, events);
     if (load(shared_.exit) == exit) std::ranges::copy(events, std::back_inserter(round.events));
 }
 

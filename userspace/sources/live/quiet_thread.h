@@ -52,6 +52,7 @@ private:
         return shared_.log[position % KVMPT_LOG_STEPS];
     }
     [[nodiscard]] bool is_in_exit(u64 exit, u64 head) const;
+    [[nodiscard]] u64 traced_at(u64 exit, u64 head) const;
     [[nodiscard]] u64 wake_up_of(u64 head) const;
     [[nodiscard]] bool is_growing_old(const Round& round, u64 exit, u64 head) const;
     void append(const Round& round, const kvmpt_step& step, std::vector<Event>& events) const;

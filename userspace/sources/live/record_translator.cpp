@@ -18,6 +18,7 @@ static_assert(u8(Kind::page_missing) == KVMPT_PAGE_MISSING);
 static_assert(u8(Kind::wake) == KVMPT_WAKE && flag_nested == KVMPT_F_NESTED);
 static_assert(flag_vmx == KVMPT_F_VMX && flag_svm == KVMPT_F_SVM);
 static_assert(isa_vmx == KVMPT_ISA_VMX && isa_svm == KVMPT_ISA_SVM);
+static_assert(unknown_reason == KVMPT_REASON_UNKNOWN);
 
 // Not MMIO, which only adds to a fault, nor the types of a later module.
 bool is_event(u8 type) {
