@@ -14,7 +14,7 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
     const std::string path = "/proc/self/fd/" + std::to_string(file.get());
     if (!write_all(file.get(), {data, size})) abort();
     try {
-        Location(path).read([](perfdata::Reader& reader) { json_of(audit(reader)); });
+        json_of(audit(Location(path)));
         Query query(path, {.for_decoding = true}, {});
         Summary summary = summarize(query, 2);
         add_call_trees(summary.slowest);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "cli/target.h"
 
+#include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "host/checks.h"

@@ -21,17 +21,18 @@ void print_findings(const char* title, const Audit::Findings& findings) {
 
 void print_audit(const Audit& found) {
     const std::map<std::string, const char*> headlines{
-        {"clean", "clean: no guest trace and no guest addresses"},
+        {"clean", "clean: no guest trace, addresses or memory"},
         {"found", "found: the recording holds data of a guest"},
         {"cannot tell", "cannot tell whether the recording holds data of a guest"}};
     fmt::print("{}\n", emphasized(headlines.at(found.verdict())));
     print_findings("Guest trace:", found.guest_trace);
     print_findings("Guest addresses:", found.guest_state);
+    print_findings("Guest memory:", found.guest_memory);
     print_findings("Could hide a guest:", found.doubts);
     if (found.marked_guest_state) fmt::print("It was recorded with --guest-state.\n");
     if (found.marked_trace_guest) fmt::print("It was recorded with --trace-guest.\n");
-    fmt::print("Checked {} and {} of trace.\n", count_of(found.records, "record"),
-               format_size(found.trace_bytes));
+    fmt::print("Checked {}, {} and {} of trace.\n", count_of(found.records, "record"),
+               count_of(found.images, "image"), format_size(found.trace_bytes));
 }
 
 class Verify : public Command {
@@ -50,7 +51,7 @@ public:
         if (selection.has_time_of_day())
             verify_selected(found);
         else
-            verify(Location(input_.path), found);
+            found = audit(Location(input_.path));
         if (input_.json)
             fmt::print("{}\n", json_of(found));
         else
@@ -65,17 +66,13 @@ public:
     }
 
 private:
-    static void verify(const Location& file, Audit& found) {
-        file.read([&](perfdata::Reader& reader) { found.add(audit(reader)); });
-    }
-
     // A file is handed on whole, so all of each that has some of that time counts.
     void verify_selected(Audit& found) const {
         Query query(input_.path, {.for_decoding = true}, input_.selection);
         query.scan({.after_file = [&](const Recording& recording) {
             if (!query.selection().touches(recording.facts())) return;
             notice("verifying all of {}", recording.name());
-            verify(recording.location(), found);
+            found.add(audit(recording.location()));
         }});
         for (const std::string& damage : query.damage())
             found.doubts.try_emplace("parts that are cut off or corrupt",

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "perfdata/records.h"
 
+#include <sys/mman.h>
+
 #include <bit>
 
 #include "base/text.h"
@@ -96,7 +98,10 @@ CodeMapping parse_mapping(const Record& record) {
         if (record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
             mapping.build_id =
                 to_hex(identity.subspan(4, std::min<size_t>(identity[0], build_id_size)));
-        in.take(8);  // protection and flags
+        else
+            mapping.inode = Parser(identity.subspan(8)).get<u64>();
+        const auto [protection, flags] = in.get<std::array<u32, 2>>();
+        mapping.is_writable_or_shared = (protection & PROT_WRITE) || (flags & MAP_SHARED);
     }
     mapping.path = in.text();
     return mapping;
@@ -144,7 +149,7 @@ Draft draft(const Record& record) {
 }
 
 Draft draft(const CodeMapping& mapping, u16 cpumode) {
-    constexpr u32 read_and_execute = 5, map_private = 2;
+    constexpr u32 read_and_execute = PROT_READ | PROT_EXEC, map_private = MAP_PRIVATE;
     const std::vector<u8> id = from_hex(mapping.build_id);
     const bool has_id = !id.empty() && id.size() <= build_id_size;
     Builder out;

@@ -34,6 +34,8 @@ struct CodeMapping {
     u32 pid = 0, tid = 0;
     u64 start = 0, size = 0, offset = 0;
     std::string path, build_id;
+    u64 inode = 0;  // where there is no build id
+    bool is_writable_or_shared = false;
 };
 
 struct Comm {

@@ -5,7 +5,7 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "store/directory.h"
+#include "store/attachments.h"
 #include "store/layout.h"
 
 namespace kvmpt {
@@ -140,20 +140,6 @@ void FileSource::on_note(const Note& note) {
     if (options_.on_note) options_.on_note(note);
 }
 
-void FileSource::unpack(Parser in) const {
-    const auto offset = in.get<u64>();
-    const auto size = in.get<u64>();
-    const fs::path name = in.text();
-    const bool is_ours =
-        !name.empty() && (*name.begin() == directory::kernel || *name.begin() == directory::images);
-    if (!is_ours || name != name.lexically_normal() || offset > 4 * gib)
-        throw Corruption("an attachment has a name or an offset that none of ours has");
-    const fs::path path = options_.unpack_into / name;
-    fs::create_directories(path.parent_path());
-    const Fd file(check(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), "unpack it"));
-    write_at(file.get(), in.take(size), offset, path);
-}
-
 void FileSource::on_private(u32 content, Bytes body) {
     Parser in(body);
     if (content == PrivateHead::note) on_note(decode_note(in.text()));
@@ -164,7 +150,8 @@ void FileSource::on_private(u32 content, Bytes body) {
         long_note_ += in.text();
     if (content == PrivateHead::last_part && !long_note_.empty())
         on_note(decode_note(std::exchange(long_note_, {})));
-    if (content == PrivateHead::attachment && !options_.unpack_into.empty()) unpack(in);
+    if (content == PrivateHead::attachment && !options_.unpack_into.empty())
+        Attachment::parse(body).unpack_into(options_.unpack_into);
     while (content == PrivateHead::marks && !in.rest().empty()) {
         const auto mark = in.get<Mark>();
         // A record of marks is long enough to hold a whole block that never reached the disk.

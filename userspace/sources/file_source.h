@@ -51,7 +51,6 @@ private:
     void on_other(const perfdata::Record& record);
     void end_whole_part();
     void note_damage();
-    void unpack(Parser in) const;
     u32 serial_of(u32 pid, u16 number);
     void add(const Event& event);
     void release(u64 time);

@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 #include "sources/vm_names.h"
-#include "symbols/elf.h"
 
 namespace kvmpt {
 
@@ -23,7 +22,7 @@ ProcessTable::Process& ProcessTable::operator[](u32 pid) {
     return process;
 }
 
-void ProcessTable::scan_code(u32 pid, Process& process) {
+void ProcessTable::scan_code(u32 pid, Process& process, CodeIdentifier& identifier) {
     const std::string maps = read_file(fmt::format("/proc/{}/maps", pid)).value_or("");
     for (const std::string_view line : split(maps, "\n")) {
         const std::vector<std::string_view> fields = split(line, " ");
@@ -31,25 +30,22 @@ void ProcessTable::scan_code(u32 pid, Process& process) {
             continue;
         const std::vector<std::string_view> range = split(fields[0], "-");
         const auto number = [](std::string_view text) { return to_number(text, 16).value_or(0); };
-        CodeMapping mapping{
-            pid,
-            pid,
-            number(range[0]),
-            number(range[1]) - number(range[0]),
-            number(fields[2]),
-            fields.size() > 5 ? std::string(fields[5].begin(), line.end()) : "//anon",
-            ""};
-        if (fields[4] != "0") {
-            const auto [id, is_new] =
-                build_ids_.try_emplace(fmt::format("{} {}", fields[3], fields[4]));
-            if (is_new) id->second = ElfFile(open_mapped_file(mapping)).build_id();
-            mapping.build_id = id->second;
-        }
-        process.code[mapping.start] = mapping;
+        const CodeMapping mapping{
+            .pid = pid,
+            .tid = pid,
+            .start = number(range[0]),
+            .size = number(range[1]) - number(range[0]),
+            .offset = number(fields[2]),
+            .path = fields.size() > 5 ? std::string(fields[5].begin(), line.end()) : "//anon",
+            .inode = to_number(fields[4]).value_or(0),
+            .is_writable_or_shared = contains(fields[1], "w") || contains(fields[1], "s")};
+        const std::string device_and_inode = fmt::format("{} {}", fields[3], fields[4]);
+        process.add_code(identifier.identified(mapping, device_and_inode));
     }
 }
 
 void ProcessTable::scan() {
+    CodeIdentifier identifier;
     for (const u32 pid : numbered_entries("/proc")) {
         Process& process = (*this)[pid];
         process.is_placed = true;
@@ -58,9 +54,8 @@ void ProcessTable::scan() {
             process.thread_names[tid] = read_line(fmt::format("/proc/{}/task/{}/comm", pid, tid));
         process.command = process.thread_names[pid];
         if (code_ == Code::of_all || (code_ == Code::of_targets && process.is_target))
-            scan_code(pid, process);
+            scan_code(pid, process, identifier);
     }
-    build_ids_.clear();
 }
 
 void ProcessTable::apply(const Record& record, u64 time) {
@@ -71,15 +66,14 @@ void ProcessTable::apply(const Record& record, u64 time) {
         if (comm.pid == comm.tid) process.command = comm.name;
         if (record.misc & PERF_RECORD_MISC_COMM_EXEC) {
             process.code.clear();
+            process.program = {};
             process.execed = time;
             if (const std::string words = command_line_of(comm.pid); !words.empty())
                 process.vm_name = vm_name_in(words);
         }
     } else if (record.type == PERF_RECORD_MMAP2) {
         const CodeMapping mapping = parse_mapping(record);
-        auto& code = (*this)[mapping.pid].code;
-        code.erase(code.lower_bound(mapping.start), code.lower_bound(mapping.start + mapping.size));
-        code[mapping.start] = mapping;
+        (*this)[mapping.pid].add_code(mapping);
     } else if (record.type == PERF_RECORD_EXIT) {
         const auto end = Parser(record.body).get<Lineage>();
         if (auto name = (*this)[end.pid].thread_names.extract(end.tid))
@@ -92,7 +86,7 @@ void ProcessTable::apply(const Record& record, u64 time) {
             name == parent.thread_names.end() ? parent.command : name->second;
         // Another CPU's ring may have told of the child's exec already.
         if (fork.pid == fork.tid && child.execed < time) {
-            child = {.command = inherited, .code = parent.code};
+            child = {.command = inherited, .code = parent.code, .program = parent.program};
             for (auto& [start, mapping] : child.code) mapping.pid = mapping.tid = fork.pid;
         }
         if (fork.pid == fork.tid) {
@@ -126,11 +120,12 @@ std::unordered_map<u32, std::string> ProcessTable::names_of(const std::set<u32>&
     return found;
 }
 
-CodeMapping ProcessTable::Process::program() const {
-    for (const auto& [start, mapping] : code)
-        if (is_file(mapping) && !contains(fs::path(mapping.path).filename().native(), ".so"))
-            return mapping;
-    return {};
+void ProcessTable::Process::add_code(const CodeMapping& mapping) {
+    code.erase(code.lower_bound(mapping.start), code.lower_bound(mapping.start + mapping.size));
+    code[mapping.start] = mapping;
+    if (program.path.empty() && may_be_program(mapping) &&
+        !contains(fs::path(mapping.path).filename().native(), ".so"))
+        program = mapping;
 }
 
 std::vector<u32> ProcessTable::target_threads() const {

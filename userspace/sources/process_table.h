@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "sources/mapped_code.h"
 #include "sources/procfs.h"
 
 namespace kvmpt {
@@ -17,13 +18,13 @@ public:
         std::map<u32, std::string> thread_names;
         std::string command;
         std::map<u64, perfdata::CodeMapping> code;  // by address
+        perfdata::CodeMapping program;              // empty if it is not known
         u64 born = 0, execed = 0;
         bool is_placed = false;  // whether is_target is known
         bool is_target = false, was_missing = false;
         std::string vm_name;  // from its command line, if it began while we watched
 
-        // Empty if its code is not known.
-        [[nodiscard]] perfdata::CodeMapping program() const;
+        void add_code(const perfdata::CodeMapping& mapping);
     };
 
     enum class Code : u8 { of_none, of_targets, of_all };
@@ -43,15 +44,14 @@ public:
     [[nodiscard]] std::unordered_map<u32, std::string> names_of(const std::set<u32>& tids) const;
 
 private:
-    void scan_code(u32 pid, Process& process);
+    static void scan_code(u32 pid, Process& process, CodeIdentifier& identifier);
 
     std::set<u32> targets_;
     Code code_;
     bool wants_all_;
     std::unordered_map<u32, Process> table_;
-    std::array<std::unordered_map<u32, std::string>, 2>
-        ended_;                                               // names, of this sweep and the last
-    std::unordered_map<std::string, std::string> build_ids_;  // by device and inode, during a scan
+    // Names, of this sweep and the last.
+    std::array<std::unordered_map<u32, std::string>, 2> ended_;
 };
 
 }  // namespace kvmpt

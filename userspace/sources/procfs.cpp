@@ -2,14 +2,11 @@
 #include "sources/procfs.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <sys/auxv.h>
-#include <sys/mman.h>
 
-#include <set>
+#include <algorithm>
 
+#include "base/error.h"
 #include "base/text.h"
-#include "symbols/elf.h"
 
 namespace kvmpt {
 
@@ -64,42 +61,6 @@ u32 process_of(u32 task) {
         if (line.starts_with("Tgid:")) return to_number(trim(line.substr(5))).value_or(task);
     throw Error("there is no process {}\nGive the pid of the VMM; pgrep -a qemu shows QEMU's.",
                 task);
-}
-
-Fd own_vdso() {
-    Fd file(check(memfd_create("vdso", MFD_CLOEXEC), "copy the vdso"));
-    if (const auto* header = reinterpret_cast<const Elf64_Ehdr*>(getauxval(AT_SYSINFO_EHDR))) {
-        const Bytes all(reinterpret_cast<const u8*>(header),
-                        header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr));
-        check(write_all(file.get(), all) ? 0 : -1, "copy the vdso");
-    }
-    return file;
-}
-
-bool is_vdso(const perfdata::CodeMapping& mapping) {
-    return mapping.path == "[vdso]" && mapping.start >= 4 * gib;
-}
-
-bool is_file(const perfdata::CodeMapping& mapping) {
-    return mapping.path.starts_with('/') && !mapping.path.starts_with("//");
-}
-
-Fd open_mapped_file(const perfdata::CodeMapping& mapping) {
-    std::array paths{fmt::format("/proc/{}/map_files/{:x}-{:x}", mapping.pid, mapping.start,
-                                 mapping.start + mapping.size),
-                     fmt::format("/proc/{}/root{}", mapping.pid, mapping.path), mapping.path};
-    // The first waits for the process's memory map, which may be what has stalled. An id proves
-    // any file to be the right one.
-    if (!mapping.build_id.empty()) std::swap(paths[0], paths[1]);
-    for (const std::string& path : paths) {
-        std::error_code gone;
-        if (!fs::is_regular_file(path, gone)) continue;
-        if (Fd file = try_open(path);
-            file && (mapping.build_id.empty() ||
-                     ElfFile(Fd(dup(file.get()))).build_id() == mapping.build_id))
-            return file;
-    }
-    return Fd();
 }
 
 }  // namespace kvmpt

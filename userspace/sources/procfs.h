@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/files.h"
-#include "perfdata/records.h"
 
 namespace kvmpt {
 
@@ -21,12 +20,5 @@ std::vector<u32> numbered_entries(const std::string& directory);
 bool has_descriptor(u32 pid, std::string_view target);
 // Takes a pid or the id of any of its threads. Throws if there is no such process.
 u32 process_of(u32 task);
-
-// The file behind a process's mapping, even if it is deleted or in a chroot. False if it is gone.
-Fd open_mapped_file(const perfdata::CodeMapping& mapping);
-// A copy of the vdso, which is the same in every 64-bit process.
-Fd own_vdso();
-bool is_vdso(const perfdata::CodeMapping& mapping);
-bool is_file(const perfdata::CodeMapping& mapping);
 
 }  // namespace kvmpt

@@ -3,15 +3,10 @@
 
 #include <algorithm>
 
-#include "sources/procfs.h"
+#include "sources/mapped_code.h"
 
 namespace kvmpt {
 namespace {
-
-Fd open_code(const perfdata::CodeMapping& mapping) {
-    if (is_vdso(mapping)) return own_vdso();
-    return is_file(mapping) ? open_mapped_file(mapping) : Fd();
-}
 
 u32 index_of(const perfdata::CodeMapping& mapping, std::vector<perfdata::CodeMapping>& files) {
     const auto known = std::ranges::find_if(files, [&](const perfdata::CodeMapping& file) {
@@ -71,7 +66,8 @@ UnwoundChain unwind(UnwindingJob job) {
     for (size_t i = 0; i < job.raw.stacks.size(); ++i) {
         const Capture& capture = *job.raw.stacks[i].user;
         const u32 pid = capture.head.pid;
-        Unwinder& unwinder = unwinders.try_emplace(pid, job.mappings[pid], open_code).first->second;
+        Unwinder& unwinder =
+            unwinders.try_emplace(pid, job.mappings[pid], open_mapped_code).first->second;
         std::array<u64, PROBE_REGISTERS> registers{};
         std::ranges::copy(capture.head.registers, registers.begin());
         for (const auto& [mapping, offset] : unwinder.unwind(registers, capture.stack))

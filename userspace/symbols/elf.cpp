@@ -21,13 +21,40 @@ ElfFile::ElfFile(Fd file) : file_(std::move(file)) {
     GElf_Phdr header;
     for (int i = 0; i < int(count) && gelf_getphdr(elf_.get(), i, &header); ++i)
         if (header.p_type == PT_LOAD)
-            segments_.push_back({header.p_vaddr, header.p_offset, header.p_filesz});
+            segments_.push_back(
+                {header.p_vaddr, header.p_offset, header.p_filesz, (header.p_flags & PF_X) != 0});
 }
 
 std::string ElfFile::build_id() const {
     const void* id = nullptr;
     const ssize_t size = elf_ ? dwelf_elf_gnu_build_id(elf_.get(), &id) : 0;
     return size > 0 ? to_hex({static_cast<const u8*>(id), size_t(size)}) : "";
+}
+
+ElfFile::Length ElfFile::length() const {
+    GElf_Ehdr header;
+    if (!gelf_getehdr(elf_.get(), &header)) return Length::cut_short;
+    u64 end = std::max(header.e_phoff + u64(header.e_phnum) * header.e_phentsize,
+                       header.e_shoff + u64(header.e_shnum) * header.e_shentsize);
+    for (const Segment& segment : segments_) end = std::max(end, segment.offset + segment.size);
+    for_each_section([&](std::string_view, const GElf_Shdr& section, Elf_Scn*) {
+        if (section.sh_type != SHT_NOBITS) end = std::max(end, section.sh_offset + section.sh_size);
+    });
+    const u64 size = size_of(fd());
+    if (size < end) return Length::cut_short;
+    // Tools that rewrite a file leave some padding.
+    return size - end < page_size ? Length::as_built : Length::extended;
+}
+
+bool ElfFile::loads_code(u64 offset, u64 address) const {
+    GElf_Ehdr header;
+    if (!gelf_getehdr(elf_.get(), &header)) return false;
+    return std::ranges::any_of(segments_, [&](const Segment& segment) {
+        const u64 first_page = segment.offset - segment.offset % page_size;
+        const bool is_inside = offset >= first_page && offset < segment.offset + segment.size;
+        const bool is_in_place = address - offset == segment.address - segment.offset;
+        return segment.is_code && is_inside && (header.e_type == ET_DYN || is_in_place);
+    });
 }
 
 u64 ElfFile::read(u64 address, std::span<u8> into) const {

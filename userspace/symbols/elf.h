@@ -16,7 +16,10 @@ class ElfFile {
 public:
     struct Segment {
         u64 address, offset, size;
+        bool is_code;
     };
+    // How the file's size compares with what its headers describe.
+    enum class Length : u8 { as_built, cut_short, extended };
 
     // Is false if the file is no ELF.
     explicit ElfFile(Fd file);
@@ -26,6 +29,9 @@ public:
     // In hex; empty if there is none.
     [[nodiscard]] std::string build_id() const;
     [[nodiscard]] const std::vector<Segment>& segments() const { return segments_; }
+    [[nodiscard]] Length length() const;
+    // Whether a loader would map this offset as code, and could do so at this address.
+    [[nodiscard]] bool loads_code(u64 offset, u64 address) const;
     // The file's bytes for `address` and on, as far as they go.
     [[nodiscard]] u64 read(u64 address, std::span<u8> into) const;
     // The procedure linkage tables, each as a symbol with its section's name.

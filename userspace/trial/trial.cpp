@@ -67,14 +67,14 @@ Survey survey(Recording& recording) {
 }
 
 Check check_guest_is_absent(const fs::path& path) {
-    Audit found;
-    Location(path).read([&](perfdata::Reader& reader) { found = audit(reader); });
+    const Audit found = audit(Location(path));
     if (found.verdict() == "clean")
         return judged(
             "no_guest", found.trace_bytes > 0,
             fmt::format("no guest is in the {} of trace", format_size(found.trace_bytes)));
     std::vector<std::string> reasons;
-    for (const Audit::Findings* findings : {&found.guest_trace, &found.guest_state, &found.doubts})
+    for (const Audit::Findings* findings :
+         {&found.guest_trace, &found.guest_state, &found.guest_memory, &found.doubts})
         for (const auto& [what, evidence] : *findings) reasons.push_back(what);
     return judged("no_guest", false,
                   fmt::format("the guest may be in the recording, so do not trace tenants here: {}",

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// Searches packets and samples for anything of a guest.
+// Searches packets, samples and images for anything of a guest.
 #include "verify/audit.h"
 
 #include <set>
@@ -8,8 +8,11 @@
 #include "base/text.h"
 #include "perfdata/tracepoints.h"
 #include "pt/packets.h"
+#include "store/attachments.h"
 #include "store/layout.h"
 #include "store/notes.h"
+#include "symbols/code_paths.h"
+#include "symbols/elf.h"
 
 namespace kvmpt {
 namespace {
@@ -114,6 +117,30 @@ private:
     bool synced_ = false, has_pip_ = false;
 };
 
+// A guest's memory can begin with an ELF file, but does not end with it.
+void judge_image(const fs::path& recording, const fs::path& path, Audit& audit) {
+    const auto where = [&] { return path.lexically_relative(recording).string(); };
+    const ElfFile::Length length = ElfFile(try_open(path)).length();
+    ++audit.images;
+    if (length == ElfFile::Length::extended)
+        note(audit.guest_memory, "images with more in them than a program or library", where);
+    if (length == ElfFile::Length::cut_short)
+        note(audit.doubts, "images that are no whole program or library", where);
+}
+
+void judge_images(const fs::path& recording, Audit& audit) {
+    const fs::path images = recording / directory::images;
+    if (!fs::is_directory(images)) return;
+    std::set<fs::path> in_order;
+    for (const fs::path& path : fs::recursive_directory_iterator(images)) in_order.insert(path);
+    for (const fs::path& path : in_order) {
+        // The host's kernel, or one given with --guest-kernel, is there as its list of symbols.
+        const bool is_symbol_list = path.filename() == "kallsyms" && !ElfFile(try_open(path));
+        if (fs::is_regular_file(fs::symlink_status(path)) && !is_symbol_list)
+            judge_image(recording, path, audit);
+    }
+}
+
 class FileAudit {
 public:
     explicit FileAudit(Reader& reader) : reader_(reader) {}
@@ -124,6 +151,7 @@ public:
         for (const Damage& damage : reader_.damage())
             note(audit_.doubts, "parts that are cut off or corrupt",
                  [&] { return "the file: " + damage.text; });
+        if (attached_) judge_images(attached_->path(), audit_);
         return audit_;
     }
 
@@ -134,13 +162,21 @@ private:
             if (record.type == PERF_RECORD_SAMPLE) on_sample(record);
             if (record.type == record_auxtrace) on_trace(Parser(record.body).get<AuxtraceRecord>());
             if (record.type == record_auxtrace_info) on_trace_info(record.body);
-            if (const auto ours = private_content(record); ours && ours->first == PrivateHead::note)
-                on_note(decode_note(Parser(ours->second).text()));
+            if (const auto ours = private_content(record)) on_private(ours->first, ours->second);
         }
         return true;
     } catch (const Corruption& corruption) {
         reader_.skip_damage(corruption);
         return false;
+    }
+
+    void on_private(u32 content, Bytes body) {
+        if (content == PrivateHead::note) on_note(decode_note(Parser(body).text()));
+        if (content != PrivateHead::attachment) return;
+        const Attachment attachment = Attachment::parse(body);
+        if (*attachment.name.begin() != directory::images) return;
+        if (!attached_) attached_.emplace();
+        attachment.unpack_into(attached_->path());
     }
 
     void on_note(const Note& note) {
@@ -217,6 +253,7 @@ private:
 
     Reader& reader_;
     Audit audit_;
+    std::optional<TemporaryDirectory> attached_;  // a stream's images
     bool is_snapshot_ = false;
     u64 header_changes_ = 0;
     std::map<u32, PacketAudit> traces_;
@@ -226,17 +263,24 @@ private:
 }  // namespace
 
 void Audit::add(const Audit& other) {
-    for (const auto findings : {&Audit::guest_trace, &Audit::guest_state, &Audit::doubts})
+    for (const auto findings :
+         {&Audit::guest_trace, &Audit::guest_state, &Audit::guest_memory, &Audit::doubts})
         for (const auto& [what, evidence] : other.*findings)
             (this->*findings).try_emplace(what, Evidence{0, evidence.first}).first->second.count +=
                 evidence.count;
     records += other.records;
     samples += other.samples;
     trace_bytes += other.trace_bytes;
+    images += other.images;
     marked_guest_state |= other.marked_guest_state;
     marked_trace_guest |= other.marked_trace_guest;
 }
 
-Audit audit(Reader& reader) { return FileAudit(reader).run(); }
+Audit audit(const Location& recording) {
+    Audit found;
+    recording.read([&](Reader& reader) { found = FileAudit(reader).run(); });
+    if (!recording.directory().empty()) judge_images(recording.directory(), found);
+    return found;
+}
 
 }  // namespace kvmpt

@@ -2,7 +2,7 @@
 // Copies the VMMs' executable files into a recording.
 #include "recorder/archive/image_saver.h"
 
-#include "sources/procfs.h"
+#include "base/error.h"
 #include "store/directory.h"
 #include "symbols/elf.h"
 
@@ -26,21 +26,11 @@ fs::path name_for(const CodeMapping& mapping) {
 ImageSaver::ImageSaver(fs::path root, bool is_lasting)
     : root_(std::move(root)),
       is_lasting_(is_lasting),
-      vdso_(own_vdso()),
-      vdso_id_(ElfFile(Fd(dup(vdso_.get()))).build_id()),
       worker_(std::bind_front(&ImageSaver::work, this)) {}
 
-CodeMapping ImageSaver::identified(CodeMapping mapping) const {
-    if (is_vdso(mapping)) mapping.build_id = vdso_id_;
-    // The kernel gives no id if the file's first page is not in memory.
-    else if (is_file(mapping) && mapping.build_id.empty())
-        mapping.build_id = ElfFile(open_mapped_file(mapping)).build_id();
-    return mapping;
-}
-
 CodeMapping ImageSaver::as_recorded(CodeMapping mapping) {
-    mapping = identified(std::move(mapping));
-    if (!is_lasting_ || !(is_vdso(mapping) || is_file(mapping))) return mapping;
+    mapping = identifier_.identified(std::move(mapping));
+    if (!is_lasting_ || !(is_vdso(mapping) || may_be_program(mapping))) return mapping;
     if (reachable_.size() > paths_remembered) reachable_.clear();
     const auto [known, is_new] = reachable_.try_emplace(mapping.build_id + mapping.path);
     std::error_code gone;
@@ -53,8 +43,8 @@ CodeMapping ImageSaver::as_recorded(CodeMapping mapping) {
 
 bool ImageSaver::save(const CodeMapping& unidentified) {
     if (saved_.contains(unidentified.build_id)) return false;
-    const CodeMapping mapping = identified(unidentified);
-    if (!is_vdso(mapping) && !is_file(mapping)) return false;
+    const CodeMapping mapping = identifier_.identified(unidentified);
+    if (!is_vdso(mapping) && !may_be_program(mapping)) return false;
     const fs::path name = name_for(mapping);
     if (!saved_.insert(mapping.build_id.empty() ? name.string() : mapping.build_id).second)
         return false;
@@ -62,9 +52,7 @@ bool ImageSaver::save(const CodeMapping& unidentified) {
         link(old_root_ / name, mapping.build_id, name);
         return true;
     }
-    Fd file = is_vdso(mapping) ? Fd(dup(vdso_.get())) : open_mapped_file(mapping);
-    // Some VMMs map their guests' memory as executable.
-    if (file && !ElfFile(Fd(dup(file.get())))) return false;
+    Fd file = open_mapped_code(mapping);
     const std::scoped_lock hold(lock_);
     jobs_.push_back({std::move(file), name, mapping.build_id});
     changed_.notify_all();

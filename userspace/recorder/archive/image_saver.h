@@ -7,12 +7,11 @@
 #include <set>
 #include <thread>
 
-#include "base/files.h"
-#include "perfdata/records.h"
+#include "sources/mapped_code.h"
 
 namespace kvmpt {
 
-// Copies executable files into a recording, once per build id, on a thread of its own.
+// Copies programs and libraries into a recording, once per build id, on a thread of its own.
 class ImageSaver {
 public:
     // If `is_lasting`, stock perf is pointed to a copy wherever the original is out of its reach.
@@ -36,7 +35,6 @@ private:
         std::string build_id;
     };
 
-    [[nodiscard]] perfdata::CodeMapping identified(perfdata::CodeMapping mapping) const;
     void link(const fs::path& original, const std::string& build_id, const fs::path& name);
     // Makes an image findable by its build id, as in perf's own cache.
     void index(const std::string& build_id, const fs::path& name);
@@ -45,8 +43,7 @@ private:
 
     fs::path root_, old_root_;
     bool is_lasting_;
-    Fd vdso_;
-    std::string vdso_id_;
+    CodeIdentifier identifier_;
     std::set<std::string> saved_;
     std::map<std::string, bool> reachable_;  // by build id and path
 

@@ -148,10 +148,12 @@ std::string json_of(const Audit& audit) {
         {{"verdict", audit.verdict()},
          {"guest_trace", describe(audit.guest_trace)},
          {"guest_state", describe(audit.guest_state)},
+         {"guest_memory", describe(audit.guest_memory)},
          {"doubts", describe(audit.doubts)},
          {"records", audit.records},
          {"samples", audit.samples},
          {"trace_bytes", audit.trace_bytes},
+         {"images", audit.images},
          {"marked",
           {{"guest_state", audit.marked_guest_state}, {"trace_guest", audit.marked_trace_guest}}}});
 }

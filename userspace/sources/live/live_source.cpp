@@ -125,14 +125,13 @@ u32 LiveSource::identify(u32 pid, u32 token) {
         vmm.born = process.born;
         vmm.first = vmm.serials.size();
     }
-    const CodeMapping program = process.program();
     const Vm vm{.serial = ++last_serial_,
                 .pid = pid,
                 .index = u32(vmm.serials.size() - vmm.first),
                 .name = name_of(pid, process),
                 .command = process.command,
-                .path = program.path,
-                .build_id = program.build_id};
+                .path = process.program.path,
+                .build_id = process.program.build_id};
     vmm.serials[token] = vm.serial;
     vms_[vm.serial] = vm;
     listener_->on_vm(vm);
