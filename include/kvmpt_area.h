@@ -135,7 +135,7 @@ struct kvmpt_cpu {
 	__u64 tail, is_left_out, more_unused[2];
 };
 
-/* A probe makes a thread HEARD at its first exit, and UNKNOWN at its end. The reader does the rest. */
+/* A probe makes a vCPU's thread HEARD at first sight, and UNKNOWN at its end. The reader does the rest. */
 enum kvmpt_mark { KVMPT_UNKNOWN, KVMPT_HEARD, KVMPT_IGNORED, KVMPT_FIRST_THREAD };
 
 struct kvmpt_area {

@@ -370,7 +370,7 @@ static KVMPT_SLOW_PATH void kvmpt_take(struct kvmpt_reader *reader, struct kvmpt
 	}
 	if (mark == KVMPT_IGNORED || (record->type == KVMPT_WAKE && thread->is_away))
 		return;
-	if (mark == KVMPT_UNKNOWN && record->type == KVMPT_EXIT)
+	if (mark == KVMPT_UNKNOWN && (record->type == KVMPT_ENTRY || record->type == KVMPT_EXIT))
 		*place = KVMPT_HEARD;
 	/*
 	 * The recorder joins the exits of a wait for a page, and needs them all. Threads without a

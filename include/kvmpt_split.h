@@ -89,6 +89,7 @@ static __always_inline void kvmpt_walk_back(struct kvmpt_walk *walk, const struc
 	} else if (step->type == KVMPT_EXIT) {
 		walk->exits++;
 		walk->reason = step->value;
+		walk->halt_begin = ~0ULL;
 	}
 }
 

@@ -15,6 +15,7 @@
 #include <x86intrin.h>
 
 #include "diary.h"
+#include "oddities.h"
 #include "plants.h"
 
 static const char usage[] =
@@ -34,6 +35,7 @@ static const char usage[] =
     "  -tsc HEX      the guest's TSC starts here\n"
     "  -bad-entry    ends with a VM entry that fails\n"
     "  -progress FILE  keeps the count of rounds there, as 64 bits\n"
+    "  -ram rwxs:FILE, -move-arguments KIND  see oddities.h\n"
     "  -name NAME    is for others to read\n"
     "  -stay         stops itself at the end, so that they still can";
 
@@ -43,6 +45,7 @@ static struct {
     void (*guest)(uint8_t*);
     long rounds, vms, vcpus, id_step, threads, seed, plant, pace, warm_up;
     uint64_t place, tsc;
+    const char *ram, *move_arguments;
     bool in_turn, bad_entry, stay, no_irqchip, offline;
 } options = {.guest = guest_io,
              .rounds = LONG_MAX,
@@ -135,16 +138,28 @@ static void choose_guest(const char* name) {
 }
 
 static void parse(int count, char** words) {
-    static const struct option known[] = {{"guest", 1, 0, 'g'},    {"rounds", 1, 0, 'r'},
-                                          {"vms", 1, 0, 'm'},      {"vcpus", 1, 0, 'c'},
-                                          {"id-step", 1, 0, 's'},  {"in-turn", 0, 0, 'i'},
-                                          {"threads", 1, 0, 't'},  {"place", 1, 0, 'p'},
-                                          {"tsc", 1, 0, 'T'},      {"bad-entry", 0, 0, 'b'},
-                                          {"progress", 1, 0, 'P'}, {"name", 1, 0, 'n'},
-                                          {"stay", 0, 0, 'S'},     {"seed", 1, 0, 'e'},
-                                          {"plant", 1, 0, 'l'},    {"no-irqchip", 0, 0, 'I'},
-                                          {"offline", 0, 0, 'o'},  {"pace", 1, 0, 'a'},
-                                          {"warm-up", 1, 0, 'w'},  {0}};
+    static const struct option known[] = {{"guest", 1, 0, 'g'},
+                                          {"rounds", 1, 0, 'r'},
+                                          {"vms", 1, 0, 'm'},
+                                          {"vcpus", 1, 0, 'c'},
+                                          {"id-step", 1, 0, 's'},
+                                          {"in-turn", 0, 0, 'i'},
+                                          {"threads", 1, 0, 't'},
+                                          {"place", 1, 0, 'p'},
+                                          {"tsc", 1, 0, 'T'},
+                                          {"bad-entry", 0, 0, 'b'},
+                                          {"progress", 1, 0, 'P'},
+                                          {"name", 1, 0, 'n'},
+                                          {"stay", 0, 0, 'S'},
+                                          {"seed", 1, 0, 'e'},
+                                          {"plant", 1, 0, 'l'},
+                                          {"no-irqchip", 0, 0, 'I'},
+                                          {"offline", 0, 0, 'o'},
+                                          {"pace", 1, 0, 'a'},
+                                          {"warm-up", 1, 0, 'w'},
+                                          {"ram", 1, 0, 'R'},
+                                          {"move-arguments", 1, 0, 'M'},
+                                          {0}};
 
     for (int key = 0; (key = getopt_long_only(count, words, "", known, NULL)) > 0;) {
         const uint64_t number = optarg ? strtoull(optarg, NULL, 0) : 0;
@@ -169,6 +184,8 @@ static void parse(int count, char** words) {
             case 'o': options.offline = true; break;
             case 'a': options.pace = (long)number; break;
             case 'w': options.warm_up = (long)number; break;
+            case 'R': options.ram = optarg; break;
+            case 'M': options.move_arguments = optarg; break;
             case 'n': break;
             case 'S': options.stay = true; break;
             default: errx(2, "%s", usage);
@@ -183,12 +200,14 @@ int main(int count, char** words) {
     static pthread_t threads[MOST];
 
     parse(count, words);
+    if (options.move_arguments) move_command_line(count, words, options.move_arguments);
     const long total = options.vms * options.vcpus;
     if (total > MOST || options.rounds <= options.warm_up / total) errx(2, "%s", usage);
     pthread_barrier_init(&all_created, NULL, total + 1);
     for (long i = 0; i < total; i++) {
         struct machine* machine = &machines[i / options.vcpus];
         if (i % options.vcpus == 0) machine_create(machine, options.place, !options.no_irqchip);
+        if (i == 0 && options.ram) add_file_as_memory(machine, options.ram);
         vcpu_create(&vcpus[i], machine, (int)(i % options.vcpus * options.id_step), options.guest);
         if (options.tsc) vcpu_set_tsc(&vcpus[i], options.tsc);
         CHECKED(-pthread_create(&threads[i], NULL, run_vcpu, &vcpus[i]));

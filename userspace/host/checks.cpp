@@ -296,6 +296,10 @@ Check check_stacks(const Host& host) {
                                                               : "Run kvmpt with sudo.";
     if (const std::string obstacle = obstacle_to_bpf(host); !obstacle.empty())
         return without_stacks(obstacle, remedy);
+    if (host.ring_lock_can_sleep)
+        return without_stacks(
+            "this real-time kernel can hang when BPF takes a stack in an interrupt",
+            "Boot a current release of it, whose BPF ring buffer has a raw spinlock.");
     return {"stacks", ok, "BPF can take stacks, and follow a stall from thread to thread"};
 }
 

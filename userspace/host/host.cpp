@@ -110,6 +110,8 @@ Host Host::inspect(Module use) {
     // A loaded module is past checking, and parsing BTF takes a while.
     if (host.has_kvm && host.has_btf && !(load_module && is_loaded()))
         host.probe_mismatch = compare_prototypes("/sys/kernel/btf");
+    host.ring_lock_can_sleep =
+        fs::exists("/sys/kernel/realtime") && can_ring_lock_sleep("/sys/kernel/btf");
     if (load_module && !is_loaded() && host.has_kvm && host.probe_mismatch.empty() &&
         has_capability(CAP_SYS_MODULE))
         host.load_failure = load();

@@ -24,7 +24,7 @@ struct Host {
     CpuModel cpu;
     bool has_kvm = false;
     std::string probe_mismatch;  // how KVM's tracepoints differ from the module's probes
-    bool has_btf = false;
+    bool has_btf = false, ring_lock_can_sleep = false;
     u8 isa = 0;
 
     bool wants_module = true, module_loaded = false;

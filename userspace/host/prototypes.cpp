@@ -23,11 +23,23 @@ const btf_type* resolved(const btf* types, u32 id) {
     return btf__type_by_id(types, btf__resolve_type(types, id));
 }
 
+std::string_view name_of(const btf* types, u32 offset) {
+    return btf__name_by_offset(types, offset);
+}
+
+// Null if there is no such member.
+const btf_type* member_type(const btf* types, const btf_type* type, std::string_view name) {
+    if (!type || !btf_is_composite(type)) return nullptr;
+    for (const btf_member& member : std::span(btf_members(type), btf_vlen(type)))
+        if (name_of(types, member.name_off) == name) return resolved(types, member.type);
+    return nullptr;
+}
+
 std::string describe(const btf* types, const btf_type* type) {
     if (!type) return "0";
     if (!btf_is_ptr(type)) return std::to_string(8 * type->size);
     const btf_type* target = resolved(types, type->type);
-    return fmt::format("{}*", target ? btf__name_by_offset(types, target->name_off) : "");
+    return fmt::format("{}*", target ? name_of(types, target->name_off) : "");
 }
 
 // As kvmpt_tracepoints.h writes them. Empty if the BTF lacks the tracepoint.
@@ -60,6 +72,16 @@ std::string compare_prototypes(const fs::path& directory) {
             return fmt::format("{} takes {}, and the module expects {}", name, found, accepted);
     }
     return "";
+}
+
+bool can_ring_lock_sleep(const fs::path& directory) {
+    const Owned<btf, btf__free> kernel(btf__parse_raw((directory / "vmlinux").c_str()));
+    const int ring =
+        kernel ? btf__find_by_name_kind(kernel.get(), "bpf_ringbuf", BTF_KIND_STRUCT) : 0;
+    if (ring <= 0) return false;
+    const btf_type* lock = member_type(kernel.get(), resolved(kernel.get(), ring), "spinlock");
+    const btf_type* inner = member_type(kernel.get(), lock, "lock");
+    return inner && name_of(kernel.get(), inner->name_off) == "rt_mutex_base";
 }
 
 }  // namespace kvmpt

@@ -24,7 +24,7 @@ void OpenExit::begin(const Event& first, u64 guest_since) {
     if (!exit_.unlisted_waits.empty()) exit_.unlisted_waits.clear();
 
     halts_.clear();
-    halt_could_begin_ = last_sleep_ = first.time;
+    last_sleep_ = first.time;
     early_waker_.reset();
     in_vmm_ = halted_in_vmm_ = sleeps_for_page_ = halt_was_for_page_ = false;
 }
@@ -36,6 +36,7 @@ void OpenExit::describe(const Event& exit, u16 vcpu) {
     exit_.vcpu = vcpu;
     exit_.reason = Reason::of(exit);
     exit_.nested = exit.flags & flag_nested;
+    halt_could_begin_ = exit.time;
 }
 
 void OpenExit::start_stretch(const Event& event, Phase phase) {

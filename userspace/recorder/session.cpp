@@ -111,7 +111,8 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
                .guest_clock = options.trace_guest,
                .uses_module = host.uses_module(),
                .counting = counting_for(options),
-               .command_line_of = [this](u32 pid) { return command_line_of(pid); }},
+               .command_line_of = [this](u32 pid) { return command_line_of(pid); },
+               .knows_ended_vmms = probes_ != nullptr},
               losses_),
       unpaused_at_start_(unpaused_entries()) {
     if (!options.metrics.empty())
@@ -150,12 +151,16 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
         full_.emplace(*archive_, *trace_, options.max_size, options.snapshot);
 }
 
-// Of a VMM that has ended.
 std::string Session::command_line_of(u32 pid) const {
-    if (probes_) return probes_->command_line_of(pid);
-    const bool is_workload = workload_ && u32(workload_->pid()) == pid;
-    return is_workload ? fmt::format("{}", fmt::join(options_.command, std::string_view("\0", 1)))
-                       : "";
+    std::string words = probes_ ? probes_->command_line_of(pid) : kvmpt::command_line_of(pid);
+    if (!words.empty()) return words;
+    if (workload_ && u32(workload_->pid()) == pid)
+        return fmt::format("{}", fmt::join(options_.command, std::string_view("\0", 1)));
+    if (has_descriptor(pid, "anon_inode:kvm-vm"))
+        notice(
+            "the command line of VMM {} is in swap, where kvmpt leaves it, so its VM has no name",
+            pid);
+    return "";
 }
 
 void Session::tell_of(const Catch& stall) {

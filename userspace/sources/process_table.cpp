@@ -68,8 +68,8 @@ void ProcessTable::apply(const Record& record, u64 time) {
             process.code.clear();
             process.program = {};
             process.execed = time;
-            if (const std::string words = command_line_of(comm.pid); !words.empty())
-                process.vm_name = vm_name_in(words);
+            const std::string words = reads_vm_names_ ? command_line_of(comm.pid) : "";
+            if (!words.empty()) process.vm_name = vm_name_in(words);
         }
     } else if (record.type == PERF_RECORD_MMAP2) {
         const CodeMapping mapping = parse_mapping(record);

@@ -32,6 +32,8 @@ public:
     // With no targets, every process is one. Children of targets are targets.
     ProcessTable(std::set<u32> targets, Code code);
 
+    // For a VMM may end before its first exit is read.
+    void read_vm_names_at_exec() { reads_vm_names_ = true; }
     void scan();
     void apply(const perfdata::Record& record, u64 time);
     // Forgets processes that were already gone at the last call, and returns them.
@@ -48,7 +50,7 @@ private:
 
     std::set<u32> targets_;
     Code code_;
-    bool wants_all_;
+    bool wants_all_, reads_vm_names_ = false;
     std::unordered_map<u32, Process> table_;
     // Names, of this sweep and the last.
     std::array<std::unordered_map<u32, std::string>, 2> ended_;

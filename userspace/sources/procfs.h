@@ -6,12 +6,10 @@
 
 namespace kvmpt {
 
-// Each word ends in a NUL. Empty once the process has ended.
+// Each word ends in a NUL. Empty if the process has ended, or if they would have to come from swap.
 std::string command_line_of(u32 pid);
 // As ps shows it; 0 if the thread is gone.
 char state_of_thread(u32 tid);
-// How often it has left a CPU.
-u64 switches_of_thread(u32 tid);
 // In any of its threads.
 bool has_seccomp_filter(u32 pid);
 // The numbered entries of a directory in /proc.

@@ -76,11 +76,14 @@ std::string vm_name_in(std::string_view command_line) {
 }
 
 u32 find_vm(const std::string& name) {
-    std::vector<u32> matches;
+    std::vector<u32> matches, swapped;
     std::set<std::string> others;
     for (const u32 pid : numbered_entries("/proc")) {
-        const std::string found = vm_name_in(command_line_of(pid));
-        if (found.empty() || !has_descriptor(pid, "anon_inode:kvm-vm")) continue;
+        const auto is_vmm = [&] { return has_descriptor(pid, "anon_inode:kvm-vm"); };
+        const std::string command_line = command_line_of(pid);
+        if (command_line.empty() && is_vmm()) swapped.push_back(pid);
+        const std::string found = vm_name_in(command_line);
+        if (found.empty() || !is_vmm()) continue;
         if (found == name) matches.push_back(pid);
         others.insert(found);
     }
@@ -88,6 +91,11 @@ u32 find_vm(const std::string& name) {
         throw Error("several VMs are named '{}'\nChoose one with -p: {}", name,
                     fmt::join(matches, ", "));
     if (!matches.empty()) return matches[0];
+    if (!swapped.empty())
+        throw Error(
+            "'{}' may be a VM whose command line is in swap, where kvmpt leaves it\nChoose "
+            "one of those with -p: {}",
+            name, fmt::join(swapped, ", "));
     if (others.empty())
         throw Error("no running VM has a name on its command line\nGive the VMM's pid with -p.");
     throw Error("no running VM is named '{}'\nThe running ones are: {}", name,

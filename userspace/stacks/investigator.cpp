@@ -7,7 +7,6 @@
 #include "sources/cpus.h"
 #include "sources/live/host_clock.h"
 #include "stacks/host_names.h"
-#include "stacks/sleepers.h"
 
 namespace kvmpt {
 namespace {
@@ -21,18 +20,13 @@ constexpr u64 longest_lead = 1 * second;
 constexpr u64 samples_for_each_age = 32, longest_tick = 10 * millisecond;
 // A host where exits often come near the threshold is watched for this part of its time.
 constexpr u64 time_for_each_near_miss = 10;
-// Both read other processes, whose memory map may be what has stalled.
-constexpr u64 longest_wait_for_sleepers = 2 * second, longest_wait_for_chains = 20 * second;
+// Unwinding reads files, whose disk may be what has stalled.
+constexpr u64 longest_wait_for_chains = 20 * second;
 // A dying thread's stall leaves the open ones before its end is told.
 constexpr u64 longest_wait_for_end = 10 * second;
 constexpr u64 longest_quota_period = 1 * second;
 constexpr size_t most_watches = 64;
 constexpr int unwinders_niceness = 10;
-
-template <typename T>
-bool is_ready(const std::future<T>& future) {
-    return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
 
 u64 with_lead(u64 time) { return time - std::min(time, longest_lead); }
 
@@ -111,18 +105,8 @@ Investigator::Watch& Investigator::watch_of(const Stall& stall) {
 }
 
 void Investigator::look_at_process(Watch& watch) {
-    probes_.read_captures(captures_);
     watch.looked_at = monotonic_now();
-    probes_.look_at_process(watch.stall.pid, true);
-    watch.sleepers =
-        std::async(std::launch::async, read_sleepers, probes_.read_captures(captures_));
-}
-
-// Returns whether there were any to take.
-bool Investigator::take_sleepers(Watch& watch) {
-    if (!watch.sleepers.valid() || !is_ready(watch.sleepers)) return false;
-    for (Capture& capture : watch.sleepers.get()) captures_.add(std::move(capture));
-    return true;
+    probes_.capture_process(watch.stall.pid, captures_);
 }
 
 // Returns whether it makes one.
@@ -216,7 +200,6 @@ bool Investigator::investigate(Stall& stall) {
     const Question whole = question_of(stall, stall.storm ? watch.began : 0, forever);
     read_history(whole.parts.empty() ? now_ : whole.left_guest);
     probes_.read_captures(captures_);
-    take_sleepers(watch);
     clear_bystanders(stall);
 
     if (stall.ending == Exit::Ending::open && !stall.is_cut_short && !is_known) {
@@ -242,25 +225,22 @@ void Investigator::attend(Watch& watch) {
     const Stretch last = stall.stretches.empty() ? Stretch() : stall.stretches.back();
     // No event tells of the end of a throttling, nor of its start for a thread that was queued.
     if (history_.last_throttling(stall.pid) + longest_quota_period > now_)
-        probes_.look_at_process(stall.pid, false);
+        probes_.look_at_process(stall.pid);
     else if (last.phase == Phase::waiting)
-        probes_.look_at_thread(stall.tid);
+        probes_.look_at_thread(stall.pid, stall.tid);
     if (last.on_cpu && !stall.storm && tickless_cpus_.contains(last.cpu)) probes_.sample(last.cpu);
 
     // The probes take no stack of a sleep that could be a halt, such as one for userfaultfd.
     const bool is_new_long_sleep =
         last.begin - stall_clock_offset_ > watch.looked_at && 4 * last.length() > stall.latency();
     const bool needs_look = last.phase == Phase::blocked && (!watch.looked_at || is_new_long_sleep);
-    // A lock's holder is in its memory, so the chain waits for that to be read.
-    const bool is_held_up =
-        watch.sleepers.valid() && now_ > watch.looked_at + longest_wait_for_sleepers;
-    if (is_held_up && now_ >= watch.next_chain) watch.looked_at = now_;
-    if ((take_sleepers(watch) || is_held_up) && watch.looked_at >= watch.next_chain) {
+    // The events of a look are read at the next poll.
+    if (watch.looked_at >= watch.next_chain) {
         make_chain(watch, stall, watch.looked_at);
         watch.has_chain = true;
         watch.has_expired = age >= lifetime;
         watch.next_chain = std::min(now_ + std::max(3 * age, 1 * second), watch.began + lifetime);
-    } else if (!watch.sleepers.valid() && (now_ >= watch.next_chain || needs_look)) {
+    } else if (now_ >= watch.next_chain || needs_look) {
         look_at_process(watch);
     }
     // The rate limit may have kept it from being caught.
@@ -315,7 +295,6 @@ void Investigator::close_watches() {
     for (Watch& watch : watches_) {
         if (watch.is_open || watch.closed_at) continue;
         watch.closed_at = now_;
-        if (watch.sleepers.valid()) unwanted_.push_back(std::move(watch.sleepers));
         watch.has_expired = true;
     }
     std::erase_if(watches_, [&](const Watch& one) {
@@ -323,7 +302,6 @@ void Investigator::close_watches() {
                                 now_ < one.closed_at + longest_wait_for_end;
         return !one.is_open && !awaits_end;
     });
-    std::erase_if(unwanted_, is_ready<std::vector<Capture>>);
 }
 
 void Investigator::watch(std::span<const Stall> open) {

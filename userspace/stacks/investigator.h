@@ -13,7 +13,7 @@
 namespace kvmpt {
 
 // Watches the host while an exit is slow, and makes the chain of each stall that is caught.
-// What could wait for a stalled process runs on other threads.
+// Unwinding reads files, and so runs on other threads.
 class Investigator {
 public:
     using Clock = std::function<u64()>;  // gives the present on the stalls' clock
@@ -43,8 +43,7 @@ private:
         u64 began = 0, next_chain = forever;
         u64 closed_at = 0;  // when its stall left the open ones
         bool is_open = false, has_chain = false, has_expired = false;
-        std::future<std::vector<Capture>> sleepers;
-        u64 looked_at = 0;          // when those sleepers were seen
+        u64 looked_at = 0;          // when its process's stacks were last taken
         size_t threads_listed = 0;  // in its last chain
 
         [[nodiscard]] bool was_caught() const { return next_chain != forever; }
@@ -61,7 +60,6 @@ private:
     [[nodiscard]] Question question_of(const Stall& stall, u64 since, u64 until) const;
     void read_history(u64 since);
     void look_at_process(Watch& watch);
-    bool take_sleepers(Watch& watch);
     void update_watches(std::span<const Stall> open);
     void close_watches();
     void spend_patience();
@@ -89,7 +87,6 @@ private:
     bool has_looked_away_ = false, are_probes_watching_ = false;
     Periodic tidy_timer_{1 * second};
     std::deque<Watch> watches_;
-    std::deque<std::future<std::vector<Capture>>> unwanted_;  // an unfinished one cannot be dropped
     std::vector<Hop::Run> culprits_runs_;
     // With the stall's thread.
     std::deque<std::pair<u32, std::future<UnwoundChain>>> chains_;

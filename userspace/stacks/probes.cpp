@@ -5,6 +5,7 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <probes.skel.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <atomic>
@@ -32,6 +33,27 @@ T& element(const Mapping& array, u64 index) {
     return reinterpret_cast<T*>(array.bytes().data())[index];
 }
 
+// Reading it runs the program for each of the process's threads, and for none if that has ended.
+// Older kernels find a single thread only if it is its process's first.
+Fd iterate_over(u32 pid, const bpf_program* program) {
+    bpf_iter_link_info tasks{.task = {.pid = pid}};
+    const bpf_iter_attach_opts options{
+        .sz = sizeof(options), .link_info = &tasks, .link_info_len = sizeof(tasks)};
+    const Owned<bpf_link, bpf_link__destroy> link(bpf_program__attach_iter(program, &options));
+    return Fd(link ? bpf_iter_create(bpf_link__fd(link.get())) : -1);
+}
+
+// glibc notes the holder's tid in a mutex. Other libraries' locks have anything there, so this
+// gives 0 unless the rest looks like a mutex too.
+u32 holder_of(const probe_capture& capture) {
+    const auto mutex = std::bit_cast<pthread_mutex_t>(capture.mutex).__data;
+    constexpr u32 kinds = 1024, robust = 16;
+    const bool is_listed = mutex.__list.__prev || mutex.__list.__next;
+    const bool is_mutex =
+        mutex.__nusers && u32(mutex.__kind) < kinds && (!is_listed || (mutex.__kind & robust));
+    return is_mutex ? mutex.__owner : 0;
+}
+
 }  // namespace
 
 void Probes::Destroy::operator()(probes_bpf* programs) const { probes_bpf__destroy(programs); }
@@ -49,7 +71,9 @@ Probes::Probes(u64 long_sleep)
     bpf_map__set_max_entries(programs_->maps.cpus, cpu_count_);
     bpf_map__set_max_entries(programs_->maps.events, cpu_count_ * ring_slots_);
     bpf_program__set_autoattach(programs_->progs.look_at_thread, false);
+    bpf_program__set_autoattach(programs_->progs.read_command_line, false);
     check(probes_bpf__load(programs_.get()), "load the BPF programs");
+    find_direct_map();
     check(probes_bpf__attach(programs_.get()), "attach the BPF programs");
 
     cpus_ = map_array(programs_->maps.cpus);
@@ -63,6 +87,21 @@ Probes::Probes(u64 long_sleep)
 }
 
 Probes::~Probes() = default;
+
+void Probes::find_direct_map() {
+    bpf_test_run_opts search{.sz = sizeof(search)};
+    while (!search.retval)
+        check(bpf_prog_test_run_opts(bpf_program__fd(programs_->progs.find_direct_map), &search),
+              "search for the kernel's direct map");
+    // No interface promises the kernel's layout, so our own memory must prove it. A page can be
+    // on the move just as it is read.
+    for (int tries = 0; tries < 3; ++tries) {
+        const std::string known = read_file("/proc/self/cmdline").value_or("");
+        const std::string found = command_line_of(getpid());
+        if (!found.empty() && known.starts_with(found)) return;
+    }
+    throw Error("the BPF programs cannot follow this kernel's page tables");
+}
 
 void Probes::set_vcpu(u32 tid, bool is_vcpu) {
     u8& bits = programs_->bss->vcpu_threads[tid % PROBE_MAX_TIDS / 8];
@@ -114,37 +153,57 @@ void Probes::read_history(u64 since, History& into) {
 
 void Probes::take_message(Bytes message) {
     if (Parser(message).get<u32>() == PROBE_CGROUP)
-        return captures_->add(Parser(message).get<probe_cgroup>());
+        return cgroups_->add(Parser(message).get<probe_cgroup>());
     Parser in(message);
     const auto head = in.get<probe_capture>();
     const Bytes stack = in.take(head.stack_bytes);
-    if (head.type == PROBE_SLEEP && stack.empty() && head.registers[PROBE_IP])
-        lacking_.push_back(head);
-    captures_->add(Capture{head, {stack.begin(), stack.end()}});
+    taken_.push_back({head, {stack.begin(), stack.end()}});
 }
 
-std::vector<probe_capture> Probes::read_captures(Captures& into) {
-    captures_ = &into;
+std::vector<Capture> Probes::take_captures(Captures& cgroups) {
+    cgroups_ = &cgroups;
     ring_buffer__consume(messages_.get());
-    return std::exchange(lacking_, {});
+    return std::exchange(taken_, {});
 }
 
-// A thread that has ended meanwhile is just not seen.
-void Probes::look(u32 pid, u32 tid, bool takes_stacks) {
-    bpf_iter_link_info tasks{.task = {.tid = tid, .pid = pid}};
-    const bpf_iter_attach_opts options{
-        .sz = sizeof(options), .link_info = &tasks, .link_info_len = sizeof(tasks)};
+void Probes::read_captures(Captures& into) {
+    for (Capture& capture : take_captures(into)) into.add(std::move(capture));
+}
+
+Fd Probes::begin_look(u32 pid, u32 only_tid, bool takes_stacks) {
+    programs_->bss->look_only_at = only_tid;
     programs_->bss->look_wants_stacks = takes_stacks;
-    const Owned<bpf_link, bpf_link__destroy> link(
-        bpf_program__attach_iter(programs_->progs.look_at_thread, &options));
-    if (!link) return;
-    const Fd steps(bpf_iter_create(bpf_link__fd(link.get())));
-    char nothing = 0;
-    while (read(steps.get(), &nothing, 1) > 0) continue;
+    return iterate_over(pid, programs_->progs.look_at_thread);
 }
 
-void Probes::look_at_thread(u32 tid) { look(0, tid, false); }
-void Probes::look_at_process(u32 pid, bool takes_stacks) { look(pid, 0, takes_stacks); }
+void Probes::look_at_thread(u32 pid, u32 tid) {
+    const Fd threads = begin_look(pid, tid, false);
+    char nothing = 0;
+    while (read(threads.get(), &nothing, 1) > 0) continue;
+}
+
+void Probes::look_at_process(u32 pid) { look_at_thread(pid, 0); }
+
+// One thread at a time, so that any number of them fit the ring.
+void Probes::capture_process(u32 pid, Captures& into) {
+    read_captures(into);
+    const Fd threads = begin_look(pid, 0, true);
+    std::vector<Capture> waiters;
+    std::map<u32, u32> tids;  // by the process's own, which differ in a container
+    for (probe_thread thread{}; read(threads.get(), &thread, sizeof(thread)) > 0;) {
+        if (thread.own_tid) tids[thread.own_tid] = thread.tid;
+        for (Capture& capture : take_captures(into)) {
+            if (holder_of(capture.head))
+                waiters.push_back(std::move(capture));
+            else
+                into.add(std::move(capture));
+        }
+    }
+    for (Capture& waiter : waiters) {
+        waiter.lock_holder = tids[holder_of(waiter.head)];
+        into.add(std::move(waiter));
+    }
+}
 
 void Probes::sample(u32 cpu) {
     bpf_test_run_opts options{.sz = sizeof(options), .flags = BPF_F_TEST_RUN_ON_CPU, .cpu = cpu};
@@ -152,9 +211,15 @@ void Probes::sample(u32 cpu) {
 }
 
 std::string Probes::command_line_of(u32 pid) const {
-    probe_command_line line{};
-    bpf_map_lookup_elem(bpf_map__fd(programs_->maps.command_lines), &pid, &line);
-    return {line.words, std::min<size_t>(line.size, sizeof(line.words))};
+    std::string words(PROBE_COMMAND_LINE, 0);
+    const Fd process = iterate_over(pid, programs_->progs.read_command_line);
+    words.resize(std::max<ssize_t>(read(process.get(), words.data(), words.size()), 0));
+    probe_command_line kept{};
+    bpf_map_lookup_elem(bpf_map__fd(programs_->maps.command_lines), &pid, &kept);
+    if (words.size() < kept.size) words = as_text(Bytes(kept.words).first(kept.size));
+    // The last word may be cut off.
+    words.resize(words.rfind('\0') + 1);
+    return words;
 }
 
 std::string Probes::kernel_function(u64 address) {

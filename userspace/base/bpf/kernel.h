@@ -89,7 +89,16 @@ struct sched_entity {
 };
 
 struct mm_struct {
+    void* pgd;
     unsigned long arg_start, arg_end;
+};
+
+// It has a number in each pid namespace, the host's first.
+struct pid {
+    unsigned int level;
+    struct upid {
+        int nr;
+    } numbers[1];
 };
 
 struct task_struct {
@@ -103,6 +112,7 @@ struct task_struct {
     unsigned in_iowait : 1, frozen : 1;
     unsigned long nvcsw, nivcsw;
     struct task_struct* parent;
+    struct pid* thread_pid;
     struct mm_struct* mm;
     struct css_set* cgroups;
     struct hlist_head {
@@ -147,6 +157,9 @@ struct irq_work {
 };
 
 struct bpf_iter__task {
+    struct bpf_iter_meta {
+        struct seq_file* seq;
+    }* meta;
     struct task_struct* task;
 };
 

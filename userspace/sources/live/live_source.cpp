@@ -26,6 +26,7 @@ LiveSource::LiveSource(const Options& options, Losses& losses)
       processes_(options.target.pids, options.code) {
     open_tap(options);
     saw_uevent();
+    if (!options.knows_ended_vmms) processes_.read_vm_names_at_exec();
     processes_.scan();
 }
 
@@ -106,8 +107,7 @@ void LiveSource::drain_sideband() {
 
 // The VMM may have ended by the time that its first exit is read.
 std::string LiveSource::name_of(u32 pid, const ProcessTable::Process& process) const {
-    std::string command_line = command_line_of(pid);
-    if (command_line.empty() && command_line_of_) command_line = command_line_of_(pid);
+    const std::string command_line = command_line_of_(pid);
     return command_line.empty() ? process.vm_name : vm_name_in(command_line);
 }
 

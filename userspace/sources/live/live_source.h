@@ -22,7 +22,9 @@ public:
         bool guest_state = false, guest_clock = false;
         bool uses_module = true;
         std::optional<Counting> counting;  // without it, every exit is handed over
-        std::function<std::string(u32 pid)> command_line_of;  // a VMM that has ended; may be empty
+        // Is asked once for each VM.
+        std::function<std::string(u32 pid)> command_line_of = kvmpt::command_line_of;
+        bool knows_ended_vmms = false;  // whether that function does
     };
 
     LiveSource(const Options& options, Losses& losses);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // Keeps the scheduler's recent history in the kernel, and takes stacks while an exit is slow.
 // No program here runs at every VM exit or entry.
-#include "sleepers.h"
+#include "tasks.h"
 
 char licence[] SEC("license") = "GPL";
 
@@ -21,11 +21,16 @@ static __always_inline void note_running(struct task_struct* task) {
     cpu->is_known = true;
 }
 
+// One user stack serves all of a thread's sleeps at that call site.
+static __always_inline bool wants_user_stack(struct task_struct* task, __u64 now) {
+    return has_user_code(task) && is_news((__u64)task->pid << 32 | place_of(task), now);
+}
+
 static __always_inline void on_sleep(void* hook, struct task_struct* task,
                                      const struct probe_event* event) {
     if (is_vcpu(event->tid)) note_blocked_vcpu(event->pid, event->tid, event->time);
-    if (is_watched(event->pid, event->time) && has_user_code(task))
-        take_sleepers_stack(hook, task, event->time);
+    if (is_watched(event->pid, event->time) && wants_user_stack(task, event->time))
+        capture(hook, task, PROBE_SLEEP, USER_STACK);
 }
 
 SEC("tp_btf/sched_switch")
@@ -54,7 +59,6 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct* previous, struct 
     struct context* context = this_context();
     if (!context) return 0;
     if (context->completer == event.tid && event.state != PROBE_READY) context->completer = 0;
-    ask_for_owed_stack(context, event.other);
     return 0;
 }
 
@@ -90,8 +94,8 @@ int BPF_PROG(on_waking, struct task_struct* task) {
     if (!is_watched(event.pid, event.time) || task->on_cpu || is_halting(task, task->__state) ||
         !is_news((__u64)event.tid << 32 | place, event.time))
         return 0;
-    capture(ctx, task, PROBE_SLEEP, KERNEL_STACK | USER_STACK);
-    if (has_user_code(task) && task->tgid != bpf_get_current_task_btf()->tgid) owe_stack(event.tid);
+    const __u32 user_part = wants_user_stack(task, event.time) ? USER_STACK : 0;
+    capture(ctx, task, PROBE_SLEEP, KERNEL_STACK | user_part);
     return 0;
 }
 
@@ -182,9 +186,7 @@ int BPF_PROG(on_irq, int irq, struct irqaction* action) {
 SEC("tp_btf/irq_work_entry")
 int on_irq_work(void* hook) {
     struct context* context = this_context();
-    if (!context) return 0;
-    take_owed_stack(hook, context);
-    if (!&raised_list) return 0;
+    if (!context || !&raised_list) return 0;
     const struct llist_head* list = bpf_this_cpu_ptr(&raised_list);
     const struct irq_work* work = (const struct irq_work*)BPF_CORE_READ(list, first);
     begin_handler(context, (struct purpose){PROBE_BY_INTERRUPT}, (__u64)BPF_CORE_READ(work, func));
@@ -275,6 +277,14 @@ int BPF_PROG(on_page_fetched, __u64 host_address, __u64 address) {
     return note_page(PROBE_PAGE_FETCHED, address);
 }
 
+// Into room for `pages` pages. Returns how many bytes.
+static __always_inline __u64 copy_command_line(struct task_struct* task, __u8* to, int pages) {
+    const __u64 start = task->mm->arg_start;
+    const __u64 whole = task->mm->arg_end - start;
+    const __u64 size = read_user_pages(task, start, to, pages);
+    return size < whole ? size : whole;
+}
+
 // KVM sets a vCPU's clock as it makes it, and the VM may be gone before the recorder hears of it.
 SEC("raw_tp/kvm_write_tsc_offset")
 int on_new_vcpu(void* hook) {
@@ -284,30 +294,47 @@ int on_new_vcpu(void* hook) {
     if (!is_news((__u64)pid << 32 | pid, bpf_ktime_get_ns())) return 0;
     bpf_map_update_elem(&command_lines, &pid, &empty, BPF_ANY);
     struct probe_command_line* line = bpf_map_lookup_elem(&command_lines, &pid);
-    if (!line) return 0;
-    const __u64 start = current->mm->arg_start;
-    __u64 size = current->mm->arg_end - start;
-    if (size > sizeof(line->words)) size = sizeof(line->words);
-    if (bpf_probe_read_user(line->words, size, (const void*)start) == 0) line->size = size;
+    if (line) line->size = copy_command_line(current, line->words, sizeof(line->words) / PAGE_SIZE);
     return 0;
 }
 
 // The recorder runs the rest when it wants to.
 
 SEC("iter/task")
+int read_command_line(struct bpf_iter__task* step) {
+    struct task_struct* task = step->task;
+    if (!task || task->pid != task->tgid) return 0;
+    __u64 size = copy_command_line(task, command_line, sizeof(command_line) / PAGE_SIZE);
+    barrier_var(size);
+    if (size <= sizeof(command_line)) bpf_seq_write(step->meta->seq, command_line, size);
+    return 0;
+}
+
+static __always_inline __u32 own_tid_of(struct task_struct* task) {
+    const struct pid* pid = BPF_CORE_READ(task, thread_pid);
+    const char* numbers = (const char*)pid + bpf_core_field_offset(pid->numbers);
+    const __u64 innermost = (__u64)BPF_CORE_READ(pid, level) * bpf_core_type_size(struct upid);
+    return BPF_CORE_READ((const struct upid*)(numbers + innermost), nr);
+}
+
+SEC("iter/task")
 int look_at_thread(struct bpf_iter__task* step) {
     struct task_struct* task = step->task;
-    if (!task) return 0;
+    if (!task || (look_only_at && task->pid != look_only_at)) return 0;
     struct probe_event event = {.state = PROBE_RUNNING};
     begin_event(&event, PROBE_SEEN, task);
     const unsigned int state = task->__state;
     if (!task->on_cpu && state && state != TASK_WAKING) {
         describe_sleep(task, state, &event);
-        if (look_wants_stacks) capture(step, task, PROBE_SLEEP, KERNEL_STACK | UNLIMITED);
+        if (look_wants_stacks)
+            capture(step, task, PROBE_SLEEP, KERNEL_STACK | USER_STACK | MUTEX | UNLIMITED);
     } else if (!task->on_cpu) {
         describe_wait_for_cpu(task, &event);
     }
     if (event.switches == (__u16)switches_of(task)) add_event(&event);
+    if (!look_wants_stacks) return 0;
+    const struct probe_thread thread = {event.tid, own_tid_of(task)};
+    bpf_seq_write(step->meta->seq, &thread, sizeof(thread));
     return 0;
 }
 

@@ -9,7 +9,9 @@ enum probe_limit {
     PROBE_STACK_BYTES = 24 << 10,
     PROBE_CGROUP_LEVELS = 8,
     PROBE_CGROUP_NAME = 128,
-    PROBE_COMMAND_LINE = 4096,
+    PROBE_KEPT_COMMAND_LINE = 8 << 10,  // of a VMM that has ended; at least half gets filled
+    PROBE_COMMAND_LINE = 28 << 10,      // an iterator writes less than 32 KiB at once
+    PROBE_MUTEX_WORDS = 5,
     PROBE_MAX_TIDS = 4 << 20,
 };
 
@@ -95,24 +97,30 @@ struct probe_cgroup {
 };
 
 // DWARF's numbers.
-enum probe_register { PROBE_FIRST_ARGUMENT = 5, PROBE_SP = 7, PROBE_IP = 16, PROBE_REGISTERS };
+enum probe_register { PROBE_SP = 7, PROBE_IP = 16, PROBE_REGISTERS };
 
-// The registers and the stack's bytes can hold guest data.
+// The registers, the mutex and the stack's bytes can hold guest data.
 struct probe_capture {
     __u32 type, tid, pid;
     __u32 place, kernel_place;
     __u32 kernel_frames, stack_bytes;
-    __u32 switches, waits_for_lock;
+    __u32 switches;
     __u64 time;
     __u64 memory_cgroup;               // one with a limit, or 0
     __u64 registers[PROBE_REGISTERS];  // the user's; the IP is 0 in a kernel thread
+    __u64 mutex[PROBE_MUTEX_WORDS];    // the one that it waits for, or zeros
     __u64 kernel[PROBE_KERNEL_FRAMES];
     // `stack_bytes` from the stack pointer on follow.
 };
 
+// What the iterator writes for each thread.
+struct probe_thread {
+    __u32 tid, own_tid;  // the second is in its own pid namespace
+};
+
 struct probe_command_line {
     __u64 size;
-    char words[PROBE_COMMAND_LINE];
+    __u8 words[PROBE_KEPT_COMMAND_LINE];
 };
 
 struct probe_symbol {

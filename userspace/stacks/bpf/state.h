@@ -22,10 +22,12 @@ const volatile __u64 long_sleep = 0;  // of a vCPU, after which its process is w
 // The recorder writes these at any time, and the probes only read them.
 __u64 watch_until, sample_period;
 bool look_wants_stacks;
+__u32 look_only_at;  // a tid, or 0
 __u8 vcpu_threads[PROBE_MAX_TIDS / 8];
 
-// For the one program that names a kernel address, which the recorder alone runs.
+// For programs that the recorder alone runs.
 char symbol_name[256];
+static __u8 command_line[PROBE_COMMAND_LINE];
 
 // Each CPU overwrites a ring of its own in `events`. The recorder maps both, and only reads.
 struct {
@@ -68,7 +70,6 @@ struct context {
     __u64 handler, handler_began;  // in a hard interrupt's handler
     __u64 budget_used_until;
     struct probe_turns turns;
-    __u32 resumed;     // the thread whose user stack the next irq_work interrupt takes
     __u32 in_softirq;  // clang 14 would use a bool as an offset, which the verifier cannot bound
 };
 

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "cgroups.h"
+#include "user_memory.h"
 
 // Each CPU takes at most 2,000 captures a second, and 200 in a burst.
 #define CAPTURE_COST (MILLISECOND / 2)
 #define CAPTURE_BURST (200 * CAPTURE_COST)
 
-enum capture_part { KERNEL_STACK = 1, USER_STACK = 2, UNLIMITED = 4 };
+enum capture_part { KERNEL_STACK = 1, USER_STACK = 2, MUTEX = 4, UNLIMITED = 8 };
 
 static __always_inline bool has_user_code(struct task_struct* task) {
     return !(task->flags & (PF_KTHREAD | PF_IO_WORKER));
@@ -115,33 +116,37 @@ static __always_inline void copy_registers(const struct pt_regs* from, __u64* to
     to[16] = from->ip;
 }
 
-// Up to the first page that is not there. It never waits for one.
-static __always_inline __u32 copy_stack(__u64 from, __u8* to) {
-    __u64 size = PAGE_SIZE - from % PAGE_SIZE;
-    if (bpf_probe_read_user(to, size, (void*)from)) return 0;
-    for (int page = 1; page < PROBE_STACK_BYTES / PAGE_SIZE; page++) {
-        // The compiler would add with an "or", whose bounds the verifier cannot follow.
-        barrier_var(size);
-        if (bpf_probe_read_user(to + size, PAGE_SIZE, (void*)(from + size))) break;
-        size += PAGE_SIZE;
-    }
-    return size;
+// What a thread of another CPU leaves there holds only while it has not run.
+static __always_inline __u32 copy_stack(struct task_struct* task, __u8* to) {
+    const __u32 switches = switches_of(task);
+    const __u32 size =
+        read_user_pages(task, user_registers(task)->sp, to, PROBE_STACK_BYTES / PAGE_SIZE);
+    const bool has_run = task->on_cpu || switches_of(task) != switches;
+    return task == bpf_get_current_task_btf() || !has_run ? size : 0;
 }
 
-// A user stack can be read only from within its own process.
+// glibc aligns a mutex, so none of its words crosses a page.
+static __always_inline bool copy_mutex(struct task_struct* task, __u64* to) {
+    const struct pt_regs* registers = user_registers(task);
+    if (!is_wait_for_lock(registers) || registers->di % sizeof(*to)) return false;
+    for (int i = 0; i < PROBE_MUTEX_WORDS; i++)
+        if (!read_user(task, registers->di + i * sizeof(*to), &to[i], sizeof(*to))) return false;
+    return true;
+}
+
 static __noinline void capture(void* hook, struct task_struct* task, __u32 type, __u32 parts) {
-    struct task_struct* current = bpf_get_current_task_btf();
     const __u64 now = bpf_ktime_get_ns();
     if (!(parts & UNLIMITED) && !spend_budget(now)) return;
     struct probe_capture* out = 0;
-    __u32 stack_bytes = 0;
-    if ((parts & USER_STACK) && has_user_code(task) && task->tgid == current->tgid) {
+    if ((parts & USER_STACK) && has_user_code(task)) {
         out = bpf_ringbuf_reserve(&messages, sizeof(*out) + PROBE_STACK_BYTES, 0);
-        if (out) stack_bytes = copy_stack(user_registers(task)->sp, (__u8*)(out + 1));
+        if (!out) return;
+        out->stack_bytes = copy_stack(task, (__u8*)(out + 1));
     } else {
         out = bpf_ringbuf_reserve(&messages, sizeof(*out), 0);
+        if (!out) return;
+        out->stack_bytes = 0;
     }
-    if (!out) return;
 
     long size = 0;
     if ((parts & KERNEL_STACK) && type == PROBE_SLEEP)
@@ -154,9 +159,9 @@ static __noinline void capture(void* hook, struct task_struct* task, __u32 type,
     out->place = place_of(task);
     out->kernel_place = task->thread.sp;
     out->kernel_frames = size > 0 ? (__u64)size / sizeof(out->kernel[0]) : 0;
-    out->stack_bytes = stack_bytes;
     out->switches = switches_of(task);
-    out->waits_for_lock = is_wait_for_lock(user_registers(task));
+    if (!(parts & MUTEX) || !copy_mutex(task, out->mutex))
+        __builtin_memset(out->mutex, 0, sizeof(out->mutex));
     out->time = now;
     out->memory_cgroup = parts & KERNEL_STACK ? full_memory_cgroup(task) : 0;
     copy_registers(user_registers(task), out->registers);
