@@ -45,7 +45,7 @@ prepare_kernel() {
 	case $1 in
 	debug) "$top/scripts/lib/debug-kernel" debug 6.12 ;;
 	debug-6.1 | debug-newest) "$top/scripts/lib/debug-kernel" "$1" "${1#debug-}" ;;
-	6.1 | 6.12 | newest | bookworm* | trixie* | forky | sid)
+	6.1 | 6.12 | newest | 6.1-rt | 6.12-rt | newest-rt | bookworm* | trixie* | forky | sid)
 		[[ -e $deps/kernel-$1/complete ]] || "$top/scripts/setup" rig "kernel-$1"
 		;;
 	*) die "unknown kernel '$1'; scripts/vm --help lists them" ;;

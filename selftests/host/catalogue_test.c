@@ -399,4 +399,49 @@ SCENE(catalogue_without_module) {
     record_catalogue(here, THRESHOLD "--no-module");
 }
 
+#define MODELS "/sys/kernel/debug/sched/preempt"
+
+static void play_waits_for_a_cpu(const char* model) {
+    char name[128];
+    snprintf(name, sizeof(name), "%s/real_time_neighbour", model);
+    play(name, real_time_neighbour);
+    snprintf(name, sizeof(name), "%s/cpu_quota", model);
+    play(name, cpu_quota);
+}
+
+// The kernel lists them as "none (voluntary) full". A real-time kernel may have no choice.
+static void play_under_each_preemption_model(void) {
+    if (access(MODELS, W_OK)) {
+        play_waits_for_a_cpu("fixed");
+        return;
+    }
+    char models[64];
+    must("cat " MODELS);
+    snprintf(models, sizeof(models), "%.63s", output);
+    for (char *rest = NULL, *model = strtok_r(models, " ()\n", &rest); model;
+         model = strtok_r(NULL, " ()\n", &rest)) {
+        // Each patch of the kernel's code waits for the emulator to leave a busy CPU.
+        guest_do(&qemu, GUEST_IDLE);
+        put(MODELS, model);
+        guest_do(&qemu, GUEST_WORK);
+        play_waits_for_a_cpu(model);
+    }
+}
+
+// Where a vCPU can lose its CPU, and which tracepoint then comes first, depends on the model.
+SCENE(each_preemption_model) {
+    if (!is_emulated()) SKIP(return, "needs the emulated host");
+    prepare_host();
+    move_to_cpu(0, MAIN_CPU);
+    start_vm();
+    struct scene second = *here;
+    start_free_recorder(&second, THRESHOLD "--no-pt --no-module -o bpf");
+    start_free_recorder(here, THRESHOLD "--no-pt -o module");
+    play_under_each_preemption_model();
+    stop_recorder(here, SIGINT);
+    stop_recorder(&second, SIGINT);
+    finish(qemu.pid, SIGKILL);
+    must("rm dump *.in *.out");
+}
+
 TEST_HARNESS_MAIN

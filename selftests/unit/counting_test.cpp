@@ -303,6 +303,25 @@ TEST(Counting, ShowsAPreemptionThatComesBeforeItsExit) {
     EXPECT_EQ(finished.outcome.rows.begin()->second.exits, 101U);
 }
 
+TEST(Counting, KeepsAPreemptionOutOfTheLongHaltAfterIt) {
+    Script script;
+    for (int i = 0; i < 20; ++i) {
+        script.add(switch_out, 0, flag_preempted);
+        script.pass(i == 10 ? second : millisecond);
+        script.add(switch_in);
+        script.add(exit, hlt_exit, flag_vmx);
+        script.add(switch_out, u64(halt_sleep));
+        script.pass(5 * second);
+        script.add(wake);
+        script.add(switch_in);
+        script.add(halt_end, forever);
+        script.add(entry);
+    }
+    const Counted counted(script.events);
+    ASSERT_EQ(counted.outcome.stalls.size(), 1U);
+    EXPECT_GT(counted.outcome.stalls.begin()->second[size_t(Phase::waiting)], second);
+}
+
 TEST(Counting, FindsAStormThroughPreemptionsBeforeItsExits) {
     Script script;
     for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);

@@ -108,6 +108,32 @@ TEST(Cpus, IsolatedOnesComeFromEachMechanism) {
     EXPECT_THAT(isolated_cpus(sysfs.path()), testing::ElementsAre(2, 3, 5, 7));
 }
 
+void save_as_vmlinux(const btf* types, const TemporaryDirectory& directory) {
+    u32 size = 0;
+    const auto* bytes = static_cast<const char*>(btf__raw_data(types, &size));
+    write_file(directory.path() / "vmlinux", {bytes, size});
+}
+
+TEST(Prototypes, RingLockThatCanSleepKeepsStacksOff) {
+    const auto stacks_with = [](const char* kind_of_lock) {
+        const Owned<btf, btf__free> types(btf__new_empty());
+        const int inner = btf__add_struct(types.get(), kind_of_lock, 0);
+        const int lock = btf__add_struct(types.get(), "spinlock", 0);
+        btf__add_field(types.get(), "lock", inner, 0, 0);
+        const int alias = btf__add_typedef(types.get(), "spinlock_t", lock);
+        btf__add_struct(types.get(), "bpf_ringbuf", 0);
+        btf__add_field(types.get(), "spinlock", alias, 0, 0);
+        const TemporaryDirectory directory;
+        save_as_vmlinux(types.get(), directory);
+        Host host = ready();
+        host.has_btf = true;
+        host.ring_lock_can_sleep = can_ring_lock_sleep(directory.path());
+        return check_stacks(host);
+    };
+    EXPECT_EQ(stacks_with("qspinlock").grade, Check::Grade::ok);
+    EXPECT_THAT(stacks_with("rt_mutex_base").message(), HasSubstr("real-time kernel can hang"));
+}
+
 TEST(Prototypes, ChangedTracepointIsFound) {
     const Owned<btf, btf__free> types(btf__new_empty());
     const int number = btf__add_int(types.get(), "int", 4, 0),
@@ -117,9 +143,7 @@ TEST(Prototypes, ChangedTracepointIsFound) {
     btf__add_typedef(types.get(), "btf_trace_kvm_entry", btf__add_ptr(types.get(), function));
 
     const TemporaryDirectory directory;
-    u32 size = 0;
-    const auto* bytes = static_cast<const char*>(btf__raw_data(types.get(), &size));
-    write_file(directory.path() / "vmlinux", {bytes, size});
+    save_as_vmlinux(types.get(), directory);
     EXPECT_THAT(compare_prototypes(directory.path()), HasSubstr("kvm_entry takes (32)"));
 }
 
