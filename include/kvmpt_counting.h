@@ -61,6 +61,8 @@ static __always_inline struct kvmpt_thread *kvmpt_thread_at(struct kvmpt_reader 
 {
 	__u64 offset = kvmpt_thread_offset(mark & (settings_of(reader)->threads - 1));
 
+	/* Or clang 14 adds to it with an OR, whose bounds 6.1's verifier does not follow. */
+	asm("" : "+r" (offset));
 	return (struct kvmpt_thread *)((char *)area_of(reader) + offset);
 }
 
