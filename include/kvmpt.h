@@ -12,7 +12,7 @@
 
 #include <linux/types.h>
 
-#define KVMPT_RELEASE		"0.2.0"
+#define KVMPT_RELEASE		"0.3.0"
 #define KVMPT_GENL_NAME		"kvmpt"
 #define KVMPT_GENL_VERSION	1
 

@@ -1,5 +1,5 @@
 Name:           kvmpt
-Version:        0.2.0
+Version:        0.3.0
 Release:        1%{?dist}
 Summary:        Shows what a KVM host does in a VM exit
 License:        GPL-2.0-only
