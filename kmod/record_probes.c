@@ -32,7 +32,7 @@ static struct kvmpt_record record_of(struct task_struct *task, struct kvm_vcpu *
 	};
 }
 
-/* After an entry, with IRQs off. A thread that no exit has marked yet needs the long way. */
+/* After an entry, with IRQs off. A thread that has no mark yet needs the long way. */
 static void open_short_cut(struct kvmpt_reader *reader, struct kvm_vcpu *vcpu,
 			   const struct kvmpt_record *entry)
 {
@@ -198,7 +198,7 @@ static u8 kind_of_sleep(void)
 	return waits_for_page(vcpu) ? KVMPT_PAGE_WAIT : KVMPT_HALT_SLEEP;
 }
 
-/* The running thread has left a guest before, and now leaves its CPU. */
+/* The running thread has run a guest, and now leaves its CPU. */
 static noinline void report_departure(struct kvmpt_reader *reader, bool sleeps, unsigned int state)
 {
 	u8 sleep = sleeps ? kind_of_sleep() : 0;

@@ -54,7 +54,8 @@ TEST(ExitTracker, PreemptionWithNoTracepointYetIsAStallAndNoExit) {
 TEST(ExitTracker, SwitchesMakeNoStallWhereRecordsAreMissing) {
     const Event preempted = at(10, switch_out, 0, flag_preempted);
     for (const std::vector<Event>& events :
-         {std::vector{at(1, entry), at(2, gap), preempted, at(900, wake)},
+         {std::vector{at(1, entry), at(2, to_vmm, KVM_EXIT_FAIL_ENTRY), preempted, at(900, wake)},
+          std::vector{at(1, entry), at(2, gap), preempted, at(900, wake)},
           std::vector{at(1, entry), preempted, at(800, switch_in), at(900, entry)},
           std::vector{at(1, entry), at(10, switch_out), at(900, switch_in, 0, 0, other_thread)}})
         EXPECT_TRUE(std::ranges::none_of(stalls_of(events), &Stall::has_latency));

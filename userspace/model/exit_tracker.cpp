@@ -147,6 +147,8 @@ void ExitTracker::add(const Event& event) {
     }
     if (!known) return;
     Thread& thread = *known;
+    // After an entry that failed, no kvm_exit is to come.
+    if (event.kind == Kind::to_vmm && thread.state == in_guest) thread.state = unknown;
     if (event.kind == Kind::switch_out && thread.state == in_guest)
         begin_untraced_exit(thread, event);
     if (event.kind == Kind::thread_end || event.kind == Kind::left) {

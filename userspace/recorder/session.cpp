@@ -156,9 +156,10 @@ std::string Session::command_line_of(u32 pid) const {
     if (!words.empty()) return words;
     if (workload_ && u32(workload_->pid()) == pid)
         return fmt::format("{}", fmt::join(options_.command, std::string_view("\0", 1)));
-    if (has_descriptor(pid, "anon_inode:kvm-vm"))
+    if (has_memory(pid))
         notice(
-            "the command line of VMM {} is in swap, where kvmpt leaves it, so its VM has no name",
+            "the command line of VMM {} is in swap, where kvmpt leaves it, so its VM may lack a "
+            "name",
             pid);
     return "";
 }

@@ -81,22 +81,27 @@ Fd open_mapped_code(const CodeMapping& mapping) {
 }
 
 std::optional<CodeIdentifier::Identity> CodeIdentifier::identity_of(const CodeMapping& mapping,
+                                                                    Search search,
                                                                     const std::string& file_key) {
     const std::string key =
         fmt::format("{} {} {} {}", file_key, mapping.build_id, mapping.offset, mapping.path);
     if (const auto known = known_.find(key); known != known_.end()) return known->second;
-    const ElfFile file(is_vdso(mapping) ? own_vdso() : open_mapped_file(mapping));
+    const ElfFile file(is_vdso(mapping) ? own_vdso()
+                       : search == Search::on_host
+                           ? open_if_same(mapping.path, mapping.inode, mapping.build_id)
+                           : open_mapped_file(mapping));
     if (file.fd() < 0) return {};
-    const Identity identity{is_vdso(mapping) || is_loaded_program(file, mapping), file.build_id()};
+    Identity identity{is_vdso(mapping) || is_loaded_program(file, mapping), file.build_id()};
     if (known_.size() >= files_remembered) known_.clear();
     if (!file_key.empty() || !mapping.build_id.empty() || is_vdso(mapping)) known_[key] = identity;
     return identity;
 }
 
-CodeMapping CodeIdentifier::identified(CodeMapping mapping, const std::string& file_key) {
+CodeMapping CodeIdentifier::identified(CodeMapping mapping, Search search,
+                                       const std::string& file_key) {
     if (!names_file(mapping) && !is_vdso(mapping)) return mapping;
     if (mapping.is_writable_or_shared) return as_anonymous(mapping);
-    const std::optional<Identity> identity = identity_of(mapping, file_key);
+    const std::optional<Identity> identity = identity_of(mapping, search, file_key);
     if (identity && !identity->is_code) return as_anonymous(mapping);
     // The kernel gives no id if the file's first page is not in memory.
     if (identity) mapping.build_id = identity->build_id;

@@ -21,9 +21,12 @@ Fd open_mapped_code(const perfdata::CodeMapping& mapping);
 // Says what a recording may hold of a mapping.
 class CodeIdentifier {
 public:
+    // A process's own files may be on any mount, and a deleted one waits for its mmap_lock.
+    enum class Search : u8 { on_host, through_process };
+
     // A program or library gets its build id. Any other file becomes anonymous memory. A file is
     // read only once if the mapping has a build id, or `file_key` tells that file from all others.
-    perfdata::CodeMapping identified(perfdata::CodeMapping mapping,
+    perfdata::CodeMapping identified(perfdata::CodeMapping mapping, Search search,
                                      const std::string& file_key = "");
 
 private:
@@ -33,7 +36,7 @@ private:
     };
 
     // Empty if the file is gone.
-    std::optional<Identity> identity_of(const perfdata::CodeMapping& mapping,
+    std::optional<Identity> identity_of(const perfdata::CodeMapping& mapping, Search search,
                                         const std::string& file_key);
 
     std::unordered_map<std::string, Identity> known_;

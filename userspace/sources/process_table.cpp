@@ -40,7 +40,8 @@ void ProcessTable::scan_code(u32 pid, Process& process, CodeIdentifier& identifi
             .inode = to_number(fields[4]).value_or(0),
             .is_writable_or_shared = contains(fields[1], "w") || contains(fields[1], "s")};
         const std::string device_and_inode = fmt::format("{} {}", fields[3], fields[4]);
-        process.add_code(identifier.identified(mapping, device_and_inode));
+        process.add_code(identifier.identified(mapping, CodeIdentifier::Search::through_process,
+                                               device_and_inode));
     }
 }
 

@@ -20,29 +20,23 @@ std::vector<std::string> stat_fields(const std::string& path) {
     return {fields.begin(), fields.end()};
 }
 
-// Any user may ask this.
-bool has_nothing_in_swap(u32 pid) {
+// Empty if the process has no memory any more.
+std::optional<u64> kib_in_swap(u32 pid) {
     const std::string status = read_file(fmt::format("/proc/{}/status", pid)).value_or("");
-    return contains(status, "\nVmSwap:\t       0 kB");
+    for (const std::string_view line : split(status, "\n"))
+        if (line.starts_with("VmSwap:")) return to_number(split(line, " \t").at(1));
+    return {};
 }
 
-bool is_command_line_in_memory(u32 pid) {
-    constexpr size_t arg_start = 48 - 3, arg_end = 49 - 3, env_end = 51 - 3;
+bool is_in_memory(const Fd& page_map, u64 begin, u64 end) {
     constexpr u64 present = 1ULL << 63;
-    const std::vector<std::string> fields = stat_fields(fmt::format("/proc/{}/stat", pid));
-    const Fd pages = try_open(fmt::format("/proc/{}/pagemap", pid));
-    if (fields.size() <= env_end || !pages) return false;
-    const auto address = [&](size_t field) { return to_number(fields[field]).value_or(0); };
-    // A title that the process gave itself can run on into its environment, for up to a page.
-    const u64 begin = address(arg_start);
-    const u64 end = std::max(address(arg_end), std::min(address(env_end), begin + page_size));
     for (u64 page = begin / page_size; page * page_size < end; ++page) {
         u64 entry = 0;
-        if (pread(pages.get(), &entry, sizeof(entry), off_t(page * sizeof(entry))) < 0 ||
-            !(entry & present))
-            return false;
+        const ssize_t size =
+            pread(page_map.get(), &entry, sizeof(entry), off_t(page * sizeof(entry)));
+        if (size < 0 || !(entry & present)) return false;
     }
-    return begin != 0;
+    return true;
 }
 
 }  // namespace
@@ -55,10 +49,27 @@ bool has_descriptor(u32 pid, std::string_view target) {
     });
 }
 
-// The kernel would hold the process's mmap_lock while it fetched the page.
+bool has_memory(u32 pid) { return kib_in_swap(pid).has_value(); }
+
+// The kernel would hold the process's mmap_lock while it fetched a page.
 std::string command_line_of(u32 pid) {
-    if (!has_nothing_in_swap(pid) && !is_command_line_in_memory(pid)) return "";
-    return read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("");
+    const Fd page_map = try_open(fmt::format("/proc/{}/pagemap", pid));
+    const Fd memory = try_open(fmt::format("/proc/{}/mem", pid));
+    // Without the right to trace it, we have only the total.
+    if (!page_map || !memory)
+        return kib_in_swap(pid) == 0 ? read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("")
+                                     : "";
+
+    constexpr size_t arg_start = 48 - 3, arg_end = 49 - 3;
+    const std::vector<std::string> fields = stat_fields(fmt::format("/proc/{}/stat", pid));
+    if (fields.size() <= arg_end) return "";
+    const u64 begin = to_number(fields[arg_start]).value_or(0);
+    const u64 end = to_number(fields[arg_end]).value_or(0);
+    if (end <= begin || !is_in_memory(page_map, begin, end)) return "";
+    std::string words(end - begin, 0);
+    words.resize(
+        std::max<ssize_t>(pread(memory.get(), words.data(), words.size(), off_t(begin)), 0));
+    return words;
 }
 
 char state_of_thread(u32 tid) {

@@ -8,6 +8,8 @@ namespace kvmpt {
 
 // Each word ends in a NUL. Empty if the process has ended, or if they would have to come from swap.
 std::string command_line_of(u32 pid);
+// False once it has begun to end.
+bool has_memory(u32 pid);
 // As ps shows it; 0 if the thread is gone.
 char state_of_thread(u32 tid);
 // In any of its threads.

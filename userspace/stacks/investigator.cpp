@@ -105,8 +105,12 @@ Investigator::Watch& Investigator::watch_of(const Stall& stall) {
 }
 
 void Investigator::look_at_process(Watch& watch) {
-    watch.looked_at = monotonic_now();
-    probes_.capture_process(watch.stall.pid, captures_);
+    // One look in a poll serves all of a VM's vCPUs.
+    const auto fresh = std::ranges::find_if(watches_, [&](const Watch& one) {
+        return one.stall.pid == watch.stall.pid && one.looked_at >= now_;
+    });
+    watch.looked_at = fresh == watches_.end() ? monotonic_now() : fresh->looked_at;
+    if (fresh == watches_.end()) probes_.capture_process(watch.stall.pid, captures_);
 }
 
 // Returns whether it makes one.

@@ -184,14 +184,16 @@ void Probes::look_at_thread(u32 pid, u32 tid) {
 
 void Probes::look_at_process(u32 pid) { look_at_thread(pid, 0); }
 
-// One thread at a time, so that any number of them fit the ring.
+// Some threads at a time, so that any number of them fit the ring.
 void Probes::capture_process(u32 pid, Captures& into) {
     read_captures(into);
     const Fd threads = begin_look(pid, 0, true);
     std::vector<Capture> waiters;
     std::map<u32, u32> tids;  // by the process's own, which differ in a container
-    for (probe_thread thread{}; read(threads.get(), &thread, sizeof(thread)) > 0;) {
-        if (thread.own_tid) tids[thread.own_tid] = thread.tid;
+    std::array<probe_thread, 64> some{};
+    for (ssize_t size = 0; (size = read(threads.get(), some.data(), sizeof(some))) > 0;) {
+        for (const probe_thread& thread : std::span(some).first(size / sizeof(probe_thread)))
+            tids[thread.own_tid] = thread.tid;
         for (Capture& capture : take_captures(into)) {
             if (holder_of(capture.head))
                 waiters.push_back(std::move(capture));

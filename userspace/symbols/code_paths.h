@@ -7,6 +7,8 @@
 namespace kvmpt::directory {
 
 constexpr const char *kernel = "kcore_dir", *images = "images";
+// The image that is being copied, or was when the recorder died.
+constexpr const char* partial_image = "images/partial";
 
 // Below a recording: where the image with this build id, or with none, is kept.
 inline fs::path image_path(const std::string& build_id, const fs::path& original) {

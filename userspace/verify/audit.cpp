@@ -124,7 +124,7 @@ void judge_image(const fs::path& recording, const fs::path& path, Audit& audit) 
     ++audit.images;
     if (length == ElfFile::Length::extended)
         note(audit.guest_memory, "images with more in them than a program or library", where);
-    if (length == ElfFile::Length::cut_short)
+    if (length == ElfFile::Length::cut_short && where() != directory::partial_image)
         note(audit.doubts, "images that are no whole program or library", where);
 }
 

@@ -108,9 +108,9 @@ void Archive::on_sideband(const Record& record, const Origin& origin) {
         if (!setup_.info.pt) return;
         const CodeMapping mapping = parse_mapping(record);
         const bool is_target = processes_[mapping.pid].is_target;
-        if (is_target) add_mapping(mapping, origin);
         if (vmm_pids_.contains(mapping.pid) || (is_target && options_.command_is_target))
             save_image(mapping);
+        if (is_target) add_mapping(mapping, origin);
     } else if (record.type == PERF_RECORD_LOST) {
         writer_->add_lost(parse_lost(record.body), origin, Stream::sideband);
     } else {

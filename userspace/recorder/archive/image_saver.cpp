@@ -9,6 +9,7 @@
 namespace kvmpt {
 
 using perfdata::CodeMapping;
+using Search = CodeIdentifier::Search;
 
 namespace {
 
@@ -29,7 +30,9 @@ ImageSaver::ImageSaver(fs::path root, bool is_lasting)
       worker_(std::bind_front(&ImageSaver::work, this)) {}
 
 CodeMapping ImageSaver::as_recorded(CodeMapping mapping) {
-    mapping = identifier_.identified(std::move(mapping));
+    // This sees every process's mappings, and so leaves a process alone where it can.
+    const Search search = mapping.build_id.empty() ? Search::through_process : Search::on_host;
+    mapping = identifier_.identified(std::move(mapping), search);
     if (!is_lasting_ || !(is_vdso(mapping) || may_be_program(mapping))) return mapping;
     if (reachable_.size() > paths_remembered) reachable_.clear();
     const auto [known, is_new] = reachable_.try_emplace(mapping.build_id + mapping.path);
@@ -43,7 +46,7 @@ CodeMapping ImageSaver::as_recorded(CodeMapping mapping) {
 
 bool ImageSaver::save(const CodeMapping& unidentified) {
     if (saved_.contains(unidentified.build_id)) return false;
-    const CodeMapping mapping = identifier_.identified(unidentified);
+    const CodeMapping mapping = identifier_.identified(unidentified, Search::through_process);
     if (!is_vdso(mapping) && !may_be_program(mapping)) return false;
     const fs::path name = name_for(mapping);
     if (!saved_.insert(mapping.build_id.empty() ? name.string() : mapping.build_id).second)
@@ -82,7 +85,7 @@ void ImageSaver::index(const std::string& build_id, const fs::path& name) {
 
 void ImageSaver::copy(const Job& job) {
     check(lseek(job.file.get(), 0, SEEK_SET), "read an image");
-    const fs::path path = root_ / job.name, partial = root_ / directory::images / "partial";
+    const fs::path path = root_ / job.name, partial = root_ / directory::partial_image;
     fs::create_directories(path.parent_path());
     fs::remove(partial);
     copy_rest(job.file.get(), create_private(partial).get());

@@ -50,7 +50,8 @@ struct {
     __uint(max_entries, MESSAGE_BYTES);
 } messages SEC(".maps");
 
-// By pid. Any thread of a VMM writes its own, and the recorder reads it once that VMM has ended.
+// By pid. Any thread of a VMM writes its own, and the recorder needs it once that VMM has ended
+// or is in swap.
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, 1024);

@@ -116,15 +116,6 @@ static __always_inline void copy_registers(const struct pt_regs* from, __u64* to
     to[16] = from->ip;
 }
 
-// What a thread of another CPU leaves there holds only while it has not run.
-static __always_inline __u32 copy_stack(struct task_struct* task, __u8* to) {
-    const __u32 switches = switches_of(task);
-    const __u32 size =
-        read_user_pages(task, user_registers(task)->sp, to, PROBE_STACK_BYTES / PAGE_SIZE);
-    const bool has_run = task->on_cpu || switches_of(task) != switches;
-    return task == bpf_get_current_task_btf() || !has_run ? size : 0;
-}
-
 // glibc aligns a mutex, so none of its words crosses a page.
 static __always_inline bool copy_mutex(struct task_struct* task, __u64* to) {
     const struct pt_regs* registers = user_registers(task);
@@ -137,11 +128,13 @@ static __always_inline bool copy_mutex(struct task_struct* task, __u64* to) {
 static __noinline void capture(void* hook, struct task_struct* task, __u32 type, __u32 parts) {
     const __u64 now = bpf_ktime_get_ns();
     if (!(parts & UNLIMITED) && !spend_budget(now)) return;
+    const __u32 switches = switches_of(task);
     struct probe_capture* out = 0;
     if ((parts & USER_STACK) && has_user_code(task)) {
         out = bpf_ringbuf_reserve(&messages, sizeof(*out) + PROBE_STACK_BYTES, 0);
         if (!out) return;
-        out->stack_bytes = copy_stack(task, (__u8*)(out + 1));
+        out->stack_bytes = read_user_pages(task, user_registers(task)->sp, (__u8*)(out + 1),
+                                           PROBE_STACK_BYTES / PAGE_SIZE);
     } else {
         out = bpf_ringbuf_reserve(&messages, sizeof(*out), 0);
         if (!out) return;
@@ -159,12 +152,15 @@ static __noinline void capture(void* hook, struct task_struct* task, __u32 type,
     out->place = place_of(task);
     out->kernel_place = task->thread.sp;
     out->kernel_frames = size > 0 ? (__u64)size / sizeof(out->kernel[0]) : 0;
-    out->switches = switches_of(task);
+    out->switches = switches;
     if (!(parts & MUTEX) || !copy_mutex(task, out->mutex))
         __builtin_memset(out->mutex, 0, sizeof(out->mutex));
     out->time = now;
     out->memory_cgroup = parts & KERNEL_STACK ? full_memory_cgroup(task) : 0;
     copy_registers(user_registers(task), out->registers);
     if (!has_user_code(task)) out->registers[PROBE_IP] = 0;
+    // The stack and the registers of another CPU's thread fit only if it has not run meanwhile.
+    const bool has_run = task->on_cpu || switches_of(task) != switches;
+    if (has_run && task != bpf_get_current_task_btf()) out->stack_bytes = 0;
     bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
 }
