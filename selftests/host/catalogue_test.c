@@ -436,6 +436,7 @@ SCENE(each_preemption_model) {
     start_vm();
     struct scene second = *here;
     start_free_recorder(&second, THRESHOLD "--no-pt --no-module -o bpf");
+    must("mv log bpf-log");
     start_free_recorder(here, THRESHOLD "--no-pt -o module");
     play_under_each_preemption_model();
     stop_recorder(here, SIGINT);

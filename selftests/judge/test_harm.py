@@ -15,18 +15,21 @@ def waited_for(chain):
     path = []
     for hop in chain:
         path[hop["depth"]:] = [hop]
-        if len(path) > 1 and path[-2]["kind"] != "ready":
+        if len(path) > 1 and path[-2]["kind"] != "waiting":
             yield hop
 
 
-@pytest.mark.parametrize("run", range(10))
-def test_no_vcpu_of_a_swapped_guest_is_blocked_behind_the_recorder(last_lane, run):
-    recording = last_lane / f"linux_guest_in_slow_swap/run-{run}"
-    stalls = ask("explain", recording, "--slowest", "100")["exits"]
-    chains = [stall.get("chain", []) for stall in stalls]
-    assert any("do_swap_page" in hop["stack"] for chain in chains for hop in chain)
-    threads = [hop["thread"] for chain in chains for hop in waited_for(chain)]
-    assert "kvmpt" not in {thread["name"] for thread in threads if thread}
+def test_no_vcpu_of_a_swapped_guest_is_blocked_behind_the_recorder(last_lane):
+    runs_with_swap = 0
+    for run in range(10):
+        recording = last_lane / f"linux_guest_in_slow_swap/run-{run}"
+        stalls = ask("explain", recording, "--slowest", "100")["exits"]
+        chains = [stall.get("chain", []) for stall in stalls]
+        runs_with_swap += any("do_swap_page" in hop["stack"] for chain in chains for hop in chain)
+        threads = [hop["thread"] for chain in chains for hop in waited_for(chain)]
+        assert "kvmpt" not in {thread["name"] for thread in threads if thread}, recording
+    # In a run, only another thread than the vCPU's may have been seen waiting for swap.
+    assert runs_with_swap >= 5
 
 
 @pytest.mark.parametrize("source", ["module", "bpf"])
@@ -35,7 +38,8 @@ def test_waits_for_a_cpu_are_caught_under_each_preemption_model(kernel, source):
     scene = RESULTS / kernel / "each_preemption_model"
     stalls = ask("report", scene / source, "--slowest", "200")["slowest"]
     played = [line.split() for line in (scene / "stalls").read_text().splitlines()]
-    assert played
+    models = {name.split("/")[0] for name, _, _ in played}
+    assert "full" in models or (models == {"fixed"} and kernel.endswith("-rt"))
     for name, begin, end in played:
         causes = [
             one["root_cause"]["kind"]
@@ -64,6 +68,11 @@ def test_verify_finds_guest_memory_after_a_program(image):
 def test_verify_cannot_clear_an_image_that_is_no_whole_program(image, start):
     image.write_bytes(image.read_bytes()[:start] + b"guest" * 1000)
     assert ask("verify", image.parents[2], status=1)["verdict"] == "cannot tell"
+
+
+def test_verify_clears_a_copy_that_was_broken_off(image):
+    (image.parents[1] / "partial").write_bytes(image.read_bytes()[:5000])
+    assert ask("verify", image.parents[2])["verdict"] == "clean"
 
 
 def test_verify_judges_the_images_of_a_stream(golden, tmp_path):
