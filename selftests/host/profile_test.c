@@ -64,7 +64,8 @@ SCENE(linux_does_disk_io) {
 
     rig(RIG_SET_CALL_LOG, 1);
     start_recorder(here, "--vm linux --aux-size 128M -o calm");
-    do_disk_io(keys, 300);
+    // Each request is an exit. The judge wants 2,000, and a fast machine has few of the timer's.
+    do_disk_io(keys, 1000);
     stop_recorder(here, SIGINT);
     EXPECT_TRUE(said("nothing lost"));
 
