@@ -5,7 +5,7 @@ import struct
 
 import pytest
 from conftest import KERNELS
-from programs import RESULTS, ask, kvmpt
+from programs import ask, kvmpt
 
 CAUSES = {"real_time_neighbour": "neighbour", "cpu_quota": "cpu_quota"}
 
@@ -33,9 +33,9 @@ def test_no_vcpu_of_a_swapped_guest_is_blocked_behind_the_recorder(last_lane):
 
 
 @pytest.mark.parametrize("source", ["module", "bpf"])
-@pytest.mark.parametrize("kernel", [*KERNELS, "6.1-rt"] if len(KERNELS) > 1 else KERNELS)
-def test_waits_for_a_cpu_are_caught_under_each_preemption_model(kernel, source):
-    scene = RESULTS / kernel / "each_preemption_model"
+@pytest.mark.parametrize("kernel", KERNELS if len(KERNELS) == 1 else [*KERNELS, "6.1-rt"])
+def test_waits_for_a_cpu_are_caught_under_each_preemption_model(last_lane, kernel, source):
+    scene = last_lane.parent / kernel / "each_preemption_model"
     stalls = ask("report", scene / source, "--slowest", "200")["slowest"]
     played = [line.split() for line in (scene / "stalls").read_text().splitlines()]
     models = {name.split("/")[0] for name, _, _ in played}
