@@ -41,7 +41,10 @@ SCENE(linux_is_caught_only_when_it_stalls) {
         "while :; do /busybox cat /busybox >/copy; done' >console");
     wait_for_console("the guest is up");
     start_recorder(here, "--vm linux --slower-than 400ms");
+    const uint64_t exits = count_of(here->kernel_exits);
     sleep(3);
+    // An idle guest has no tick, and can sleep for longer than that.
+    WAIT_FOR(count_of(here->kernel_exits) > exits);
     stop_recorder(here, SIGINT);
     EXPECT_TRUE(said("of 1 VM") && said(" 0 caught"));
 
