@@ -20,13 +20,16 @@ std::vector<std::string> stat_fields(const std::string& path) {
     return {fields.begin(), fields.end()};
 }
 
-// Empty if the process has no memory any more.
-std::optional<u64> kib_in_swap(u32 pid) {
-    const std::string status = read_file(fmt::format("/proc/{}/status", pid)).value_or("");
+// From a line of /proc/PID/status, like "Tgid:". Empty if there is no such line or task.
+std::optional<u64> status_number(u32 task, std::string_view key) {
+    const std::string status = read_file(fmt::format("/proc/{}/status", task)).value_or("");
     for (const std::string_view line : split(status, "\n"))
-        if (line.starts_with("VmSwap:")) return to_number(split(line, " \t").at(1));
+        if (line.starts_with(key)) return to_number(split(line, " \t").at(1));
     return {};
 }
+
+// Empty if the process has no memory any more.
+std::optional<u64> kib_in_swap(u32 pid) { return status_number(pid, "VmSwap:"); }
 
 bool is_in_memory(const Fd& page_map, u64 begin, u64 end) {
     constexpr u64 present = 1ULL << 63;
@@ -95,9 +98,7 @@ std::vector<u32> numbered_entries(const std::string& directory) {
 }
 
 u32 process_of(u32 task) {
-    const std::string status = read_file(fmt::format("/proc/{}/status", task)).value_or("");
-    for (const std::string_view line : split(status, "\n"))
-        if (line.starts_with("Tgid:")) return to_number(trim(line.substr(5))).value_or(task);
+    if (const auto pid = status_number(task, "Tgid:")) return *pid;
     throw Error("there is no process {}\nGive the pid of the VMM; pgrep -a qemu shows QEMU's.",
                 task);
 }
