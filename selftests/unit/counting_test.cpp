@@ -9,7 +9,6 @@
 #include "events.h"
 #include "expect.h"
 #include "fake_probes.h"
-#include "recorder/placement.h"
 #include "recorder/recorder.h"
 #include "recorder/triggers/storms.h"
 
@@ -479,22 +478,6 @@ TEST(Counting, HasAPlaceForEachReason) {
             EXPECT_TRUE(reason.code > 0x7ff || places.insert(kvmpt_place_of(reason.code)).second)
                 << reason.name();
     }
-}
-
-TEST(ExitTracker, HaltOutlastsTheDriftOfKvmsClock) {
-    const u64 hour = 3600 * second, drift = 180 * millisecond;
-    const Exit one = exits_of({at(1, entry), at(10, exit), at(30, halt_sleep), at(30, switch_out),
-                               at(hour, wake), at(hour + 5, switch_in),
-                               at(hour + 6, halt_end, hour - drift), at(hour + 7, entry)})
-                         .at(0);
-    EXPECT_EQ(one.latency(), 27U);
-}
-
-TEST(Placement, AvoidsPinnedCpusWhereThereAreOthers) {
-    using Cpus = std::set<u32>;
-    EXPECT_EQ(cpus_to_use({0, 1, 2, 3}, {Cpus{1}, Cpus{2, 3}}), Cpus{0});
-    EXPECT_EQ(cpus_to_use({0, 1, 2}, {Cpus{0}, Cpus{1, 2}}), (Cpus{1, 2}));
-    EXPECT_EQ(cpus_to_use({0, 1}, {Cpus{0}, Cpus{1}}), (Cpus{0, 1}));
 }
 
 }  // namespace

@@ -31,6 +31,15 @@ TEST(ExitTracker, HaltCountsOnlyFromItsWakeUp) {
     EXPECT_EQ(one.latency(), 2U + 60);
 }
 
+TEST(ExitTracker, HaltOutlastsTheDriftOfKvmsClock) {
+    const u64 hour = 3600 * second, drift = 180 * millisecond;
+    const Exit one = exits_of({at(1, entry), at(10, exit), at(30, halt_sleep), at(30, switch_out),
+                               at(hour, wake), at(hour + 5, switch_in),
+                               at(hour + 6, halt_end, hour - drift), at(hour + 7, entry)})
+                         .at(0);
+    EXPECT_EQ(one.latency(), 27U);
+}
+
 TEST(ExitTracker, ExitBeginsAtAPreemptionBeforeItsTracepoint) {
     const std::vector<Exit> exits =
         exits_of({at(1, entry), at(10, switch_out, 0, flag_preempted), at(600, switch_in),

@@ -6,6 +6,7 @@
 #include "expect.h"
 #include "host/checks.h"
 #include "host/prototypes.h"
+#include "recorder/placement.h"
 #include "sources/cpus.h"
 
 namespace kvmpt {
@@ -106,6 +107,13 @@ TEST(Cpus, IsolatedOnesComeFromEachMechanism) {
     write_file(sysfs.path() / "devices/system/cpu/isolated", "3,5\n");
     write_file(sysfs.path() / "fs/cgroup/cpuset.cpus.isolated", "7\n");
     EXPECT_THAT(isolated_cpus(sysfs.path()), testing::ElementsAre(2, 3, 5, 7));
+}
+
+TEST(Placement, AvoidsPinnedCpusWhereThereAreOthers) {
+    using Cpus = std::set<u32>;
+    EXPECT_EQ(cpus_to_use({0, 1, 2, 3}, {Cpus{1}, Cpus{2, 3}}), Cpus{0});
+    EXPECT_EQ(cpus_to_use({0, 1, 2}, {Cpus{0}, Cpus{1, 2}}), (Cpus{1, 2}));
+    EXPECT_EQ(cpus_to_use({0, 1}, {Cpus{0}, Cpus{1}}), (Cpus{0, 1}));
 }
 
 void save_as_vmlinux(const btf* types, const TemporaryDirectory& directory) {
