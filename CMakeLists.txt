@@ -62,13 +62,13 @@ list(REMOVE_ITEM core_sources ${cli_sources})
 # The BPF programs become headers in the program.
 find_program(clang NAMES clang-19 clang REQUIRED)
 find_program(bpftool bpftool PATHS /usr/sbin REQUIRED)
-file(GLOB bpf_sources CONFIGURE_DEPENDS userspace/*/bpf/*.[ch] include/*)
+file(GLOB bpf_sources CONFIGURE_DEPENDS userspace/base/bpf/* userspace/sources/*/bpf/* include/*)
 file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/generated)
 set(bpf_options -target bpf -mcpu=v3 -O2 -g -Wall $<$<BOOL:${KVMPT_DEVELOP}>:-Werror>
                 -D__TARGET_ARCH_x86 -I/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
                 -I${CMAKE_SOURCE_DIR}/include -I${CMAKE_SOURCE_DIR}/userspace
                 -fdebug-prefix-map=${CMAKE_SOURCE_DIR}=. -fdebug-compilation-dir=.)
-foreach(source stacks/bpf/probes sources/bpf/exits)
+foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits)
   get_filename_component(name ${source} NAME)
   add_custom_command(
     OUTPUT generated/${name}.skel.h

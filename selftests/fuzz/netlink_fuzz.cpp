@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 // Any bytes as a message from the module.
 #include "base/error.h"
-#include "model/exit_tracker.h"
-#include "model/timeline.h"
-#include "sources/live/record_translator.h"
+#include "detect/exit_tracker.h"
+#include "model/event_queue.h"
+#include "sources/exits/record_translator.h"
 
 using namespace kvmpt;
 
@@ -12,7 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
         void on_events(std::span<const Event> events) override {
             for (const Event& event : events) timeline.add(event);
         }
-        Timeline timeline;
+        EventQueue timeline;
     } listener;
     Losses losses;
     RecordTranslator translator(listener, losses, [](u32 pid, u32) { return pid; }, {});

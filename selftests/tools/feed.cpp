@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "perfdata/features.h"
-#include "sources/live/record_translator.h"
+#include "sources/exits/record_translator.h"
 #include "store/recording_writer.h"
 
 using namespace kvmpt;

@@ -6,7 +6,7 @@
 #include "events.h"
 #include "expect.h"
 #include "pt/decode/tree_builder.h"
-#include "report/names.h"
+#include "wording/names.h"
 
 namespace kvmpt {
 namespace {

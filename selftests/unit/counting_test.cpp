@@ -6,11 +6,11 @@
 
 #include <random>
 
+#include "detect/storms.h"
 #include "events.h"
 #include "expect.h"
 #include "fake_probes.h"
 #include "recorder/recorder.h"
-#include "recorder/triggers/storms.h"
 
 namespace kvmpt {
 namespace {

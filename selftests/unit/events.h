@@ -2,7 +2,7 @@
 // Made-up events of one vCPU thread.
 #pragma once
 
-#include "model/exit_tracker.h"
+#include "detect/exit_tracker.h"
 
 namespace kvmpt {
 

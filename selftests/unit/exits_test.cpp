@@ -3,8 +3,8 @@
 
 #include "events.h"
 #include "expect.h"
+#include "model/event_queue.h"
 #include "model/statistics.h"
-#include "model/timeline.h"
 
 namespace kvmpt {
 namespace {
@@ -103,8 +103,8 @@ RC_GTEST_PROP(ExitTracker, PartsAddUpWhateverComes, ()) {
     RC_ASSERT(one.stretches.size() <= 2 * Exit::max_stretches);
 }
 
-RC_GTEST_PROP(Timeline, Sorts, (const std::vector<u16>& times)) {
-    Timeline timeline;
+RC_GTEST_PROP(EventQueue, Sorts, (const std::vector<u16>& times)) {
+    EventQueue timeline;
     std::vector<u16> released, sorted = times;
     for (const u16 time : times) timeline.add(at(time, entry));
     timeline.release(forever, [&](std::span<const Event> events) {

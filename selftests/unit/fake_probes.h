@@ -7,9 +7,9 @@
 
 #include <bit>
 
-#include "sources/live/quick_exits.h"
-#include "sources/live/record_translator.h"
-#include "sources/live/turns.h"
+#include "sources/exits/context_switches.h"
+#include "sources/exits/quick_exits.h"
+#include "sources/exits/record_translator.h"
 
 struct kvmpt_reader {
     kvmpt::Area& area;
@@ -89,9 +89,9 @@ public:
         quick_->pass_on();
         return now_;
     }
-    void hand_over_counts() override { listener_->on_counts(quick_->take_counts()); }
+    void report_counts() override { listener_->on_counts(quick_->take_counts()); }
     void stop() override {
-        hand_over_counts();
+        report_counts();
         quick_->hand_over_open_exits(now_);
     }
     // Only a thread that was woken before it slept is asked about.

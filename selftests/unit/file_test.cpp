@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // What is written is read back.
+#include "detect/exit_tracker.h"
 #include "expect.h"
-#include "model/exit_tracker.h"
 #include "sources/file_source.h"
 #include "store/location.h"
 #include "store/recording_writer.h"

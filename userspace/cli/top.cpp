@@ -15,7 +15,7 @@
 #include "recorder/sinks/live_sink.h"
 #include "report/views/json.h"
 #include "report/views/top_screen.h"
-#include "sources/live/live_source.h"
+#include "sources/exits/live_source.h"
 
 namespace kvmpt {
 namespace {

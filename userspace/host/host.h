@@ -3,7 +3,7 @@
 
 #include "pt/claims.h"
 #include "pt/pt_unit.h"
-#include "sources/module/channel.h"
+#include "sources/exits/channel.h"
 
 namespace kvmpt {
 

@@ -52,9 +52,16 @@ struct Event {
     [[nodiscard]] bool is_entry_or_exit() const {
         return kind == Kind::entry || kind == Kind::exit;
     }
-    [[nodiscard]] bool is_hand_over() const {
+    [[nodiscard]] bool is_vmm_crossing() const {
         return kind == Kind::to_vmm || kind == Kind::from_vmm;
     }
+};
+
+struct ContextSwitch {
+    u64 time = 0;
+    u32 from = 0, to = 0;  // tids
+    u32 from_pid = 0, to_pid = 0;
+    bool is_preemption = false, is_throttling = false;  // of the one that left
 };
 
 enum class Access : u8 { unknown, read, write, execute };

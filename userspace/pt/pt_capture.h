@@ -7,7 +7,7 @@
 #include "pt/snapshot_buffer.h"
 #include "pt/streaming_buffer.h"
 #include "pt/trace_capture.h"
-#include "sources/live/live_source.h"
+#include "sources/exits/live_source.h"
 
 namespace kvmpt {
 

@@ -2,6 +2,14 @@
 #include "recorder/recorder.h"
 
 namespace kvmpt {
+namespace {
+
+ExitTracker::Switches switches_of(const EventSource& source) {
+    if (!source.keeps_switches()) return {};
+    return std::bind_front(&EventSource::switches, &source);
+}
+
+}  // namespace
 
 Recorder::Recorder(EventSource& source, std::vector<Sink*> sinks)
     : source_(source),
@@ -9,8 +17,8 @@ Recorder::Recorder(EventSource& source, std::vector<Sink*> sinks)
       wants_exits_(std::ranges::any_of(sinks_, &Sink::wants_exits)),
       tracker_([this](const Exit& exit) { tell_all(&Sink::on_exit, exit); },
                [this](const Stall& stall) { tell_all(&Sink::on_stall, stall); },
-               std::bind_front(&EventSource::longest_on, &source)),
-      glimpses_({}, {}, std::bind_front(&EventSource::longest_on, &source)) {
+               switches_of(source)),
+      glimpses_({}, {}, switches_of(source)) {
     u64 threshold = forever;
     for (const Sink* sink : sinks_) threshold = std::min(threshold, sink->slower_than());
     tracker_.set_threshold(threshold);
@@ -29,7 +37,7 @@ void Recorder::step() {
     now_ = std::max(now_, source_.poll());
     track_until(now_);
     if (std::ranges::any_of(sinks_, [&](const Sink* sink) { return sink->wants_counts(now_); }))
-        source_.hand_over_counts();
+        source_.report_counts();
     tell_all(&Sink::tick, now_, OpenStalls(std::bind_front(&Recorder::visit_open, this)));
 }
 
@@ -58,7 +66,7 @@ void Recorder::finish() {
 
 void Recorder::track_until(u64 time) {
     if (!wants_exits_) return;
-    timeline_.release(time, [&](std::span<const Event> events) {
+    queue_.release(time, [&](std::span<const Event> events) {
         tell_all(&Sink::on_ordered_events, events);
         for (const Event& event : events)
             if (!(event.flags & flag_context)) tracker_.add(event);
@@ -68,7 +76,7 @@ void Recorder::track_until(u64 time) {
 void Recorder::on_events(std::span<const Event> events) {
     tell_all(&Sink::on_events, events);
     if (!wants_exits_) return;
-    for (const Event& event : events) timeline_.add(event);
+    for (const Event& event : events) queue_.add(event);
 }
 
 // Of the sinks that want no exits, only a file needs each record.
@@ -87,7 +95,7 @@ void Recorder::on_counts(const Rows& rows) { tell_all(&Sink::on_counts, rows); }
 
 void Recorder::on_run(const Run& run, bool has_ended) { tell_all(&Sink::on_run, run, has_ended); }
 
-void Recorder::on_glimpses(std::span<const Event> events) {
+void Recorder::on_open_exits(std::span<const Event> events) {
     for (const Event& event : events) glimpses_.add(event);
 }
 

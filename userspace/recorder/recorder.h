@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "model/exit_tracker.h"
-#include "model/timeline.h"
+#include "detect/exit_tracker.h"
+#include "model/event_queue.h"
 #include "recorder/sink.h"
 
 namespace kvmpt {
@@ -28,7 +28,7 @@ private:
     void on_guest_clock(u32 cpu, const GuestClock& clock) override;
     void on_counts(const Rows& rows) override;
     void on_run(const Run& run, bool has_ended) override;
-    void on_glimpses(std::span<const Event> events) override;
+    void on_open_exits(std::span<const Event> events) override;
     void on_vm(const Vm& vm) override;
     void on_vm_gone(const Vm& vm) override;
     void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin) override;
@@ -43,7 +43,7 @@ private:
     EventSource& source_;
     std::vector<Sink*> sinks_;
     bool wants_exits_;
-    Timeline timeline_;
+    EventQueue queue_;
     ExitTracker tracker_;
     ExitTracker glimpses_;  // of exits that are under way, and that the source may yet only count
     u64 began_ = 0, now_ = 0, vms_seen_ = 0;

@@ -5,7 +5,7 @@
 #include "diagnose/diagnose.h"
 #include "diagnose/refine.h"
 #include "diagnose/stack_trees.h"
-#include "report/names.h"
+#include "wording/names.h"
 
 namespace kvmpt {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "diagnose/diagnose.h"
 #include "report/call_trees.h"
-#include "report/names.h"
+#include "wording/names.h"
 
 namespace kvmpt {
 

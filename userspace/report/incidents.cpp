@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "report/incidents.h"
 
-#include "report/names.h"
-#include "report/story.h"
+#include "wording/names.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "report/recording.h"
 
-#include "report/names.h"
 #include "sources/file_source.h"
+#include "wording/names.h"
 
 namespace kvmpt {
 namespace {

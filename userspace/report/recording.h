@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "model/exit_tracker.h"
+#include "detect/exit_tracker.h"
 #include "pt/decode/exit_decoder.h"
 #include "store/facts.h"
 #include "store/location.h"

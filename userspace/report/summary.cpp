@@ -2,7 +2,7 @@
 // Adds the selected exits up for kvmpt report and kvmpt top.
 #include "report/summary.h"
 
-#include "report/names.h"
+#include "wording/names.h"
 
 namespace kvmpt {
 namespace {

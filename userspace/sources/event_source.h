@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "base/interval.h"
 #include "model/event.h"
 #include "model/losses.h"
 #include "model/statistics.h"
@@ -46,7 +47,7 @@ public:
     virtual void on_run(const Run&, bool /*has_ended*/) {}
     // The events so far of exits that are under way, and may yet be only counted. Kind::left ends
     // each.
-    virtual void on_glimpses(std::span<const Event>) {}
+    virtual void on_open_exits(std::span<const Event>) {}
 
     // Before its first event.
     virtual void on_vm(const Vm&) {}
@@ -75,7 +76,7 @@ public:
     virtual void stop() {}
 
     // Hands over the counts since the last call, if it keeps any.
-    virtual void hand_over_counts() {}
+    virtual void report_counts() {}
 
     // A live source never ends.
     [[nodiscard]] virtual bool has_ended() const { return false; }
@@ -84,11 +85,9 @@ public:
     // A source that counts has the context switches of vCPU threads alone among its events, and
     // knows each CPU's latest ones of any task.
     [[nodiscard]] virtual bool keeps_switches() const { return false; }
-    [[nodiscard]] virtual std::vector<Event> switches(u32 /*cpu*/, u64 /*since*/) const {
-        return {};
-    }
-    [[nodiscard]] virtual std::optional<Party> longest_on(u16 /*cpu*/, u64 /*begin*/,
-                                                          u64 /*end*/) const {
+    // The latest `most` within `when`, and the one before them.
+    [[nodiscard]] virtual std::vector<ContextSwitch> switches(u32 /*cpu*/, Interval /*when*/,
+                                                              u64 /*most*/) const {
         return {};
     }
     // How many it has handed over, or counted.

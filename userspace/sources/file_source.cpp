@@ -185,14 +185,14 @@ void FileSource::add(const Event& event) {
     if (event.kind != Kind::thread_end) facts_.first_time = std::min(facts_.first_time, event.time);
     latest_ = std::max(latest_, event.time);
     if (!options_.wants_events) return;
-    timeline_.add(event);
-    if (timeline_.size() >= max_unsorted) release(timeline_.median_time());
+    queue_.add(event);
+    if (queue_.size() >= max_unsorted) release(queue_.median_time());
 }
 
 void FileSource::release(u64 time) {
     facts_.last_time = std::max(facts_.last_time, latest_);
     released_ = std::max(released_, std::min(time, latest_));
-    timeline_.release(time, [&](std::span<const Event> events) { listener_->on_events(events); });
+    queue_.release(time, [&](std::span<const Event> events) { listener_->on_events(events); });
 }
 
 // Past the last time up to which all was written, exits may lack any of their records. Those are
@@ -201,7 +201,7 @@ void FileSource::end_whole_part() {
     const u64 whole_until = std::max(released_, checkpoint_time_);
     release(whole_until);
     std::vector<Event> rest{{.time = whole_until, .kind = Kind::records_end}};
-    timeline_.release(forever, [&](std::span<const Event> events) {
+    queue_.release(forever, [&](std::span<const Event> events) {
         std::ranges::copy_if(events, std::back_inserter(rest),
                              [](const Event& event) { return event.kind == Kind::exit; });
     });

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "model/timeline.h"
+#include "model/event_queue.h"
 #include "perfdata/reader.h"
 #include "perfdata/tracepoints.h"
 #include "sources/event_source.h"
@@ -64,7 +64,7 @@ private:
     u8 file_isa_ = 0;
     std::unordered_map<u64, u32> serials_;              // by pid and number
     std::pair<const u64, u32>* last_serial_ = nullptr;  // samples come in long runs of one VM
-    Timeline timeline_;
+    EventQueue queue_;
     std::string long_note_;  // its parts so far
     u64 latest_ = 0, latest_at_last_round_ = 0, released_ = 0;
     u64 progress_time_ = 0, checkpoint_time_ = 0;

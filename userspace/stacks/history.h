@@ -7,7 +7,7 @@
 
 #include "base/interval.h"
 #include "model/chain.h"
-#include "stacks/bpf/records.h"
+#include "sources/kernel/bpf/records.h"
 
 namespace kvmpt {
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include "sources/kernel/probes.h"
 #include "stacks/follow.h"
-#include "stacks/probes.h"
 
 namespace kvmpt {
 

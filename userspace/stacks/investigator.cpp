@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 
 #include "sources/cpus.h"
-#include "sources/live/host_clock.h"
+#include "sources/exits/host_clock.h"
 #include "stacks/host_names.h"
 
 namespace kvmpt {

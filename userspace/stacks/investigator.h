@@ -6,8 +6,8 @@
 
 #include "base/periodic.h"
 #include "model/exit.h"
+#include "sources/kernel/probes.h"
 #include "sources/process_table.h"
-#include "stacks/probes.h"
 #include "stacks/unwinding.h"
 
 namespace kvmpt {

@@ -2,7 +2,7 @@
 // Opens, checkpoints and rotates the files of a recording.
 #include "recorder/archive/archive.h"
 
-#include "sources/live/host_clock.h"
+#include "sources/exits/host_clock.h"
 #include "store/directory.h"
 
 namespace kvmpt {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "recorder/sinks/flight_sink.h"
 
-#include "recorder/triggers/storm_target.h"
+#include "detect/storm_target.h"
 
 namespace kvmpt {
 namespace {
@@ -43,6 +43,21 @@ void FlightSink::Recent::add(const Event& event) {
         events.push_back(event);
     else
         events.insert(std::ranges::upper_bound(events, event.time, {}, &Event::time), event);
+}
+
+// As perf's records give them: a switch out and a switch in for each.
+void FlightSink::Recent::add(std::span<const ContextSwitch> switches, u16 cpu) {
+    const auto earlier = i64(events.size());
+    for (const ContextSwitch& one : switches) {
+        if (one.time <= switches_until) continue;
+        const u8 flags = one.is_preemption ? flag_preempted : 0;
+        events.push_back({one.time, u64(one.to) << 32 | one.to_pid, one.from_pid, one.from, 0, 0,
+                          Kind::switch_out, flags, cpu});
+        events.push_back({one.time, u64(one.from) << 32 | one.from_pid, one.to_pid, one.to, 0, 0,
+                          Kind::switch_in, 0, cpu});
+    }
+    if (!switches.empty()) switches_until = switches.back().time;
+    std::ranges::inplace_merge(events, events.begin() + earlier, {}, &Event::time);
 }
 
 void FlightSink::Recent::forget_oldest() {
@@ -104,13 +119,7 @@ void FlightSink::save_windows(u32 cpu, std::span<const Windows::Window> windows,
 
     RecordingWriter& writer = archive_.writer();
     Recent& recent = cpus_[cpu];
-    if (const auto switches = source_.switches(cpu, recent.switches_until); !switches.empty()) {
-        std::deque<Event> all;
-        std::ranges::merge(recent.events, switches, std::back_inserter(all), {}, &Event::time,
-                           &Event::time);
-        recent.events = std::move(all);
-        recent.switches_until = switches.back().time;
-    }
+    recent.add(source_.switches(cpu, {recent.switches_until, forever}, forever), u16(cpu));
     while (!recent.events.empty() && recent.events.front().time < from) recent.forget_oldest();
     if (const auto running = std::exchange(recent.running, {})) {
         const Event gap{.time = from, .kind = Kind::gap, .cpu = u16(cpu)};

@@ -3,10 +3,10 @@
 
 #include <deque>
 
+#include "detect/storms.h"
 #include "recorder/sinks/archive_sink.h"
 #include "recorder/sinks/windows.h"
 #include "recorder/triggers/slow_stall.h"
-#include "recorder/triggers/storms.h"
 #include "recorder/verdicts/verdicts.h"
 #include "stacks/investigator.h"
 
@@ -53,6 +53,7 @@ private:
         u64 switches_until = 0;        // it has had those that the source keeps, up to here
 
         void add(const Event& event);
+        void add(std::span<const ContextSwitch> switches, u16 cpu);
         void forget_oldest();
     };
 

@@ -3,10 +3,10 @@
 
 #include <ranges>
 
-#include "report/hop_words.h"
-#include "report/story.h"
 #include "report/views/json.h"
 #include "report/views/text.h"
+#include "wording/hop_words.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {

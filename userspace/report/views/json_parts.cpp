@@ -2,9 +2,9 @@
 #include "report/views/json_parts.h"
 
 #include "base/calendar.h"
-#include "report/names.h"
-#include "report/pc_devices.h"
-#include "report/story.h"
+#include "wording/names.h"
+#include "wording/pc_devices.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {

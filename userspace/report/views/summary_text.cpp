@@ -2,8 +2,8 @@
 #include "base/calendar.h"
 #include "base/terminal.h"
 #include "base/text.h"
-#include "report/story.h"
 #include "report/views/text.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {

@@ -4,10 +4,10 @@
 #include "base/calendar.h"
 #include "base/terminal.h"
 #include "base/text.h"
-#include "report/hop_words.h"
-#include "report/names.h"
-#include "report/story.h"
 #include "report/views/text.h"
+#include "wording/hop_words.h"
+#include "wording/names.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <kvmpt_area.h>
+
+#include <atomic>
+#include <functional>
+
+#include "base/files.h"
+#include "sources/exits/batch.h"
+
+namespace kvmpt {
+
+// A value that a probe may be writing.
+template <typename T>
+T load(const T& shared) {
+    return std::atomic_ref(const_cast<T&>(shared)).load(std::memory_order_acquire);
+}
+
+template <typename T>
+void store(T& shared, std::type_identity_t<T> value) {
+    std::atomic_ref(shared).store(value, std::memory_order_release);
+}
+
+// The memory that the probes share with us. include/kvmpt_area.h describes it.
+class Area {
+public:
+    // `cpus` counts the possible ones.
+    Area(const kvmpt_settings& settings, u32 cpus, Mapping tables, Mapping rings);
+
+    void replace_rings(Mapping rings) { rings_ = std::move(rings); }
+    // Hands over every record that is complete now.
+    void read(const std::function<void(const Batch&)>& take);
+
+    [[nodiscard]] const kvmpt_settings& settings() const { return settings_; }
+    [[nodiscard]] u32 cpus() const { return u32(reported_drops_.size()); }
+    [[nodiscard]] u16& mark(u32 tid) const { return at<kvmpt_area>(0).marks[tid % KVMPT_MAX_TIDS]; }
+    [[nodiscard]] kvmpt_cpu& cpu(u32 number) const { return at<kvmpt_area>(0).cpus[number]; }
+    [[nodiscard]] kvmpt_thread& thread(u32 index) const {
+        return at<kvmpt_thread>(kvmpt_thread_offset(index));
+    }
+    [[nodiscard]] kvmpt_row& row(u32 index) const {
+        return at<kvmpt_row>(kvmpt_row_offset(&settings_, index));
+    }
+    [[nodiscard]] std::span<u32> buckets(u32 row) const {
+        return {&at<u32>(kvmpt_row_offset(&settings_, row) + sizeof(kvmpt_row)),
+                (settings_.row_size - sizeof(kvmpt_row)) / sizeof(u32)};
+    }
+    [[nodiscard]] const kvmpt_turn& turn(u32 cpu, u64 position) const {
+        return at<kvmpt_turn>(kvmpt_turn_offset(&settings_, cpu, position));
+    }
+
+private:
+    template <typename T>
+    [[nodiscard]] T& at(u64 offset) const {
+        return *reinterpret_cast<T*>(tables_.bytes().data() + offset);
+    }
+
+    kvmpt_settings settings_;
+    Mapping tables_, rings_;
+    std::vector<u64> reported_drops_;  // by CPU
+};
+
+// Throws if it fails.
+Mapping map_shared(int fd, u64 size, u64 offset = 0);
+
+}  // namespace kvmpt

@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0
+// Joins the kernel's records with perf's sideband, and tells VMs apart.
+#include "sources/exits/live_source.h"
+
+#include "sources/exits/bpf_tap.h"
+#include "sources/exits/context_switches.h"
+#include "sources/vm_names.h"
+#include "store/layout.h"
+
+namespace kvmpt {
+using namespace perfdata;
+namespace {
+
+// Stands for the serial where only the process is asked about.
+constexpr u32 some_vm = ~0U;
+
+}  // namespace
+
+LiveSource::LiveSource(const Options& options, Losses& losses)
+    : target_(options.target),
+      command_line_of_(options.command_line_of),
+      losses_(losses),
+      clock_(!options.uses_module),
+      counting_(options.counting),
+      sideband_(options.code != ProcessTable::Code::of_none, clock_.is_monotonic()),
+      processes_(options.target.pids, options.code) {
+    open_tap(options);
+    saw_uevent();
+    if (!options.knows_ended_vmms) processes_.read_vm_names_at_exec();
+    processes_.scan();
+}
+
+void LiveSource::open_tap(const Options& options) {
+    u32 wanted = 0;
+    if (clock_.of_tsc() && options.uses_module) wanted |= KVMPT_WANT_TSC;
+    if (options.guest_state) wanted |= KVMPT_WANT_GUEST_STATE;
+    if (options.guest_clock) wanted |= KVMPT_WANT_GUEST_CLOCK;
+    const kvmpt_settings settings =
+        settings_for(wanted, counting_, clock_.of_records(), online_cpus().size());
+    const u32 cpus = *possible_cpus().rbegin() + 1;
+    if (options.uses_module) {
+        auto tap = std::make_unique<ModuleTap>(settings, cpus);
+        module_ = &tap->channel();
+        tap_ = std::move(tap);
+    } else {
+        tap_ = std::make_unique<BpfTap>(settings, cpus);
+    }
+    if (!tap_->area()) counting_.reset();
+    for (u32 cpu = 0; counting_ && cpu < cpus; ++cpu)
+        store(tap_->area()->cpu(cpu).is_left_out, !target_.has_cpu(cpu));
+}
+
+void LiveSource::set_clock() {
+    record_clock_ = clock_.of_records();
+    translator_->set_clock(record_clock_);
+    if (quick_) quick_->set_clock(record_clock_);
+}
+
+void LiveSource::prepare() {
+    if (!counting_) sideband_.start_switches();
+}
+
+u64 LiveSource::start(EventListener& listener) {
+    listener_ = &listener;
+    translator_.emplace(listener, losses_, std::bind_front(&LiveSource::identify, this), Clock());
+    if (counting_) {
+        quick_.emplace(*tap_->area(), *counting_, listener, losses_, present());
+        translator_->divert(std::bind_front(&QuickExits::take, &*quick_));
+    }
+    now_ = present();
+    tap_->read([&](const Batch& batch) { translator_->discard(batch); });
+    misses_ = tap_->misses();
+    sweep_timer_.start(now_);
+    return now_;
+}
+
+void LiveSource::on_switch(Event event) {
+    if (target_.has_cpu(event.cpu)) return events_.push_back(event);
+    if (event.kind != Kind::switch_in || !vmms_.contains(event.pid)) return;
+    event.kind = Kind::left;
+    events_.push_back(event);
+}
+
+void LiveSource::drain_sideband() {
+    sideband_.drain([&](const Record& record, const Origin& origin) {
+        if (record.type == PERF_RECORD_SWITCH_CPU_WIDE)
+            on_switch(switch_event(record, origin));
+        else
+            changes_.emplace_back(draft(record), origin);
+    });
+    std::ranges::stable_sort(changes_, {}, [](const auto& change) { return change.second.time; });
+    for (const auto& [change, origin] : changes_) {
+        const Record record{change.type, change.misc, change.body};
+        if (record.type == PERF_RECORD_LOST) {
+            losses_[Loss::sideband] += parse_lost(record.body);
+            if (!quick_) events_.push_back(gap_event(origin));
+        }
+        if (record.type == PERF_RECORD_EXIT) events_.push_back(thread_end_event(record));
+        if (record.type == PERF_RECORD_EXIT && quick_) quick_->note_end(events_.back().tid);
+        processes_.apply(record, origin.time);
+        listener_->on_sideband(record, origin);
+    }
+    changes_.clear();
+    listener_->on_events(events_);
+    events_.clear();
+}
+
+// The VMM may have ended by the time that its first exit is read.
+std::string LiveSource::name_of(u32 pid, const ProcessTable::Process& process) const {
+    const std::string command_line = command_line_of_(pid);
+    return command_line.empty() ? process.vm_name : vm_name_in(command_line);
+}
+
+u32 LiveSource::identify(u32 pid, u32 token) {
+    const ProcessTable::Process& process = processes_[pid];
+    if (!process.is_placed) drain_sideband();  // its fork may still be in a ring
+    if (!process.is_target) return 0;
+    if (!token) return some_vm;
+
+    Vmm& vmm = vmms_[pid];
+    if (const auto serial = vmm.serials.find(token); serial != vmm.serials.end())
+        return serial->second;
+    drain_sideband();  // for its name and its mappings
+    if (vmm.born != process.born) {
+        vmm.born = process.born;
+        vmm.first = vmm.serials.size();
+    }
+    const Vm vm{.serial = ++last_serial_,
+                .pid = pid,
+                .index = u32(vmm.serials.size() - vmm.first),
+                .name = name_of(pid, process),
+                .command = process.command,
+                .path = process.program.path,
+                .build_id = process.program.build_id};
+    vmm.serials[token] = vm.serial;
+    vms_[vm.serial] = vm;
+    listener_->on_vm(vm);
+    return vm.serial;
+}
+
+void LiveSource::forget_ended_processes() {
+    for (const u32 pid : processes_.sweep())
+        if (const auto vmm = vmms_.extract(pid))
+            for (const auto& [token, serial] : vmm.mapped().serials)
+                listener_->on_vm_gone(vms_.extract(serial).mapped());
+}
+
+bool LiveSource::saw_uevent() {
+    const std::string count = read_line("/sys/kernel/uevent_seqnum");
+    return std::exchange(uevents_, count) != count;
+}
+
+void LiveSource::follow_host() {
+    if (!saw_uevent()) return;
+    drain_sideband();
+    const std::set<u32> fresh = sideband_.follow_hotplug();
+    if (!fresh.empty()) tap_->follow_hotplug();
+    losses_[Loss::hotplug] += fresh.size();
+    listener_->on_host_change(fresh);
+}
+
+void LiveSource::count_misses() {
+    const u64 misses = tap_->misses();
+    losses_[Loss::records] += misses - std::exchange(misses_, misses);
+}
+
+void LiveSource::read_records() {
+    drain_sideband();
+    tap_->read([&](const Batch& batch) {
+        translator_->translate(batch, quick_ || target_.has_cpu(batch.cpu));
+    });
+    translator_->end_dump();
+    if (quick_) quick_->pass_on();
+}
+
+u64 LiveSource::poll() {
+    set_clock();
+    now_ = present();
+    if (quick_) {
+        drain_sideband();
+        quick_->look(now_);
+    }
+    read_records();
+    if (sweep_timer_.fire(now_)) {
+        report_counts();  // while their VMs are known
+        forget_ended_processes();
+    }
+    if (host_timer_.fire(now_)) follow_host();
+    if (miss_timer_.fire(now_)) count_misses();
+    return now_;
+}
+
+void LiveSource::report_counts() {
+    if (quick_) listener_->on_counts(quick_->take_counts());
+}
+
+void LiveSource::stop() {
+    drain_sideband();
+    translator_->end_dump();
+    // In this order, no exit is both counted and handed over.
+    report_counts();
+    if (quick_) quick_->hand_over_open_exits(now_);
+    count_misses();
+    follow_host();
+}
+
+std::vector<ContextSwitch> LiveSource::switches(u32 cpu, Interval when, u64 most) const {
+    if (!counting_) return {};
+    return context_switches(*tap_->area(), record_clock_, cpu, when, most);
+}
+
+u64 LiveSource::exits() const { return quick_ ? quick_->exits() : translator_->exits(); }
+
+std::vector<VcpuThread> LiveSource::vcpu_threads() const {
+    std::vector<VcpuThread> threads;
+    const Area* area = tap_->area();
+    for (const auto& [pid, process] : processes_.all())
+        for (const auto& [tid, name] : process.thread_names)
+            if (area && load(area->mark(tid))) threads.push_back({pid, tid});
+    return threads;
+}
+
+bool LiveSource::is_runnable(u32 tid) const { return state_of_thread(tid) == 'R'; }
+
+}  // namespace kvmpt

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <unordered_map>
+
+#include "sources/exits/quiet_thread.h"
+#include "sources/exits/row_pool.h"
+#include "sources/exits/settings.h"
+
+namespace kvmpt {
+
+// Our side of include/kvmpt_counting.h. It gives each thread and reason that the kernel hands over
+// a place, so that their quick exits are counted there from then on.
+class QuickExits {
+public:
+    QuickExits(const Area& area, const Counting& counting, EventListener& listener, Losses& losses,
+               u64 now);
+
+    void set_clock(const perfdata::Clock& clock) { round_.clock = clock; }
+    // Takes each record of the rings, with its time and its VM, which is 0 if it is not wanted.
+    void take(const kvmpt_record& record, Event event);
+    // A thread may take long to die, and the probes tell only when it first leaves its CPU.
+    void note_end(u32 tid);
+    // Call it before the rings are read: an exit that has left a log by then is in a ring.
+    void look(u64 now);
+    // Call it after the rings are read.
+    void pass_on();
+    // Those since the last call.
+    Rows take_counts();
+    void hand_over_open_exits(u64 now);
+
+    [[nodiscard]] u64 exits() const;
+    [[nodiscard]] bool is_settling(u64 now) const {
+        return now < last_newcomer_ + 100 * millisecond;
+    }
+
+private:
+    struct Place {
+        u16 index;
+        QuietThread thread;
+        std::vector<u16> rows;
+        bool is_dying = false;
+    };
+
+    Place* give_place(const kvmpt_record& exit, const Event& event);
+    void prepare_for(const kvmpt_record& record, const Event& event);
+    void collect(const Place& place);
+    void release(u32 tid);
+
+    const Area& area_;
+    Counting counting_;
+    QuietThread::Round round_;
+    RowPool rows_;
+    std::vector<u16> free_;
+    std::unordered_map<u32, Place> places_;  // by tid
+    std::unordered_map<u64, u32> vcpus_;     // each one's thread that has a place
+    std::vector<u32> ended_;                 // tids whose places are still to be released
+    Rows counts_;
+    u64 last_newcomer_;
+    u64 other_exits_ = 0;  // handed over, or of threads that have ended
+};
+
+}  // namespace kvmpt

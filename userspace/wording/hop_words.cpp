@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "wording/hop_words.h"
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "wording/names.h"
+
+namespace kvmpt {
+namespace {
+
+Chain::Task task_of(const Finding& finding, u32 tid) {
+    const std::map<u32, Chain::Task>& tasks = finding.evidence.chain->tasks;
+    return tasks.contains(tid) ? tasks.at(tid) : Chain::Task();
+}
+
+std::string sleep_text(const Finding& finding, const Hop& hop) {
+    switch (const Purpose purpose = purpose_of(hop, finding.evidence)) {
+        case Purpose::lock:
+        case Purpose::big_lock:
+            return "waited for " + lock_name(purpose) +
+                   (hop.end == Hop::End::deadlock ? " of " + thread_name(finding, hop.other) : "");
+        case Purpose::full_pipe: return "waited to write to a full pipe";
+        case Purpose::full_socket: return "waited to write to a full socket";
+        default: break;
+    }
+    switch (hop.end) {
+        case Hop::End::timer: return "slept on a timer";
+        case Hop::End::disk: return "waited for disk " + hop.name;
+        case Hop::End::irq: return "waited for IRQ " + hop.name;
+        case Hop::End::network: return "waited for the network";
+        case Hop::End::interrupt: return "waited for an interrupt";
+        case Hop::End::signal: return "slept until a signal came";
+        case Hop::End::not_yet:
+            return hop.sleep == Hop::Sleep::io ? "still waits for a disk" : "still sleeps";
+        default: return "slept";
+    }
+}
+
+std::string by(const Finding& finding, const char* preposition, u32 tid) {
+    return tid ? fmt::format(" {} {}", preposition, thread_name(finding, tid)) : "";
+}
+
+std::string action_text(const Finding& finding, const Hop& hop) {
+    switch (hop.kind) {
+        case Hop::Kind::running: return hop.tid ? "ran" : "had the CPU";
+        case Hop::Kind::interrupted: return "was interrupted by " + hop.name;
+        case Hop::Kind::ready: return "waited for a CPU";
+        case Hop::Kind::waking: return "woke up";
+        case Hop::Kind::throttled: return "was throttled by " + limit_text(hop.limit);
+        case Hop::Kind::asleep: return sleep_text(finding, hop);
+        case Hop::Kind::page: return "waited for a page of guest memory";
+        case Hop::Kind::stopped:
+            return "was stopped by " + (hop.name.empty() ? "a signal" : hop.name) +
+                   by(finding, "from", hop.other);
+        case Hop::Kind::traced: return "was stopped" + by(finding, "by its debugger", hop.other);
+        case Hop::Kind::frozen: return "was frozen with " + limit_text(hop.limit);
+        case Hop::Kind::kick: return "kicked it out of the guest";
+        default: return "did something that the scheduler's history lacks";
+    }
+}
+
+}  // namespace
+
+std::string thread_name(const Finding& finding, u32 tid) {
+    const Stall& stall = finding.exit;
+    if (tid == stall.tid && stall.vcpu != unknown_vcpu) return fmt::format("vCPU {}", stall.vcpu);
+    if (tid == stall.pid) return fmt::format("the VMM's main thread (tid {})", tid);
+    std::string name = name_of(Party::on_cpu(tid), finding.facts());
+    const u32 pid = task_of(finding, tid).pid;
+    for (const auto& [serial, vm] : finding.facts().vms)
+        if (vm.pid == pid && pid != stall.pid) return name + " of VM " + vm.label();
+    return name;
+}
+
+std::string priority_text(const Finding& finding, u32 tid) {
+    constexpr int highest_real_time = 99, nice_0 = 120;
+    const int priority = task_of(finding, tid).priority;
+    if (priority < 0) return "deadline priority";
+    if (priority < highest_real_time)
+        return fmt::format("real-time priority {}", highest_real_time - priority);
+    return priority < nice_0 ? fmt::format("nice {}", priority - nice_0) : "";
+}
+
+std::string limit_text(const Limit& limit) {
+    std::string cgroup = "cgroup " + limit.cgroup;
+    switch (limit.kind) {
+        case Limit::Kind::cpu:
+            return fmt::format("{} (cpu.max {} {})", cgroup, limit.amount / microsecond,
+                               limit.period / microsecond);
+        case Limit::Kind::memory_high:
+            return fmt::format("{} (memory.high {})", cgroup, format_size(limit.amount));
+        case Limit::Kind::memory_max:
+            return fmt::format("{} (memory.max {})", cgroup, format_size(limit.amount));
+        case Limit::Kind::freeze: return cgroup;
+        default: return "its cgroup";
+    }
+}
+
+std::string lock_name(Purpose purpose) {
+    return purpose == Purpose::big_lock ? "QEMU's big lock" : "a lock";
+}
+
+std::string function_of(const Finding& finding, const Hop& hop) {
+    if (hop.kind != Hop::Kind::running) return finding.evidence.function_of(hop);
+    const auto other = std::ranges::find(finding.others, hop.tid, &ThreadTree::tid);
+    if (other != finding.others.end()) return other->function;
+    const Phase phase = finding.cause.phase;
+    if (hop.tid == finding.exit.tid && (phase == Phase::kvm || phase == Phase::vmm))
+        return finding.cause.function;
+    return finding.evidence.function_of(hop);
+}
+
+std::string hop_text(const Finding& finding, const Hop& hop) {
+    if (hop.kind == Hop::Kind::unknown && !hop.tid)
+        return "the scheduler's history lacks this time";
+    std::string text = thread_name(finding, hop.tid) + " " + action_text(finding, hop);
+    if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::kick && hop.count > 1)
+        text += fmt::format(" {} times", grouped(hop.count));
+    const std::string function = function_of(finding, hop);
+    return function.empty() ? text : text + ", in " + function;
+}
+
+}  // namespace kvmpt
