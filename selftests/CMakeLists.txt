@@ -68,6 +68,14 @@ foreach(source ${tool_sources})
   add_dependencies(tools ${name})
 endforeach()
 
+add_executable(capture replay/capture.cpp replay/capture_file.cpp)
+add_executable(replay-capture replay/replay.cpp replay/replayed_probes.cpp replay/stand_in_code.cpp
+                              replay/capture_file.cpp)
+foreach(name capture replay-capture)
+  target_link_libraries(${name} PRIVATE kvmpt_core)
+  add_dependencies(tools ${name})
+endforeach()
+
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE kvmpt_core gmock gtest_main gtest rapidcheck)

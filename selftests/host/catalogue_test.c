@@ -246,14 +246,9 @@ static void last_pass_of_migration(void) {
 
 // The monitor opens a pipe that nobody reads.
 static void hang(void) {
-    must("stat -c %%s perf.data/data");
-    const uint64_t size = number_after("");
     qemu_send(&qemu, "pmemsave 0 1 dump");
     let_it_last();
     let_it_last();
-    // Only a VM that lives can show its threads, and the emulator may still be saving a catch.
-    // Its stack tells the chain from others. Its time would not: the exit may predate the command.
-    WAIT_FOR(run("tail -c +%lu perf.data/data | grep -aq fifo_open", size) == 0);
 }
 
 static void note(const char* name, uint64_t began) {
@@ -334,20 +329,9 @@ static void start_free_recorder(struct scene* in, const char* options) {
     WAIT_FOR(is_off_the_vms_cpus(in->recorder));
 }
 
-static void record_catalogue(struct scene* in, const char* options) {
-    move_to_cpu(0, MAIN_CPU);
-    start_vm();
-    const pid_t bystander = start_bystander();
-
-    // Where guest state is recorded, a storm gets its port too.
-    start_free_recorder(in, THRESHOLD "-o with-state --guest-state --no-pt");
-    play("polling_with_guest_state", polling_of_full_uart);
-    stop_recorder(in, SIGINT);
-
-    start_free_recorder(in, options);
+static void play_catalogue(void) {
     PLAY(idle_guest);
     PLAY(busy_guest);
-    if (!is_off_the_vms_cpus(in->recorder)) errx(1, "the recorder shares a CPU with the VM");
     PLAY(threaded_read_of_slow_disk);
     PLAY(native_read_of_slow_disk);
     PLAY(long_computation);
@@ -369,6 +353,24 @@ static void record_catalogue(struct scene* in, const char* options) {
     PLAY(auto_converge);
     PLAY(memory_high);
     PLAY(hang);
+}
+
+static void record_catalogue(struct scene* in, const char* options) {
+    move_to_cpu(0, MAIN_CPU);
+    start_vm();
+    const pid_t bystander = start_bystander();
+
+    // Where guest state is recorded, a storm gets its port too.
+    start_free_recorder(in, THRESHOLD "-o with-state --guest-state --no-pt");
+    play("polling_with_guest_state", polling_of_full_uart);
+    stop_recorder(in, SIGINT);
+
+    start_free_recorder(in, options);
+    play_catalogue();
+    if (!is_off_the_vms_cpus(in->recorder)) errx(1, "the recorder shares a CPU with the VM");
+    // Only a VM that lives can show its threads, and the emulator may still be saving a catch.
+    // No other stall has this function on a stack.
+    WAIT_FOR(run("kvmpt explain --json --slowest 100 | grep -q fifo_open") == 0);
     finish(qemu.pid, SIGKILL);
     finish(bystander, SIGKILL);
     stop_recorder(in, SIGINT);
@@ -397,6 +399,27 @@ SCENE(catalogue_without_module) {
         "rmmod kvmpt && echo 1 >/sys/module/module/parameters/sig_enforce && ! insmod "
         "$RIG_MODULES/kvmpt.ko");
     record_catalogue(here, THRESHOLD "--no-module");
+}
+
+// scripts/capture keeps this for the replays.
+ONCE(catalogue_for_replay) {
+    if (!is_emulated()) SKIP(return, "needs the emulated host");
+    prepare_host();
+    move_to_cpu(0, MAIN_CPU);
+    start_vm();
+    const pid_t bystander = start_bystander();
+    here->recorder = spawn("taskset -c 2 capture %d stalls capture 2>log", qemu.pid);
+    wait_for_lines("log", "recording exits", 1);
+    // The guest's first exits show which thread is its vCPU.
+    guest_do(&qemu, GUEST_IDLE);
+    guest_do(&qemu, GUEST_WORK);
+    play_catalogue();
+    kill(here->recorder, SIGINT);
+    finish(bystander, SIGKILL);
+    WAIT_FOR(run("grep -q unwinding log") == 0);
+    finish(qemu.pid, SIGKILL);
+    stop_recorder(here, 0);
+    must("rm dump *.in *.out");
 }
 
 #define MODELS "/sys/kernel/debug/sched/preempt"

@@ -3,11 +3,14 @@
 import os
 
 import pytest
+from catalogue import CAPTURES, Catalogue, replayed
 from programs import GOLDEN, PERFS, RESULTS, TOOLS, Perf, run, scenes_in
 
 # No test asks a server but its own.
 os.environ.pop("DEBUGINFOD_URLS", None)
 KERNELS = os.environ.get("KERNELS", "6.1 6.12 newest").split()
+# The catalogues that ran live, like newest/catalogue_with_pt.
+LIVE_CATALOGUES = os.environ.get("CATALOGUES", "").split()
 # The scenes that run on the last kernel alone.
 ONCE = {
     *scenes_in("*", "ONCE"),
@@ -22,9 +25,9 @@ def own_perf(kernel):
 def is_wanted(test):
     """Each perf reads the last kernel's recordings, and only its own perf another kernel's."""
     if not KERNELS:
-        return not {"lane", "last_lane", "outer_lane", "perf"} & set(test.fixturenames)
+        return not {"lane", "last_lane", "perf"} & set(test.fixturenames)
     chosen = test.callspec.params if hasattr(test, "callspec") else {}
-    kernel = chosen.get("lane", chosen.get("outer_lane", KERNELS[-1]))
+    kernel = chosen.get("lane", KERNELS[-1])
     if kernel == KERNELS[-1]:
         return True
     return chosen.get("name") not in ONCE and chosen.get("perf") in (None, own_perf(kernel))
@@ -39,10 +42,11 @@ def lane(request):
     return RESULTS / request.param
 
 
-@pytest.fixture(params=sorted({*KERNELS[:1], *KERNELS[-1:]}) or [None])
-def outer_lane(request):
-    """The name of the oldest kernel, and of the newest."""
-    return request.param
+@pytest.fixture(params=[*CAPTURES, *LIVE_CATALOGUES])
+def catalogue(request, tmp_path_factory):
+    if request.param in CAPTURES:
+        return replayed(request.param, tmp_path_factory.getbasetemp())
+    return Catalogue(RESULTS / request.param)
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import os
 import re
 
 import pytest
-from programs import ask, kvmpt, run
+from conftest import LIVE_CATALOGUES
+from programs import TOP, ask, kvmpt, run
 
 VM_NAME = 'web "1" </script>'
 
@@ -63,12 +64,12 @@ def test_report_of_many_vms_in_chromium(many, page):
     assert text.count("<summary>web") == 1 and "IO_INSTRUCTION</td>" in text
 
 
-@pytest.mark.parametrize("variant", ["with_pt", "without_pt"])
-def test_incident_in_chromium(last_lane, variant, page):
-    recording = last_lane / f"catalogue_{variant}/perf.data"
+@pytest.mark.parametrize("catalogue", LIVE_CATALOGUES, indirect=True)
+def test_incident_in_chromium(catalogue, page):
+    recording = catalogue.recording
     kvmpt("explain", "-i", recording, "--exit", slow_disk_in(recording)["id"], "--html", "-o", page)
     text = drawn(page)
-    kernel = (last_lane.parents[1] / f"deps/kernel-{last_lane.name}/release").read_text().strip()
+    kernel = (TOP / f"build/deps/kernel-{recording.parts[-3]}/release").read_text().strip()
     for words in ("waiting for disk dm-1 (slowdisk)", "To change: ", kernel, "AMD EPYC"):
         assert words in text
     assert re.search(r"QEMU emulator version \d+\.\d+", text)
@@ -93,8 +94,8 @@ def test_incident_of_a_released_recording_in_chromium(golden, page):
         assert re.search('Where the time went.*class="track"><div', drawn(page), re.S)
 
 
-def test_no_page_is_large_or_has_a_kernel_address(last_lane):
-    recording = last_lane / "catalogue_with_pt/perf.data"
+def test_no_page_is_large_or_has_a_kernel_address(catalogue):
+    recording = catalogue.recording
     for stall in ask("report", recording, "--slowest", 12)["slowest"]:
         text = kvmpt("explain", "-i", recording, "--exit", stall["id"], "--html").stdout
         assert len(text) < 400_000 and not re.search(r"(?i)ffff[0-9a-f]{12}|\b18446\d{15}", text)
@@ -120,8 +121,8 @@ def test_no_page_without_a_stall(many, page):
     assert page.read_text() == "mine"
 
 
-def test_each_hop_lies_within_its_stall(last_lane):
-    recording = last_lane / "catalogue_without_pt/perf.data"
+def test_each_hop_lies_within_its_stall(catalogue):
+    recording = catalogue.recording
     chosen = "--exit", slow_disk_in(recording)["id"]
     (stall,) = ask("explain", recording, *chosen)["exits"]
     events = json.loads(kvmpt("export", "-i", recording, *chosen, "-o", "-").stdout)["traceEvents"]

@@ -105,9 +105,8 @@ def test_report_of_many_vms_is_short(many):
     assert kvmpt("report", "-i", many, "--all").stdout.count("\nVM web") == 500
 
 
-@pytest.mark.parametrize("variant", ["with_pt", "without_pt", "without_module"])
-def test_list_has_the_causes_of_explain(last_lane, variant):
-    recording = last_lane / f"catalogue_{variant}/perf.data"
+def test_list_has_the_causes_of_explain(catalogue):
+    recording = catalogue.recording
     explained = ask("report", recording, "--slowest", 1000)["slowest"]
     causes = {one["id"]: (one["root_cause"] or one["cause"])["kind"] for one in explained}
     incidents = ask("stalls", recording)["incidents"]

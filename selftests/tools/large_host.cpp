@@ -63,13 +63,13 @@ u64 cpu_time() {
 int main(int, char** arguments) try {
     const fs::path directory = arguments[1];
     Losses losses;
-    FakeProbes probes({threshold, Investigator::watch_after(threshold), true}, cpus, losses);
+    FakeProbes probes({threshold, Sampler::sample_after(threshold), true}, cpus, losses);
     const RecordOptions options{.output = directory / "large.data", .slower_than = threshold};
     ProcessTable processes({}, ProcessTable::Code::of_none);
     Archive archive({.file = {.info = {.slower_than = threshold}, .isa = isa_vmx}}, options,
                     probes.vms(), processes, losses);
     TraceCapture no_trace;
-    FlightSink flight(probes, archive, no_trace, 0, SlowStallTrigger(threshold, losses));
+    FlightSink flight(probes, archive, no_trace, losses, {threshold});
     MetricsSink metrics(directory / "large.prom", probes.vms(), losses, [] { return 0; });
     Recorder recorder(probes, {&flight, &metrics});
     recorder.start();

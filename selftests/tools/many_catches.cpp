@@ -5,7 +5,9 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "recorder/verdicts/verdicts.h"
+#include "recorder/archive/archive.h"
+#include "wording/names.h"
+#include "wording/story.h"
 
 using namespace kvmpt;
 
@@ -16,38 +18,46 @@ constexpr u64 midnight = 1'798'416'000 * second, step = 10 * second, threshold =
 constexpr Reason port_io{30, isa_vmx};
 
 Stall stall_of(const Vm& vm, u64 begin, u64 length) {
-    Stall stall{.begin = begin,
-                .end = begin + length,
-                .guest_since = begin - 1,
-                .pid = vm.pid,
-                .tid = vm.pid + 1,
-                .vm = vm.serial,
-                .reason = port_io};
+    Stall stall{{.begin = begin,
+                 .end = begin + length,
+                 .guest_since = begin - 1,
+                 .pid = vm.pid,
+                 .tid = vm.pid + 1,
+                 .vm = vm.serial,
+                 .reason = port_io}};
     stall.split[Phase::blocked] = length;
     stall.stretches = {{stall.begin, stall.end, Phase::blocked, false}};
     return stall;
 }
 
-Chain chain_of(const Stall& stall) {
-    const u64 time = stall.latency();
-    const std::vector<Interval> spans{{stall.begin, stall.end}};
-    const Hop read{.kind = Hop::Kind::asleep,
-                   .tid = stall.pid,
-                   .time = time,
-                   .count = 1,
-                   .sleep = Hop::Sleep::io,
-                   .end = Hop::End::disk,
-                   .name = "sda",
-                   .spans = spans};
-    const Hop lock{.kind = Hop::Kind::asleep,
-                   .tid = stall.tid,
-                   .time = time,
-                   .count = 1,
-                   .sleep = Hop::Sleep::lock,
-                   .end = Hop::End::task,
-                   .behind = {read},
-                   .spans = spans};
-    return {.tid = stall.tid, .begin = stall.begin, .hops = {lock}};
+// The vCPU waits for a lock, whose holder waits for the disk.
+Excerpt excerpt_of(const Stall& stall) {
+    using Kind = ThreadEvent::Kind;
+    const Resource lock{Resource::Kind::lock, 1, stall.pid}, disk{Resource::Kind::disk, 1};
+    const auto sleep = [&](ThreadState state, const Resource& on, const Resource& by) {
+        return Timeline::Thread{{stall.pid},
+                                {{stall.begin, Kind::switch_out, state, 0, 1, {}, on},
+                                 {stall.end, Kind::wake_up, state, 0, 1, {}, on, by}}};
+    };
+    const Timeline timeline{.threads = {{stall.tid, sleep(ThreadState::asleep_on_lock, lock,
+                                                          {Resource::Kind::thread, stall.pid})},
+                                        {stall.pid, sleep(ThreadState::asleep_for_io, {}, disk)}},
+                            .resources = {{lock, {{stall.end, stall.pid}}}},
+                            .names = {{disk, "sda"}}};
+    return {{stall.tid, stall.begin, {stall.begin, stall.end}}, timeline};
+}
+
+void add_catch(Archive& archive, const Stall& stall, const Vm& vm, u64 now) {
+    const auto excerpt = std::make_shared<Excerpt>(excerpt_of(stall));
+    archive.writer().introduce(stall.vm);
+    archive.writer().add(Note(stall));
+    archive.add_excerpt(*excerpt, {});
+    archive.mark_caught();
+    Facts facts{.info = archive.info(), .vms = {{vm.serial, vm}}};
+    facts.wall_clock.add(stall.begin, archive.wall_time_of(stall.begin, now));
+    StackNames names({}, {});
+    archive.index()->add(
+        catch_of(diagnose(stall, {{excerpt}}, facts, names, absence_namer(facts))));
 }
 
 void count_exits(RecordingWriter& file, u64 begin, u64 end) {
@@ -76,7 +86,6 @@ int main(int, char** arguments) try {
     Archive archive({.file = {.info = {.run = midnight, .slower_than = threshold}, .isa = isa_vmx},
                      .clock = [] { return wall_clock_now() - midnight; }},
                     options, vms, processes, losses);
-    Verdicts verdicts(archive, vms, processes, true, [](const Catch&) {});
     // Exits around a catch are what is slowest to read.
     std::vector<Event> filler(size / catches / sizeof(ExitSample), {.pid = first_pid + 2,
                                                                     .tid = first_pid + 3,
@@ -93,18 +102,12 @@ int main(int, char** arguments) try {
         now = stall.end + second;
         for (Event& exit : filler) exit.time = stall.begin - 1;
         archive.writer().add(filler);
-        archive.writer().introduce(stall.vm);
-        archive.writer().add(Note(stall));
-        archive.mark_caught();
-        verdicts.on_catch(stall, now);
-        verdicts.on_chain({chain_of(stall)});
-        archive.add_chain(chain_of(stall), {});
+        add_catch(archive, stall, vms[stall.vm], now);
         if (number % 2 == 0) continue;
         const bool ends_file = archive.is_due_to_rotate() || number + 1 == catches;
         if (ends_file || now > counted + 300 * second) {
             count_exits(archive.writer(), std::exchange(counted, now), now);
             archive.set_counted_until(now);
-            verdicts.finish();
         }
         archive.checkpoint(now);
         if (ends_file && number + 1 < catches) archive.rotate(now);

@@ -2,7 +2,7 @@
 // Each kind of cause, with one other task and with several.
 #include <linux/kvm.h>
 
-#include "diagnose/diagnose.h"
+#include "diagnose/own_time.h"
 #include "events.h"
 #include "expect.h"
 #include "pt/decode/tree_builder.h"
@@ -70,12 +70,12 @@ protected:
     }
 
     // Returns the text. With calls or without, the same part of the time must be to blame.
-    std::string expect(Cause::Kind kind, Phase phase, u64 time) {
+    std::string expect(OwnTime::Kind kind, Phase phase, u64 time) {
         const Call calls = tree_.finish();
-        const Cause cause = diagnose(stall_, &calls);
+        const OwnTime cause = own_time_of(stall_, &calls);
         EXPECT_EQ(cause.kind, kind);
         EXPECT_EQ(cause.phase, phase);
-        EXPECT_EQ(diagnose(stall_).phase, phase);
+        EXPECT_EQ(own_time_of(stall_).phase, phase);
         EXPECT_NEAR(cause.time, time, 20 * microsecond);
         return text_of(cause, facts_);
     }
@@ -122,7 +122,7 @@ TEST_P(Causes, Preempted) {
     kvm({"kvm_arch_vcpu_ioctl_run"});
     kernel({"xfer_to_guest_mode_handle_work", "schedule", "__schedule"});
     wait(Phase::waiting);
-    EXPECT_EQ(expect(Cause::Kind::waiting, Phase::waiting, thirty),
+    EXPECT_EQ(expect(OwnTime::Kind::waiting, Phase::waiting, thirty),
               "waiting for a CPU behind " + others());
 }
 
@@ -131,7 +131,7 @@ TEST_P(Causes, Lock) {
     libc({"pthread_mutex_lock"});
     kernel({"__x64_sys_futex", "futex_wait", "schedule", "__schedule"});
     wait(Phase::blocked);
-    EXPECT_EQ(expect(Cause::Kind::lock, Phase::blocked, thirty),
+    EXPECT_EQ(expect(OwnTime::Kind::lock, Phase::blocked, thirty),
               "on a lock in the VMM, in prepare_mmio_access, blocked until woken by " + others());
 }
 
@@ -139,7 +139,7 @@ TEST_P(Causes, BlockedInTheVmm) {
     vmm({"kvm_cpu_exec", "serial_write"});
     kernel({"__x64_sys_write", "pipe_write", "schedule", "__schedule"});
     wait(Phase::blocked);
-    EXPECT_EQ(expect(Cause::Kind::blocked, Phase::blocked, thirty),
+    EXPECT_EQ(expect(OwnTime::Kind::blocked, Phase::blocked, thirty),
               "in the VMM, in serial_write, blocked until woken by " + others());
 }
 
@@ -148,7 +148,7 @@ TEST_P(Causes, BlockedInKvm) {
     kvm({"kvm_arch_vcpu_ioctl_run", "kvm_io_bus_register_dev"});
     kernel({"wait_for_completion", "schedule", "__schedule"});
     wait(Phase::blocked);
-    EXPECT_THAT(expect(Cause::Kind::blocked, Phase::blocked, thirty),
+    EXPECT_THAT(expect(OwnTime::Kind::blocked, Phase::blocked, thirty),
                 StartsWith("in KVM, in kvm_io_bus_register_dev, "));
 }
 
@@ -156,7 +156,7 @@ TEST_P(Causes, PageFaultThatSleeps) {
     kvm({"kvm_arch_vcpu_ioctl_run", "kvm_mmu_page_fault"});
     kernel({"handle_userfault", "schedule", "__schedule"});
     wait(Phase::blocked);
-    EXPECT_THAT(expect(Cause::Kind::page_fault, Phase::blocked, thirty),
+    EXPECT_THAT(expect(OwnTime::Kind::page_fault, Phase::blocked, thirty),
                 HasSubstr("guest memory, in handle_userfault"));
 }
 
@@ -164,14 +164,14 @@ TEST_P(Causes, FetchedPageThatIsGoneAgain) {
     kvm({"kvm_arch_vcpu_ioctl_run", "kvm_arch_async_page_ready", "direct_page_fault"});
     kernel({"handle_userfault", "schedule", "__schedule"});
     wait(Phase::blocked);
-    EXPECT_THAT(expect(Cause::Kind::page_fault, Phase::blocked, thirty),
+    EXPECT_THAT(expect(OwnTime::Kind::page_fault, Phase::blocked, thirty),
                 HasSubstr("guest memory, in handle_userfault"));
 }
 
 TEST_P(Causes, PageThatKvmFetches) {
     kvm({"kvm_arch_vcpu_ioctl_run", "kvm_vcpu_block"});
     wait(Phase::blocked, true);
-    EXPECT_EQ(expect(Cause::Kind::page_fault, Phase::blocked, thirty),
+    EXPECT_EQ(expect(OwnTime::Kind::page_fault, Phase::blocked, thirty),
               "in a host page fault on guest memory, waiting for the page");
 }
 
@@ -179,7 +179,7 @@ TEST_P(Causes, PageFaultOfTheVmm) {
     vmm({"kvm_cpu_exec", "virtio_queue_notify"});
     kernel({"asm_exc_page_fault", "do_swap_page", "schedule", "__schedule"});
     wait(Phase::blocked);
-    EXPECT_THAT(expect(Cause::Kind::vmm_exception, Phase::blocked, thirty),
+    EXPECT_THAT(expect(OwnTime::Kind::vmm_exception, Phase::blocked, thirty),
                 HasSubstr("of the VMM, in virtio_queue_notify"));
 }
 
@@ -188,14 +188,14 @@ TEST_P(Causes, WorkInTheVmm) {
     libc({"memcpy"});
     run(thirty);
     be_disturbed();
-    EXPECT_EQ(expect(Cause::Kind::vmm, Phase::vmm, thirty), "in the VMM, in disk_write");
+    EXPECT_EQ(expect(OwnTime::Kind::vmm, Phase::vmm, thirty), "in the VMM, in disk_write");
 }
 
 TEST_P(Causes, WorkInKvm) {
     kvm({"kvm_arch_vcpu_ioctl_run", "kvm_mmu_page_fault", "x86_emulate_instruction"});
     run(thirty);
     be_disturbed();
-    EXPECT_EQ(expect(Cause::Kind::kvm, Phase::kvm, thirty), "in KVM, in x86_emulate_instruction");
+    EXPECT_EQ(expect(OwnTime::Kind::kvm, Phase::kvm, thirty), "in KVM, in x86_emulate_instruction");
 }
 
 TEST_P(Causes, InterruptInManyPlaces) {
@@ -207,7 +207,7 @@ TEST_P(Causes, InterruptInManyPlaces) {
         leave(3);
     }
     be_disturbed();
-    EXPECT_EQ(expect(Cause::Kind::interrupt, Phase::vmm, thirty),
+    EXPECT_EQ(expect(OwnTime::Kind::interrupt, Phase::vmm, thirty),
               "in a host interrupt, in nic_poll");
 }
 
@@ -219,7 +219,7 @@ TEST_P(Causes, Spread) {
         lose_trace(0);
         vmm({root});
     }
-    EXPECT_EQ(expect(Cause::Kind::spread, Phase::vmm, thirty),
+    EXPECT_EQ(expect(OwnTime::Kind::spread, Phase::vmm, thirty),
               "in the VMM, spread over many functions");
 }
 
@@ -227,7 +227,7 @@ TEST_P(Causes, GapInTheTrace) {
     vmm({"kvm_cpu_exec"});
     be_disturbed();
     lose_trace(thirty);
-    EXPECT_EQ(expect(Cause::Kind::vmm, Phase::vmm, thirty),
+    EXPECT_EQ(expect(OwnTime::Kind::vmm, Phase::vmm, thirty),
               "in the VMM, in a gap: trace lost or overwritten");
 }
 
@@ -237,7 +237,7 @@ TEST(CausesFromEvents, IdleCpuIsNotBlamed) {
                    at(20, Kind::switch_out, 0, flag_preempted), at(20, Kind::switch_in, 0, 0, 0),
                    at(90 * millisecond, Kind::switch_in), at(90 * millisecond + 10, Kind::entry)})
             .at(0);
-    EXPECT_EQ(text_of(diagnose(stall), {}), "waiting for a CPU that stayed idle");
+    EXPECT_EQ(text_of(own_time_of(stall), {}), "waiting for a CPU that stayed idle");
 }
 
 TEST(CausesFromEvents, ThousandsOfWaitsKeepTheirTasks) {
@@ -246,9 +246,9 @@ TEST(CausesFromEvents, ThousandsOfWaitsKeepTheirTasks) {
         events.insert(events.end(), {at(100 * i, Kind::switch_out, 0, flag_preempted),
                                      at(100 * i, Kind::switch_in, 0, 0, 100 + i % 3),
                                      at(100 * i + 90, Kind::switch_in)});
-    const Cause cause = diagnose(stalls_of(events).at(0));
+    const OwnTime cause = own_time_of(stalls_of(events).at(0));
     ASSERT_EQ(cause.others.size(), 3U);
-    for (const Cause::Share& share : cause.others) EXPECT_EQ(share.time, 1000U * 90);
+    for (const Share& share : cause.others) EXPECT_EQ(share.time, 1000U * 90);
 }
 
 }  // namespace

@@ -2,16 +2,21 @@
 // From the scheduler's events to root causes, with no kernel.
 #include <csignal>
 
-#include "diagnose/root_cause.h"
 #include "expect.h"
-#include "stacks/follow.h"
+#include "recorder/unwinders.h"
+#include "scripted_probes.h"
 #include "store/notes.h"
+#include "wording/causes.h"
+#include "wording/names.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {
 
-using Root = RootCause::Kind;
+using Root = Cause::Kind;
 using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
 using testing::Pair;
 using testing::UnorderedElementsAre;
 
@@ -24,18 +29,18 @@ protected:
     static u32 pid_of(u32 tid) { return tid < bystander ? vmm : tid; }
 
     void switch_on(u16 cpu, u64 time, u32 from, u8 state, u32 to, u64 object = 0) {
-        history.add({.time = time,
-                     .standing = {object, place, kernel_place},
-                     .tid = from,
-                     .pid = pid_of(from),
-                     .other = to,
-                     .other_pid = pid_of(to),
-                     .detail = priorities.contains(to) ? priorities[to] : 120,
-                     .cpu = cpu,
-                     .switches = ++switches[from],
-                     .other_switches = switches[to],
-                     .type = PROBE_SWITCH,
-                     .state = state});
+        probes.events.push_back({.time = time,
+                                 .standing = {object, user_site, kernel_site},
+                                 .tid = from,
+                                 .pid = pid_of(from),
+                                 .other = to,
+                                 .other_pid = pid_of(to),
+                                 .detail = priorities.contains(to) ? priorities[to] : 120,
+                                 .cpu = cpu,
+                                 .switches = ++switches[from],
+                                 .other_switches = switches[to],
+                                 .type = PROBE_SWITCH,
+                                 .state = state});
     }
 
     void sleep(u32 tid, u64 time, u8 state = PROBE_ASLEEP, u64 object = 0) {
@@ -44,52 +49,56 @@ protected:
     }
 
     void wake(u32 tid, u64 time, u32 waker, u8 source = PROBE_BY_TASK, bool runs = true) {
-        history.add({.time = time,
-                     .standing = {sleeps[tid].second, place, kernel_place},
-                     .tid = tid,
-                     .pid = pid_of(tid),
-                     .other = waker,
-                     .other_pid = pid_of(waker),
-                     .detail = waker,
-                     .cpu = u16(tid),
-                     .switches = switches[tid],
-                     .other_switches = switches[waker],
-                     .type = PROBE_WAKE,
-                     .state = sleeps[tid].first,
-                     .source = source});
+        probes.events.push_back({.time = time,
+                                 .standing = {sleeps[tid].second, user_site, kernel_site},
+                                 .tid = tid,
+                                 .pid = pid_of(tid),
+                                 .other = waker,
+                                 .other_pid = pid_of(waker),
+                                 .detail = waker,
+                                 .cpu = u16(tid),
+                                 .switches = switches[tid],
+                                 .other_switches = switches[waker],
+                                 .type = PROBE_WAKE,
+                                 .state = sleeps[tid].first,
+                                 .source = source});
         if (runs) switch_on(tid, time, 0, PROBE_READY, tid);
     }
 
     void see(u32 tid, u64 time, u8 state) {
-        history.add({.time = time,
-                     .tid = tid,
-                     .pid = pid_of(tid),
-                     .cpu = u16(tid),
-                     .switches = switches[tid],
-                     .type = PROBE_SEEN,
-                     .state = state});
+        probes.events.push_back({.time = time,
+                                 .tid = tid,
+                                 .pid = pid_of(tid),
+                                 .cpu = u16(tid),
+                                 .switches = switches[tid],
+                                 .type = PROBE_SNAPSHOT,
+                                 .state = state});
     }
 
     void find_holder(u32 tid, u32 holder) {
-        captures.add(Capture{.head = {.type = PROBE_SLEEP, .tid = tid, .switches = switches[tid]},
-                             .lock_holder = holder});
+        probes.stacks.push_back(RawStack{.head = {.type = PROBE_SLEEP,
+                                                  .tid = tid,
+                                                  .pid = vmm,
+                                                  .switches = switches[tid],
+                                                  .time = 4000},
+                                         .lock_holder = holder});
     }
 
-    // Of a sleep in the present place. `functions` has the frame's name.
+    // Of a sleep in the present call site. `functions` has the frame's name.
     void take_stack(u32 tid, u64 time, u64 frame) {
-        captures.add(Capture{.head = {.type = PROBE_SLEEP,
-                                      .tid = tid,
-                                      .place = place,
-                                      .kernel_place = kernel_place,
-                                      .kernel_frames = 1,
-                                      .time = time,
-                                      .kernel = {frame}}});
+        probes.stacks.push_back(RawStack{.head = {.type = PROBE_SLEEP,
+                                                  .tid = tid,
+                                                  .user_site = user_site,
+                                                  .kernel_site = kernel_site,
+                                                  .kernel_frames = 1,
+                                                  .time = time,
+                                                  .kernel = {frame}}});
     }
 
     // Sleeps on a timer for `asleep`, and runs for `running`, again and again. Returns the end.
     u64 retry(u64 time, u32 times, u64 asleep, u64 running, u64 frame) {
         for (u32 i = 0; i < times; ++i, time += asleep + running) {
-            kernel_place = frame * times + i;
+            kernel_site = frame * times + i;
             sleep(vcpu, time);
             take_stack(vcpu, time + asleep, frame);
             wake(vcpu, time + asleep, 0, PROBE_BY_TIMER);
@@ -97,41 +106,68 @@ protected:
         return time;
     }
 
-    // Of the time from 1000 to `end`: each root cause's kind and thread, with its time.
-    std::map<std::pair<Root, u32>, u64> roots(u64 end, bool is_unfinished = false) {
-        const HostNames names{[](u32) { return "sda"; }, [](u32) { return "9"; },
-                              [](u64) { return "slow_handler"; }};
-        const Question question{.pid = vmm,
-                                .tid = vcpu,
-                                .parts = {{{1000, end}}},
-                                .standing_time = is_unfinished ? std::optional(end) : std::nullopt};
-        RawChain raw = follow(question, history, captures, names);
-        raw.chain.stacks.resize(raw.stacks.size());
-        // It must survive the file.
-        chain = std::make_shared<Chain>(std::get<Chain>(decode_note(encode_note(raw.chain))));
-        Evidence evidence{chain};
-        for (const auto& [kernel, user] : raw.stacks)
-            evidence.paths.push_back({{.name = kernel ? functions[kernel->head.kernel[0]] : ""}});
+    // The stall from 1000 to `end`, by way of an excerpt in a file.
+    void diagnose_until(u64 end, bool is_unfinished = false) {
+        Stall stall{{.begin = 1000, .end = end, .pid = vmm, .tid = vcpu, .stretches = stretches}};
+        if (is_unfinished) stall.ending = Exit::Ending::open;
+        stall.split[phase] = end - 1000;
+        probes.source.read_events(0);
+        probes.source.read_stacks();
+        const Scope scope{vcpu, 1000, {1000, end}, is_unfinished ? end : 0};
+        ProcessTable processes({}, ProcessTable::Code::of_none);
+        Unwinders unwinders(std::launch::deferred);
+        unwinders.add(cut_excerpt(stall, scope, probes.source).value_or(RawExcerpt()),
+                      probes.source, processes);
+        note = encode_note(unwinders.take(0).at(0).excerpt);
+        stored.excerpts.push_back(std::make_shared<Excerpt>(std::get<Excerpt>(decode_note(note))));
+        StackNames names({}, {});
+        diagnosis = diagnose(stall, stored, facts, names, absence_namer(facts));
+    }
 
+    // Each cause's kind and thread, with its time.
+    std::map<std::pair<Root, u32>, u64> roots(u64 end, bool is_unfinished = false) {
+        diagnose_until(end, is_unfinished);
         std::map<std::pair<Root, u32>, u64> times;
-        for (const RootCause& root : find_root_causes({.pid = vmm, .tid = vcpu}, evidence)) {
-            for (const Cause::Share& share : root.neighbours)
-                times[{root.kind, share.party.tid}] += share.time;
-            if (root.neighbours.empty()) times[{root.kind, root.path.back()->tid}] += root.time;
+        for (const Cause& cause : diagnosis.causes) {
+            // Whether the vCPU's own code has stacks is not what these tests are about.
+            const Root kind = cause.kind == Root::own_code_unseen ? Root::own_code : cause.kind;
+            for (const Share& share : cause.neighbours)
+                times[{kind, share.party.tid}] += share.time;
+            if (cause.neighbours.empty()) times[{kind, cause.path.back()->tid}] += cause.time;
         }
         return times;
     }
 
+    // The root cause's key and text.
+    std::string told(u64 end = 5000, bool is_unfinished = false) {
+        diagnose_until(end, is_unfinished);
+        const Story story = story_of(diagnosis);
+        return fmt::format("{}: {}", story.key, story.text);
+    }
+
+    void signal_vcpu(u64 time) {
+        probes.events.push_back({.time = time,
+                                 .tid = vcpu,
+                                 .pid = vmm,
+                                 .other = first,
+                                 .other_pid = vmm,
+                                 .detail = SIGUSR1,
+                                 .type = PROBE_SIGNAL});
+    }
+
     static auto has(Root kind, u32 tid, u64 time) { return Pair(Pair(kind, tid), time); }
 
-    History history;
-    Captures captures;
+    ScriptedProbes probes;
     std::map<u32, u16> switches;
     std::map<u32, u32> priorities;
     std::map<u32, std::pair<u8, u64>> sleeps;
-    u32 place = 0, kernel_place = 0;  // of the sleeps from now on
-    std::map<u64, std::string> functions;
-    std::shared_ptr<const Chain> chain;
+    u32 user_site = 0, kernel_site = 0;  // of the sleeps from now on
+    Phase phase = Phase::vmm;            // of all the stall
+    std::vector<Stretch> stretches;
+    std::string note;
+    CatchEvents stored;
+    Facts facts;
+    Diagnosis diagnosis;
 };
 
 TEST_F(Chains, GoThroughOtherProcessesToADisk) {
@@ -173,7 +209,7 @@ TEST_F(Chains, FindADeadlock) {
     find_holder(vcpu, first);
     find_holder(first, vcpu);
     EXPECT_THAT(roots(5000, true), ElementsAre(has(Root::deadlock, first, 4000)));
-    EXPECT_EQ(chain->threads.size(), 2U);
+    EXPECT_EQ(diagnosis.evidence.chain->threads.size(), 2U);
 }
 
 TEST_F(Chains, DoNotBlameWhoKilledTheVm) {
@@ -185,7 +221,7 @@ TEST_F(Chains, DoNotBlameWhoKilledTheVm) {
 TEST_F(Chains, BlameTheCpuThatWasWaitedForAndNotTheOneThatWasGot) {
     switch_on(1, 900, 0, PROBE_READY, bystander);
     switch_on(0, 1000, vcpu, PROBE_READY, 300);
-    history.add({.time = 5000, .tid = vcpu, .pid = vmm, .cpu = 1, .type = PROBE_MOVE});
+    probes.events.push_back({.time = 5000, .tid = vcpu, .pid = vmm, .cpu = 1, .type = PROBE_MOVE});
     switch_on(1, 5010, bystander, PROBE_READY, vcpu);
     EXPECT_THAT(roots(5010), UnorderedElementsAre(has(Root::neighbour, 300, 4000),
                                                   has(Root::neighbour, bystander, 10)));
@@ -219,7 +255,7 @@ TEST_F(Chains, DoNotBlameWhoUsesTheGapOfRealTimeThrottling) {
 TEST_F(Chains, DoNotFollowWhoBrokeASleepOff) {
     sleep(vcpu, 1000);
     wake(vcpu, 5000, first, PROBE_BY_SIGNAL);
-    EXPECT_THAT(roots(5000), ElementsAre(has(Root::asleep, vcpu, 4000)));
+    EXPECT_THAT(roots(5000), ElementsAre(has(Root::signal, vcpu, 4000)));
 }
 
 TEST_F(Chains, CountAnEarlyWakeAsAWaitForACpu) {
@@ -244,89 +280,238 @@ TEST_F(Chains, SayUnknownWhereEventsAreMissing) {
     sleep(vcpu, 1000);
     switches[vcpu] += 2;
     wake(vcpu, 5000, bystander);
+    phase = Phase::blocked;
     EXPECT_THAT(roots(5000), ElementsAre(has(Root::unknown, vcpu, 4000)));
 }
 
 TEST_F(Chains, SayUnknownBeforeTheHistoryBegins) {
-    history.set_known_since(3000);
+    probes.lost_until = 3000;
     sleep(vcpu, 1000);
     wake(vcpu, 5000, first);
     EXPECT_THAT(roots(5000), UnorderedElementsAre(has(Root::unknown, first, 2000),
                                                   has(Root::running, first, 2000)));
 }
 
+// Any event of a thread shows that earlier ones are missing, be it no switch.
+TEST_F(Chains, SayUnknownWhereAWakersLastEventsAreMissing) {
+    switch_on(first, 500, first, PROBE_READY, bystander);
+    sleep(vcpu, 1000);
+    switches[first] += 1;
+    wake(vcpu, 5000, first);
+    EXPECT_THAT(roots(5000), ElementsAre(has(Root::unknown, first, 4000)));
+}
+
+TEST_F(Chains, SayUnknownAfterAThreadsLastEventBeforeALoss) {
+    phase = Phase::waiting;
+    switch_on(vcpu, 1000, vcpu, PROBE_READY, bystander);
+    probes.lost_until = 3000;
+    EXPECT_THAT(roots(5000, true), ElementsAre(has(Root::unknown, vcpu, 4000)));
+}
+
 TEST_F(Chains, GiveALongHandlerItsOwnTime) {
     switch_on(vcpu, 100, 0, PROBE_READY, vcpu);
-    history.add({.time = 9000, .tid = vcpu, .detail = 7, .type = PROBE_LONG_HANDLER});
+    probes.events.push_back({.time = 9000, .tid = vcpu, .detail = 7, .type = PROBE_LONG_HANDLER});
     EXPECT_THAT(roots(10'000), UnorderedElementsAre(has(Root::handler, vcpu, 7000),
-                                                    has(Root::running, vcpu, 2000)));
+                                                    has(Root::own_code, vcpu, 2000)));
 }
 
 TEST_F(Chains, KnowAPauseInAVmmWithoutNames) {
-    history.add({.time = 990,
-                 .tid = vcpu,
-                 .pid = vmm,
-                 .other = first,
-                 .other_pid = vmm,
-                 .detail = SIGUSR1,
-                 .type = PROBE_SIGNAL});
+    signal_vcpu(990);
     switch_on(vcpu, 100, 0, PROBE_READY, vcpu);
     sleep(vcpu, 1100, PROBE_ASLEEP_ON_FUTEX, other_lock);
     wake(vcpu, 5000, first);
     EXPECT_THAT(roots(5000),
-                UnorderedElementsAre(has(Root::pause, vcpu, 3900), has(Root::running, vcpu, 100)));
+                UnorderedElementsAre(has(Root::pause, vcpu, 3900), has(Root::own_code, vcpu, 100)));
 }
 
 TEST_F(Chains, GiveASampleNoTimeThatHadNoSamples) {
     switch_on(vcpu, 100, 0, PROBE_READY, vcpu);
     for (const u64 time : {1100, 1200, 9000, 9100})
-        captures.add(Capture{.head = {.type = PROBE_SAMPLE, .tid = vcpu, .time = time}});
+        probes.stacks.push_back(
+            RawStack{.head = {.type = PROBE_SAMPLE, .tid = vcpu, .time = time}});
     roots(9200);
     u64 sampled = 0;
-    for (const Hop::Sample& sample : chain->hops.at(0).samples) sampled += sample.time;
+    for (const Hop::Sample& sample : diagnosis.evidence.chain->hops.at(0).samples)
+        sampled += sample.time;
     EXPECT_EQ(sampled, 400U);
 }
 
 TEST_F(Chains, CountUnsampledRunsBetweenRetriesAsRetries) {
-    functions[1] = "qemu_chr_write";
+    probes.functions[1] = "qemu_chr_write";
     const u64 end = retry(1000, 50, 100 * microsecond, 300 * microsecond, 1);
     EXPECT_THAT(roots(end), ElementsAre(has(Root::full_backend, vcpu, end - 1000)));
 }
 
 TEST_F(Chains, DoNotCountALongRunAsRetries) {
-    functions[1] = "qemu_chr_write";
+    probes.functions[1] = "qemu_chr_write";
     const u64 end = retry(1000, 2, millisecond, second, 1);
     EXPECT_THAT(roots(end),
                 UnorderedElementsAre(has(Root::full_backend, vcpu, 4 * millisecond),
-                                     has(Root::running, vcpu, 2 * second - 2 * millisecond)));
+                                     has(Root::own_code, vcpu, 2 * second - 2 * millisecond)));
 }
 
 TEST_F(Chains, DoNotCountARunThatWasSampledElsewhereAsRetries) {
-    functions = {{1, "qemu_chr_write"}, {2, "compute"}};
+    probes.functions = {{1, "qemu_chr_write"}, {2, "compute"}};
     const u64 end = retry(1000, 50, 100, 300, 1);
     for (u64 time = 1399; time < end; time += 400)
-        captures.add(
-            Capture{.head = {.type = PROBE_SAMPLE, .tid = vcpu, .time = time, .kernel = {2}}});
+        probes.stacks.push_back(
+            RawStack{.head = {.type = PROBE_SAMPLE, .tid = vcpu, .time = time, .kernel = {2}}});
     EXPECT_THAT(roots(end), UnorderedElementsAre(has(Root::full_backend, vcpu, 50 * 100),
-                                                 has(Root::running, vcpu, 50 * 300)));
+                                                 has(Root::own_code, vcpu, 50 * 300)));
 }
 
 // Each system call has the kernel's stack at another address.
 TEST_F(Chains, HaveOneHopForEachStackOfASleep) {
-    const u64 looped = retry(retry(1000, 256, 10, 0, 1), 256, 10, 0, 2);
+    probes.functions = {{10, "one"}, {20, "two"}};
+    const u64 looped = retry(retry(1000, 256, 10, 0, 10), 256, 10, 0, 20);
     sleep(vcpu, looped, PROBE_ASLEEP_FOR_IO);
     wake(vcpu, looped + 9000, 0, PROBE_BY_DISK);
     EXPECT_THAT(roots(looped + 9000),
                 UnorderedElementsAre(has(Root::timer, vcpu, 5120), has(Root::disk, vcpu, 9000)));
-    EXPECT_EQ(std::ranges::count(chain->hops, Hop::End::timer, &Hop::end), 2);
+    EXPECT_EQ(std::ranges::count(diagnosis.evidence.chain->hops, Hop::End::timer, &Hop::end), 2);
 }
 
 TEST_F(Chains, GiveAHopTheStackOfItsLongestSleep) {
-    retry(retry(retry(1000, 1, 10, 0, 1), 1, 5000, 0, 1), 1, 10, 0, 1);
-    const Question question{.pid = vmm, .tid = vcpu, .parts = {{{1000, 6020}}}};
-    const RawChain raw = follow(question, history, captures, {});
-    ASSERT_EQ(raw.stacks.size(), 1U);
-    EXPECT_EQ(raw.stacks[0].user->head.time, 6010U);
+    probes.functions = {{10, "brief"}, {20, "lengthy"}};
+    for (const auto& [begin, end, frame] :
+         {std::tuple(1000, 1010, 10), {1010, 6010, 20}, {6010, 6020, 10}}) {
+        sleep(vcpu, begin);
+        take_stack(vcpu, end, frame);
+        wake(vcpu, end, 0, PROBE_BY_TIMER);
+    }
+    EXPECT_EQ(told(6020), "timer: asleep on a timer, in lengthy");
+}
+
+// The causes that the captures of the catalogue lack.
+
+TEST_F(Chains, TellEachEndOfASleep) {
+    u64 time = 1000;
+    for (const auto& [source, text] :
+         std::map<u8, std::string>{{PROBE_BY_INTERRUPT, "asleep: waiting for an interrupt"},
+                                   {PROBE_BY_IRQ, "device: waiting for the device of IRQ 9"},
+                                   {PROBE_BY_NETWORK, "network: waiting for the network"},
+                                   {PROBE_BY_SIGNAL, "asleep: asleep until a signal came"}}) {
+        sleep(vcpu, time);
+        wake(vcpu, time *= 3, 0, source);
+        EXPECT_EQ(told(time), text);
+    }
+}
+
+TEST_F(Chains, TellEachSleepThatGoesOn) {
+    u64 time = 1000;
+    for (const auto& [state, text] : std::map<u8, std::string>{
+             {PROBE_ASLEEP, "asleep: still asleep"},
+             {PROBE_ASLEEP_FOR_IO, "asleep: still waiting for a disk"},
+             {PROBE_ASLEEP_ON_LOCK, "asleep: still on a lock whose holder is unknown"}}) {
+        sleep(vcpu, time, state);
+        EXPECT_EQ(told(time *= 3, true), text);
+        wake(vcpu, time, 0, PROBE_BY_TIMER);
+    }
+}
+
+TEST_F(Chains, TellAPageThatHasNotCome) {
+    stretches = {{1000, 5000, Phase::blocked, false, true}};
+    EXPECT_THAT(told(5000, true), HasSubstr("asleep: waiting for a page that has not come yet"));
+}
+
+TEST_F(Chains, FollowAPageThatIsFetchedOnACpuThatIsReadFirst) {
+    stretches = {{1000, 5000, Phase::blocked, false, true}};
+    sleep(300, 900, PROBE_ASLEEP_FOR_IO);
+    wake(300, 4900, 0, PROBE_BY_DISK);
+    probes.events.push_back(
+        {.time = 5000, .standing = {7}, .tid = 300, .type = PROBE_PAGE_FETCHED});
+    probes.events.push_back(
+        {.time = 990, .standing = {7}, .tid = vcpu, .pid = vmm, .type = PROBE_PAGE_ASKED});
+    EXPECT_EQ(told(), "disk: waiting for disk sda, in a host page fault on guest memory");
+}
+
+TEST_F(Chains, TellACpuThatStayedIdle) {
+    switch_on(vcpu, 1000, vcpu, PROBE_READY, 0);
+    switch_on(vcpu, 5000, 0, PROBE_READY, vcpu);
+    EXPECT_EQ(told(), "idle_cpu: waiting for a CPU that stayed idle");
+}
+
+TEST_F(Chains, TellAPauseForADump) {
+    probes.functions[10] = "qmp_dump_guest_memory";
+    signal_vcpu(990);
+    probes.stacks.push_back(
+        {{.type = PROBE_SENDER, .tid = first, .kernel_frames = 1, .time = 990, .kernel = {10}}});
+    sleep(vcpu, 1000, PROBE_ASLEEP_ON_FUTEX, other_lock);
+    wake(vcpu, 5000, first);
+    EXPECT_EQ(told(), "dump: paused by the VM's manager, for a dump of its memory");
+}
+
+TEST_F(Chains, TellTheVcpusOwnCode) {
+    probes.functions = {{10, "asm_sysvec_apic_timer_interrupt"}, {20, "compute"}};
+    switch_on(vcpu, 100, 0, PROBE_READY, vcpu);
+    EXPECT_THAT(told(), HasSubstr("unknown: unknown: its thread had a CPU, but no stack"));
+    for (u64 time = 2000; time <= 5000; time += 1000)
+        probes.stacks.push_back({{.type = PROBE_SAMPLE,
+                                  .tid = vcpu,
+                                  .kernel_frames = 2,
+                                  .time = time,
+                                  .kernel = {10, 20}}});
+    EXPECT_EQ(told(), "running: in the kernel, in compute");
+}
+
+TEST(CauseWords, AreThereForEachKind) {
+    for (u8 kind = 0; kind <= u8(Root::deadlock); ++kind)
+        EXPECT_EQ(u8(words_for(Root(kind)).kind), kind);
+}
+
+TEST_F(Chains, KeepAnEarlierExcerptWhereTheLastIsMostlyUnknown) {
+    phase = Phase::blocked;
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    diagnose_until(5000, true);
+    switches[vcpu] += 2;
+    wake(vcpu, 90'000, bystander);
+    EXPECT_EQ(told(90'000), "asleep: still waiting for a disk");
+    EXPECT_EQ(diagnosis.explained_time(), 4000U);
+}
+
+TEST_F(Chains, AreStoredWithNoAddress) {
+    constexpr u64 futex = 987'654'321'000, handler = 876'543'210'000;
+    user_site = 765'432'100;
+    kernel_site = 654'321'000;
+    switch_on(first, 100, 0, PROBE_READY, first);
+    sleep(vcpu, 1000, PROBE_ASLEEP_ON_LOCK, futex);
+    take_stack(vcpu, 1000, handler);
+    probes.events.push_back({.time = 4000,
+                             .standing = {handler},
+                             .tid = first,
+                             .detail = 3,
+                             .type = PROBE_LONG_HANDLER});
+    wake(vcpu, 5000, first);
+    EXPECT_THAT(told(), HasSubstr("in a host interrupt, in slow_handler"));
+    for (const u64 address : {futex, handler, u64(user_site), u64(kernel_site)})
+        EXPECT_THAT(note, Not(HasSubstr(std::to_string(address / 1000))));
+}
+
+TEST_F(Chains, StoreNothingOfThreadsThatTheStallDoesNotReach) {
+    sleep(vcpu, 1000);
+    sleep(bystander, 2000);
+    wake(bystander, 3000, 0, PROBE_BY_TIMER);
+    wake(vcpu, 5000, 0, PROBE_BY_TIMER);
+    diagnose_until(5000);
+    EXPECT_THAT(stored.excerpts.at(0)->timeline.threads, ElementsAre(testing::Key(vcpu)));
+}
+
+TEST_F(Chains, OfTooManyEventsKeepTheLongestPartThatFits) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    wake(vcpu, second, 0, PROBE_BY_DISK);
+    const u64 end = retry(second, most_excerpt_events, 10, 10, 1);
+    EXPECT_EQ(told(end), "disk: waiting for disk sda");
+    const Timeline::Thread& kept = stored.excerpts.at(0)->timeline.thread(vcpu);
+    EXPECT_LE(kept.events.size(), most_excerpt_events);
+    EXPECT_LT(diagnosis.explained_time(), end - 1000);
+}
+
+TEST_F(Chains, OfAHangWithTooManyEventsKeepTheLastPart) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    wake(vcpu, second, 0, PROBE_BY_DISK);
+    const u64 end = retry(second, most_excerpt_events, 10, 0, 1);
+    EXPECT_THAT(told(end, true), HasSubstr("timer: "));
+    EXPECT_EQ(stored.excerpts.at(0)->scope.covered.end, end);
 }
 
 // Threads sleep and wake each other at random, and some events are lost.

@@ -224,7 +224,7 @@ TEST(Counting, FindsAStormWithoutItsExits) {
     const Counted counted(script.events);
     ASSERT_EQ(counted.outcome.storms.size(), 1U);
     const Stall& storm = counted.outcome.storms[0];
-    EXPECT_EQ(storm.exits, 20'000U);
+    EXPECT_EQ(storm.exits(), 20'000U);
     EXPECT_EQ(storm.reason.code, io_exit);
     EXPECT_EQ(storm.begin, began + microsecond + 1);
     EXPECT_EQ(storm.end, ended);
@@ -333,7 +333,7 @@ TEST(Counting, FindsAStormThroughPreemptionsBeforeItsExits) {
     for (int i = 0; i < 100; ++i) script.add_io(i ? millisecond : 0, 5 * microsecond);
     const Counted counted(script.events);
     ASSERT_EQ(counted.outcome.storms.size(), 1U);
-    EXPECT_GE(counted.outcome.storms[0].exits, 5000U);
+    EXPECT_GE(counted.outcome.storms[0].exits(), 5000U);
     EXPECT_LT(counted.probes.records_sent(), 100U);
 }
 
@@ -426,7 +426,7 @@ TEST(Counting, FindsAStormThatSeemedToDieDown) {
     script.add_io(threshold, 5 * microsecond);
     const Counted counted(script.events);
     ASSERT_EQ(counted.outcome.storms.size(), 1U);
-    EXPECT_EQ(counted.outcome.storms[0].exits, 5003U);
+    EXPECT_EQ(counted.outcome.storms[0].exits(), 5003U);
 }
 
 // The recorder looks only once they are over, as when it was saving a catch.
@@ -452,7 +452,7 @@ std::pair<size_t, u64> found_and_lost_of_unseen(int storms) {
     }
     play_and_poll();
     recorder.finish();
-    for (const Stall& storm : outcome.storms) EXPECT_EQ(storm.exits, 1000U);
+    for (const Stall& storm : outcome.storms) EXPECT_EQ(storm.exits(), 1000U);
     return {outcome.storms.size(), losses[Loss::triggers]};
 }
 

@@ -9,6 +9,7 @@ namespace kvmpt {
 namespace {
 
 using testing::ElementsAre;
+using testing::FieldsAre;
 
 template <typename... Enum>
 std::vector<int> numbers(Enum... values) {
@@ -31,7 +32,7 @@ TEST(Format, NumbersStay) {
                 ElementsAre(0, 1, 2, 3, 4));
     using Way = Hop::Kind;
     EXPECT_THAT(numbers(Way::unknown, Way::running, Way::interrupted, Way::ready, Way::throttled,
-                        Way::asleep, Way::page, Way::stopped, Way::traced, Way::frozen, Way::kick,
+                        Way::asleep, Way::page, Way::stopped, Way::traced, Way::frozen, Way::signal,
                         Way::waking),
                 ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11));
     using End = Hop::End;
@@ -67,17 +68,16 @@ TEST(Format, MarksStay) {
 
 // Each field has a value of its own, so that two cannot change places unseen.
 TEST(Format, NotesStay) {
-    Stall stall{.begin = 1,
-                .end = 2,
-                .guest_since = 3,
-                .pid = 4,
-                .tid = 5,
-                .vm = 6,
-                .vcpu = 7,
-                .reason = {8, 9},
-                .nested = true,
-                .ending = Exit::Ending::open,
-                .exits = 10};
+    Stall stall{{.begin = 1,
+                 .end = 2,
+                 .guest_since = 3,
+                 .pid = 4,
+                 .tid = 5,
+                 .vm = 6,
+                 .vcpu = 7,
+                 .reason = {8, 9},
+                 .nested = true,
+                 .ending = Exit::Ending::open}};
     stall.split.parts = {11, 12, 13, 14, 15, 16};
     stall.stretches = {{.begin = 17,
                         .end = 18,
@@ -87,26 +87,28 @@ TEST(Format, NotesStay) {
                         .cpu = 19,
                         .other = {Party::Kind::task, 20}}};
     stall.unlisted_waits[{Wait::Kind::page, {Party::Kind::task, 21}}] = 22;
-    stall.storm = {23, Storm::Target::port, 24};
-    Chain chain{.tid = 1,
-                .begin = 2,
-                .tasks = {{3, {4, 5}}},
-                .stacks = {{{"a"}, {{0, 6}}, {Limit::Kind::memory_high, "b", 7, 8}}},
-                .files = {{"c", "d"}}};
-    chain.hops = {{Hop::Kind::asleep,
-                   9,
-                   10,
-                   11,
-                   Hop::Sleep::lock,
-                   Hop::End::disk,
-                   12,
-                   "e",
-                   {Limit::Kind::cpu},
-                   {{0, 13}},
-                   {{14, 15, 16}},
-                   {Hop()},
-                   0,
-                   {{17, 35}}}};
+    stall.subject = Storm{10, 23, Storm::Target::port, 24};
+    Excerpt excerpt{{1, 2, {3, 7}, 5, 6, 7}};
+    excerpt.timeline = {.threads = {{8,
+                                     {{9, 10},
+                                      {{11,
+                                        ThreadEvent::Kind::wake_up,
+                                        ThreadState::asleep_on_lock,
+                                        12,
+                                        13,
+                                        {14, 15},
+                                        {Resource::Kind::lock, 16, 17},
+                                        {Resource::Kind::disk, 18}}},
+                                      {{19, 20, {Resource::Kind::handler, 21}}},
+                                      {{22, StackEvent::Kind::signal, {23, 24}}},
+                                      25}}},
+                        .cpus = {{26, {{{27, 28, 29, 30, 31, false, true}}, 32, 33}}},
+                        .resources = {{{Resource::Kind::signal, 34, 35}, {{36, 37, 38, {39}}}}},
+                        .names = {{{Resource::Kind::irq, 40}, "e"}},
+                        .limits = {{{Resource::Kind::cgroup, 41}, {Limit::Kind::cpu, "f", 42, 43}}},
+                        .stacks = {{{"a"}, {{0, 44}}}},
+                        .files = {{"c", "d"}},
+                        .known_since = 45};
     Period period{.begin = 1, .end = 2, .key = {3, 4, {5, 6}}, .row = {.exits = 7}};
     period.row.latency.add(8);
     Progress progress{.time = 1, .wall_clock = 2, .counted_until = 3};
@@ -129,16 +131,45 @@ TEST(Format, NotesStay) {
          R"("reason":{"code":8,"isa":9},"split":[11,12,13,14,15,16],"storm":{"address":24,"guest_time":23,"target":1},)"
          R"("stretches":[[17,18,3,false,19,20,1,true]],)"
          R"("tid":5,"unlisted_waits":[[{"kind":2,"other":{"kind":1,"tid":21}},22]],"vcpu":7,"vm":6}})"},
-        {chain,
-         R"({"chain":{"begin":2,"files":[{"build_id":"d","path":"c"}],"hops":[{"behind":[{"count":0,"kind":0,)"
-         R"("tid":0,"time":0}],"count":11,"end":4,"kind":5,"limit":{"amount":0,"cgroup":"","kind":1,"period":0},)"
-         R"("name":"e","other":12,"runs":[[14,15,16]],"samples":[[0,13]],"sleep":3,"spans":[[17,18]],"tid":9,"time":10}],)"
-         R"("kicks":[],"stacks":[{"kernel":["a"],"memory":{"amount":7,"cgroup":"b","kind":2,"period":8},)"
-         R"("user":[[0,6]]}],"tasks":[[3,{"pid":4,"priority":5}]],"threads":[],"tid":1}})"}};
+        {excerpt,
+         R"({"excerpt":{"scope":{"begin":2,"covered":[3,4],"recorder_pid":7,"snapshot_time":5,"tid":1,"unsampled_lead":6},)"
+         R"("timeline":{"cpus":[[26,{"known_since":33,"running":32,"switches":[[27,28,29,30,31,false,true]]}]],)"
+         R"("files":[{"build_id":"d","path":"c"}],"known_since":45,)"
+         R"("limits":[[[7,41],{"amount":42,"cgroup":"f","kind":1,"period":43}]],"names":[[[12,40],"e"]],)"
+         R"("resources":[[[14,34,35],[[36,37,38,[39]]]]],)"
+         R"("stacks":[{"kernel":["a"],"memory":{"amount":0,"cgroup":"","kind":0,"period":0},"user":[[0,44]]}],)"
+         R"("threads":[[8,{"events":[[11,2,7,12,13,[14,15],[5,16,17],[11,18]]],"interrupts":[[19,20,[8,21]]],)"
+         R"("known_since":25,"stacks":[[22,2,[23,24]]],"task":{"pid":9,"priority":10}}]]}}})"}};
     for (const auto& [note, text] : notes) {
         EXPECT_EQ(encode_note(note), text);
         EXPECT_EQ(encode_note(decode_note(text)), text);
     }
+}
+
+TEST(Format, ChainsThatWereStoredStay) {
+    const auto chain = std::get<Chain>(decode_note(
+        R"({"chain":{"begin":2,"files":[{"build_id":"d","path":"c"}],"hops":[{"behind":[{"count":0,"kind":0,)"
+        R"("tid":0,"time":0}],"count":11,"end":4,"kind":5,"limit":{"amount":0,"cgroup":"","kind":1,"period":0},)"
+        R"("name":"e","other":12,"runs":[[14,15,16]],"samples":[[0,13]],"sleep":3,"spans":[[17,18]],"tid":9,"time":10}],)"
+        R"("kicks":[],"stacks":[{"kernel":["a"],"memory":{"amount":7,"cgroup":"b","kind":2,"period":8},)"
+        R"("user":[[0,6]]}],"tasks":[[3,{"pid":4,"priority":5}]],"threads":[],"tid":1}})"));
+    EXPECT_THAT(std::tie(chain.tid, chain.begin), FieldsAre(1, 2));
+    EXPECT_THAT(chain.task(3), FieldsAre(4, 5));
+    EXPECT_THAT(chain.files, ElementsAre(FieldsAre("c", "d")));
+    EXPECT_EQ(chain.stacks.at(0), (Stack{{"a"}, {{0, 6}}, {Limit::Kind::memory_high, "b", 7, 8}}));
+    EXPECT_THAT(chain.hops.at(0),
+                FieldsAre(Hop::Kind::asleep, 9, 10, 11, Hop::Sleep::lock, Hop::End::disk, 12, "e",
+                          Limit{Limit::Kind::cpu}, ElementsAre(FieldsAre(0, 13)),
+                          ElementsAre(FieldsAre(14, 15, 16)), testing::SizeIs(1),
+                          ElementsAre(FieldsAre(17, 35)), 0));
+}
+
+TEST(Format, CatchThatPointsOutsideItselfIsRefused) {
+    for (const char* timeline :
+         {R"({"threads":[[1,{"stacks":[[1,0,[],5]]}]]})", R"({"stacks":[{"user":[[3,1]]}]})",
+          R"({"threads":[[1,{"events":[[2],[1]]}]]})"})
+        EXPECT_REFUSAL(decode_note(std::string(R"({"excerpt":{"timeline":)") + timeline + "}}"),
+                       "corrupt catch");
 }
 
 // That is how today's notes will look to a release that has more phases and fields.
@@ -147,7 +178,7 @@ TEST(Format, NoteWithFewerPhasesAndFieldsIsWhole) {
         std::get<Stall>(decode_note(R"({"caught":{"begin":1,"end":9,"split":[3,5]}})"));
     EXPECT_EQ(stall.split[Phase::vmm], 5U);
     EXPECT_EQ(stall.split.total(), stall.latency());
-    EXPECT_EQ(stall.exits, 1U);
+    EXPECT_EQ(stall.exits(), 1U);
 }
 
 }  // namespace

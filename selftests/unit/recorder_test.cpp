@@ -112,10 +112,9 @@ protected:
     // Returns how many stalls it caught.
     u64 record_flight(u64 threshold, bool is_killed = false) {
         options.slower_than = threshold;
-        Verdicts verdicts(open_archive(source.vms()), source.vms(), processes, false,
-                          [&](const Catch& one) { told.push_back(announcement_of(one)); });
-        FlightSink sink(source, *archive, trace, 0, SlowStallTrigger(threshold, losses), nullptr,
-                        &verdicts);
+        const auto tell = [&](const Catch& one) { told.push_back(announcement_of(one)); };
+        FlightSink sink(source, open_archive(source.vms()), trace, losses,
+                        {.threshold = threshold, .tell = tell, .launch = std::launch::deferred});
         run(source, sink, is_killed);
         return sink.snapshots();
     }
@@ -205,10 +204,10 @@ TEST_F(Recordings, FlightCatchesTheSlowAndCountsAll) {
     const Summary summary = report();
     EXPECT_EQ(summary.total.exits, 25'001U);
     ASSERT_EQ(summary.slowest.size(), 1U);
-    EXPECT_EQ(summary.slowest[0].exit.latency(), 300 * millisecond);
+    EXPECT_EQ(summary.slowest[0].stall.latency(), 300 * millisecond);
     // Once when it passed the threshold, and once at its end.
-    EXPECT_THAT(trace.windows,
-                testing::ElementsAre(summary.slowest[0].exit.begin, summary.slowest[0].exit.begin));
+    EXPECT_THAT(trace.windows, testing::ElementsAre(summary.slowest[0].stall.begin,
+                                                    summary.slowest[0].stall.begin));
 }
 
 TEST_F(Recordings, FlightKeepsAHangWhenItIsKilled) {
@@ -217,7 +216,7 @@ TEST_F(Recordings, FlightKeepsAHangWhenItIsKilled) {
     source.pass_time(2 * second);
     record_flight(100 * millisecond, true);
     const Summary summary = report();
-    EXPECT_EQ(summary.slowest.at(0).exit.ending, Exit::Ending::open);
+    EXPECT_EQ(summary.slowest.at(0).stall.ending, Exit::Ending::open);
     // Its first period never ended, and that must not read as a time without exits.
     EXPECT_EQ(summary.duration, 0U);
     EXPECT_TRUE(summary.counts_another_span);
@@ -228,7 +227,7 @@ TEST_F(Recordings, CompressedCatchIsSavedWithinASecond) {
     source.begin_exit(millisecond);
     source.pass_time(second + 100 * millisecond);
     record_flight(100 * millisecond, true);
-    EXPECT_EQ(report().slowest.at(0).exit.ending, Exit::Ending::open);
+    EXPECT_EQ(report().slowest.at(0).stall.ending, Exit::Ending::open);
 }
 
 TEST_F(Recordings, LateFlightCatchesAHangWhoseVmWasKilled) {
@@ -238,7 +237,7 @@ TEST_F(Recordings, LateFlightCatchesAHangWhoseVmWasKilled) {
     source.is_late = true;
     EXPECT_EQ(record_flight(100 * millisecond), 1U);
     EXPECT_THAT(told, testing::ElementsAre(HasSubstr("web1 stalled for at least 300ms")));
-    EXPECT_EQ(report().slowest.at(0).exit.ending, Exit::Ending::open);
+    EXPECT_EQ(report().slowest.at(0).stall.ending, Exit::Ending::open);
 }
 
 TEST_F(Recordings, FlightCatchesNoVmThatEndsQuickly) {
@@ -261,7 +260,7 @@ TEST_F(Recordings, SlowExitInWhichAPageComesIsFinished) {
     EXPECT_THAT(told, testing::ElementsAre(HasSubstr("web1 stalled for 300ms")));
     const Summary summary = report();
     ASSERT_EQ(summary.slowest.size(), 1U);
-    EXPECT_EQ(summary.slowest[0].exit.ending, Exit::Ending::entry);
+    EXPECT_EQ(summary.slowest[0].stall.ending, Exit::Ending::entry);
 }
 
 TEST_F(Recordings, EachCatchIsToldOnceAndListed) {
@@ -344,24 +343,10 @@ TEST(Incidents, ShareACauseAndAMoment) {
     EXPECT_EQ(vms, (decltype(vms){{"a", "b"}, {"elsewhere"}, {"later"}}));
 }
 
-TEST(SlowStalls, CatchAHangAfterOneWhoseEndNeverCame) {
-    Losses losses;
-    SlowStallTrigger trigger(100 * millisecond, losses);
-    const auto catches_of = [&](u64 begin, u64 end) {
-        Stall stall{.begin = begin, .end = end, .tid = 7};
-        stall.split[Phase::blocked] = end - begin;
-        trigger.on_open_stall(stall);
-        return trigger.take_catches().size();
-    };
-    EXPECT_EQ(catches_of(1 * second, 2 * second), 1U);
-    EXPECT_EQ(catches_of(1 * second, 3 * second), 0U);
-    EXPECT_EQ(catches_of(4 * second, 5 * second), 1U);
-}
-
 TEST_F(Recordings, FlightCountsWhatItDoesNotSave) {
     source.add_exits(100, 2 * millisecond, millisecond);
     const u64 caught = record_flight(millisecond);
-    EXPECT_EQ(caught, SlowStallTrigger::burst);
+    EXPECT_EQ(caught, Cases::burst);
     EXPECT_EQ(report().losses[Loss::triggers], 100 - caught);
 }
 
@@ -372,10 +357,10 @@ TEST_F(Recordings, FlightCatchesAStormOnce) {
     EXPECT_EQ(record_flight(100 * millisecond), 1U);
     const Summary summary = report();
     ASSERT_EQ(summary.slowest.size(), 1U);
-    const Stall& storm = summary.slowest[0].exit;
-    EXPECT_NEAR(storm.exits, 20'000, 1);
+    const Stall& storm = summary.slowest[0].stall;
+    EXPECT_NEAR(storm.exits(), 20'000, 1);
     EXPECT_NEAR(storm.latency(), 400 * millisecond, 20 * microsecond);
-    EXPECT_EQ(storm.split.total() + storm.storm.value().guest_time, storm.latency());
+    EXPECT_EQ(storm.split.total() + storm.storm()->guest_time, storm.latency());
     EXPECT_EQ(summary.total.exits, 21'000U);
 }
 
@@ -389,7 +374,7 @@ TEST_F(Recordings, FlightCatchesAStormOfFewExitsBetweenTicks) {
     }
     source.add_exits(500, 5 * microsecond, millisecond);
     EXPECT_EQ(record_flight(100 * millisecond), 1U);
-    EXPECT_NEAR(report().slowest.at(0).exit.exits, 1600, 2);
+    EXPECT_NEAR(report().slowest.at(0).stall.exits(), 1600, 2);
 }
 
 TEST_F(Recordings, FlightTakesNoBusyGuestForAStorm) {
@@ -405,17 +390,20 @@ TEST_F(Recordings, FlightTakesNoBusyGuestForAStorm) {
     EXPECT_EQ(record_flight(100 * millisecond), 0U);
 }
 
-TEST_F(Recordings, HoldAChainThatFitsNoRecord) {
+TEST_F(Recordings, HoldAnExcerptThatFitsNoRecord) {
     source.add_exits(1, 300 * millisecond, millisecond);
     source.add_exits(1, 5 * microsecond, millisecond);
     options.slower_than = 100 * millisecond;
-    FlightSink sink(source, open_archive(source.vms()), trace, 0,
-                    SlowStallTrigger(100 * millisecond, losses));
-    Chain chain{.tid = vcpu_thread, .begin = origin + 1 + millisecond};
-    chain.hops.assign(5000, {.kind = Hop::Kind::interrupted, .time = 1, .name = "handler"});
-    archive->add_chain(chain, {});
+    FlightSink sink(source, open_archive(source.vms()), trace, losses, {100 * millisecond});
+    const u64 begin = origin + 1 + millisecond;
+    Excerpt excerpt{{vcpu_thread, begin, {begin, forever}}};
+    Timeline::Thread& thread = excerpt.timeline.threads[vcpu_thread];
+    thread.events = {{begin, ThreadEvent::Kind::switch_in, ThreadState::running}};
+    for (u64 i = 1; i <= 5000; ++i)
+        thread.interrupts.push_back({begin + i * 50 * microsecond, 40 * microsecond});
+    archive->add_excerpt(excerpt, {});
     run(source, sink);
-    EXPECT_EQ(report().slowest.at(0).roots.at(0).time, 5000U);
+    EXPECT_EQ(report().slowest.at(0).root_cause().time, 200 * millisecond);
 }
 
 TEST_F(Recordings, FlightRateIsRightForAnySpan) {
@@ -464,7 +452,7 @@ TEST_F(Recordings, CutAnywhereInventNoStallAndKeepWhatIsWhole) {
         EXPECT_LE(summary.total.exits, std::exchange(last_count, summary.total.exits)) << size;
         EXPECT_GE(summary.total.exits + (whole - size) / 120 + 1, 3000U) << size;
         for (const Finding& one : summary.slowest)
-            EXPECT_LE(one.exit.latency(), 5 * microsecond) << size;
+            EXPECT_LE(one.stall.latency(), 5 * microsecond) << size;
     }
 }
 
@@ -480,7 +468,7 @@ TEST_F(Recordings, ReadOnAfterAHoleOfZeros) {
         EXPECT_EQ(summary.losses[Loss::damaged], 1U) << page;
         // At most two checkpoints' worth is lost.
         EXPECT_GE(summary.total.exits, 2200U) << page;
-        EXPECT_LE(summary.slowest.at(0).exit.latency(), 5 * microsecond) << page;
+        EXPECT_LE(summary.slowest.at(0).stall.latency(), 5 * microsecond) << page;
     }
 }
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "expect.h"
 #include "report/views/text.h"
+#include "wording/names.h"
 
 namespace kvmpt {
 namespace {
@@ -16,14 +17,15 @@ Vm vm_with_long_name() {
 }
 
 Finding hang_in(const Facts& facts) {
-    Stall stall{.begin = a_year,
-                .end = a_year + second,
-                .pid = highest_tid,
-                .tid = highest_tid,
-                .reason = {1, isa_vmx},
-                .ending = Exit::Ending::open};
+    Stall stall{{.begin = a_year,
+                 .end = a_year + second,
+                 .pid = highest_tid,
+                 .tid = highest_tid,
+                 .reason = {1, isa_vmx},
+                 .ending = Exit::Ending::open}};
     stall.split[Phase::blocked] = second;
-    return {.known = &facts, .exit = stall};
+    StackNames names({}, {});
+    return {diagnose(stall, {}, facts, names, absence_namer(facts))};
 }
 
 Summary crowded_summary(const Facts& facts) {

@@ -159,7 +159,7 @@ TEST(PageWaits, TicksDoNotCutTheStall) {
         ASSERT_EQ(stalls.size(), 1U);
         EXPECT_EQ(stalls[0].latency(), 600'000U - 20);
         EXPECT_EQ(stalls[0].split.total(), stalls[0].latency());
-        EXPECT_EQ(stalls[0].exits, 600U);
+        EXPECT_EQ(stalls[0].exits(), 600U);
         EXPECT_EQ(exits_of(events).size(), 600U);
     }
 }
@@ -177,7 +177,7 @@ TEST(PageWaits, VcpuThatNeverGetsToSleepIsStalledToo) {
         const std::vector<Stall> stalls = stalls_of(events);
         ASSERT_EQ(stalls.size(), 1U);
         EXPECT_NEAR(stalls[0].latency(), 600'000, 1000);
-        EXPECT_EQ(stalls[0].exits, 600U);
+        EXPECT_EQ(stalls[0].exits(), 600U);
     }
 }
 

@@ -39,6 +39,13 @@ inline std::string_view as_text(Bytes bytes) {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+template <typename Map>
+const typename Map::mapped_type& find_or_empty(const Map& map, const typename Map::key_type& key) {
+    static const typename Map::mapped_type empty{};
+    const auto found = map.find(key);
+    return found == map.end() ? empty : found->second;
+}
+
 constexpr u64 round_up(u64 value, u64 unit) { return (value + unit - 1) / unit * unit; }
 constexpr bool is_kernel_address(u64 address) { return address >> 63; }
 

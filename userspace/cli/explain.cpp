@@ -114,7 +114,7 @@ private:
         if (arguments_.input.json) return fmt::print("{}\n", json_of(findings, query));
 
         for (const Finding& finding : findings) {
-            if (folded_ && finding.tree) print_folded(finding.exit.reason.name(), *finding.tree);
+            if (folded_ && finding.tree) print_folded(finding.stall.reason.name(), *finding.tree);
             if (folded_) continue;
             if (&finding != findings.data()) fmt::print("\n");
             print_finding(finding, fold_percent_ / 100, terminal_width(STDOUT_FILENO));

@@ -17,7 +17,7 @@ u64 vcpu_key(const Event& event) { return key_of_vcpu(event.vm, event.vcpu); }
 
 }  // namespace
 
-ExitTracker::ExitTracker(Take on_exit, Take on_stall, Switches switches)
+ExitTracker::ExitTracker(TakeExit on_exit, Take on_stall, Switches switches)
     : on_exit_(std::move(on_exit)),
       switches_(std::move(switches)),
       wants_stalls_(on_stall),
@@ -183,25 +183,21 @@ bool ExitTracker::settle_open_exit(u32 tid, Thread& thread, u64 now, u64 latency
     Stretch* last = settled_.stretches.empty() ? nullptr : &settled_.stretches.back();
     if (last && last->phase == Phase::waiting)
         last->other = longest_on(last->cpu, last->begin, now);
-    return true;
+    return settled_.latency() > latency || page_waits_.unfinished(tid);
 }
 
 void ExitTracker::visit_open(u64 now, u64 latency, const Take& visit,
                              const IsRunnable& is_runnable) {
     for (auto& [tid, thread] : threads_) {
-        const Stall* so_far = page_waits_.unfinished(tid);
-        if (settle_open_exit(tid, thread, now, latency, is_runnable)) {
-            if (so_far) settled_ = page_waits_.stall_of(settled_);
-            if (settled_.latency() > latency) {
-                visit(settled_);
-                continue;
-            }
-        }
+        std::optional<Stall> stall;
+        if (settle_open_exit(tid, thread, now, latency, is_runnable))
+            stall = page_waits_.stall_of(settled_);
         // A wait for a page goes on while the guest takes a tick.
-        if (!so_far || so_far->latency() <= latency) continue;
-        settled_ = *so_far;
-        settled_.ending = Exit::Ending::open;
-        visit(settled_);
+        const Stall* so_far = page_waits_.unfinished(tid);
+        if (so_far && (!stall || stall->latency() <= latency)) stall = *so_far;
+        if (!stall || stall->latency() <= latency) continue;
+        stall->ending = Exit::Ending::open;
+        visit(*stall);
     }
 }
 

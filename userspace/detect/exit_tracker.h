@@ -12,7 +12,8 @@ namespace kvmpt {
 // Pairs the events of all threads, which must come in time order, into exits and stalls.
 class ExitTracker {
 public:
-    using Take = std::function<void(const Exit&)>;
+    using TakeExit = std::function<void(const Exit&)>;
+    using Take = PageWaits::Take;
     // Whether the scheduler has the thread on a run queue right now.
     using IsRunnable = std::function<bool(u32 tid)>;
 
@@ -20,7 +21,7 @@ public:
     using Switches = std::function<std::vector<ContextSwitch>(u32 cpu, Interval when, u64 most)>;
 
     // The first two get every exit, or every stall, once, when it ends. Any may be empty.
-    explicit ExitTracker(Take on_exit, Take on_stall = {}, Switches switches = {});
+    explicit ExitTracker(TakeExit on_exit, Take on_stall = {}, Switches switches = {});
 
     // What is slower may be caught while it is open, and so must keep its beginning.
     void set_threshold(u64 threshold) { page_waits_.set_threshold(threshold); }
@@ -59,7 +60,7 @@ private:
     static void look_for_early_wake(u32 tid, Thread& thread, const IsRunnable& is_runnable);
     [[nodiscard]] Party longest_on(u16 cpu, u64 begin, u64 end) const;
 
-    Take on_exit_;
+    TakeExit on_exit_;
     Switches switches_;
     bool wants_stalls_;
     PageWaits page_waits_;

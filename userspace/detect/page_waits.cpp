@@ -13,7 +13,7 @@ bool is_sleep_for_page(const Stretch& stretch) {
     return stretch.phase == Phase::blocked && stretch.is_for_page;
 }
 
-u64 guest_run_before(const Exit& exit) {
+u64 guest_run_before(const HostTime& exit) {
     return exit.guest_since ? exit.begin - exit.guest_since : 0;
 }
 
@@ -25,7 +25,7 @@ bool continues_wait(const Exit& exit) {
 
 }  // namespace
 
-bool PageWaits::is_stall_of_its_own(const Exit& exit) const {
+bool PageWaits::is_stall_of_its_own(const Stall& exit) const {
     u64 latency = exit.latency();
     if (latency <= threshold_) return false;
     for (const auto& [wait, time] : exit.waits())
@@ -35,14 +35,14 @@ bool PageWaits::is_stall_of_its_own(const Exit& exit) const {
 
 // A guest that KVM has told of the missing page may run other tasks. One that runs for more than
 // half of the time is not stalled.
-bool PageWaits::goes_on(const PageWait& wait, const Exit& exit) const {
+bool PageWaits::goes_on(const Joined& wait, const Stall& exit) const {
     if (!exit.has_latency() || is_stall_of_its_own(exit)) return false;
     const u64 guest_time = wait.guest_time + guest_run_before(exit);
     return 2 * guest_time <= exit.end - wait.stall.begin;
 }
 
 // All from the first sleep for the page to the last, or to this exit, becomes one stretch.
-Stall PageWaits::joined(const PageWait& wait, const Exit& exit) {
+Stall PageWaits::joined(const Joined& wait, const Stall& exit) {
     Stall stall = wait.stall;
     std::vector<Stretch>& stretches = stall.stretches;
     stretches.erase(std::ranges::find_if(stretches, is_sleep_for_page), stretches.end());
@@ -64,7 +64,7 @@ Stall PageWaits::joined(const PageWait& wait, const Exit& exit) {
     stall.end = exit.end;
     stall.ending = exit.ending;
     stall.is_cut_short = exit.is_cut_short;
-    stall.exits += wait.exits_since + 1;
+    stall.subject = PageWait{stall.exits() + wait.exits_since + 1};
     stall.split = {};
     for (const Stretch& stretch : stretches) stall.split[stretch.phase] += stretch.length();
     // The page was missing during any stretch that is not listed.
@@ -79,14 +79,19 @@ void PageWaits::end(u32 tid) {
     if (const auto wait = waits_.extract(tid)) take_(wait.mapped().stall);
 }
 
-// Every VM ends within an exit, so a short last one is no stall.
-bool PageWaits::was_hanging(const Exit& abandoned) {
-    return abandoned.waited_for_page || abandoned.latency() > longest_shutdown;
+const Stall& PageWaits::stall_of_one(const Exit& exit) {
+    static_cast<HostTime&>(single_) = exit;
+    single_.is_cut_short = false;
+    // Every VM ends within an exit, so a short last one is no stall.
+    const bool was_hanging = exit.waited_for_page || exit.latency() > longest_shutdown;
+    if (exit.ending == Exit::Ending::abandoned && was_hanging) single_.cut_short();
+    return single_;
 }
 
 void PageWaits::add_slowly(const Exit& exit) {
+    const Stall& alone = stall_of_one(exit);
     auto wait = waits_.find(exit.tid);
-    if (wait != waits_.end() && !goes_on(wait->second, exit)) {
+    if (wait != waits_.end() && !goes_on(wait->second, alone)) {
         end(exit.tid);
         wait = waits_.end();
     }
@@ -94,11 +99,11 @@ void PageWaits::add_slowly(const Exit& exit) {
 
     if (wait == waits_.end() ? !exit.waited_for_page : !continues_wait(exit)) {
         if (wait != waits_.end()) ++wait->second.exits_since;
-        take_(exit);
+        take_(alone);
     } else if (wait == waits_.end()) {
-        waits_[exit.tid].stall = exit;
+        waits_[exit.tid].stall = alone;
     } else {
-        wait->second.stall = joined(wait->second, exit);
+        wait->second.stall = joined(wait->second, alone);
         wait->second.exits_since = 0;
     }
     if (exit.got_page || exit.split[Phase::halt_sleep] || exit.ending != Exit::Ending::entry)
@@ -110,10 +115,11 @@ void PageWaits::finish() {
 }
 
 Stall PageWaits::stall_of(const Exit& open) const {
+    const Stall alone{open};
     const auto wait = waits_.find(open.tid);
     const bool is_joined =
-        wait != waits_.end() && continues_wait(open) && goes_on(wait->second, open);
-    return is_joined ? joined(wait->second, open) : open;
+        wait != waits_.end() && continues_wait(open) && goes_on(wait->second, alone);
+    return is_joined ? joined(wait->second, alone) : alone;
 }
 
 const Stall* PageWaits::unfinished(u32 tid) const {

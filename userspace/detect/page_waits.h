@@ -4,7 +4,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "model/exit.h"
+#include "model/stall.h"
 
 namespace kvmpt {
 
@@ -22,12 +22,10 @@ public:
 
     // Each thread's exits, in order, as they end.
     void add(const Exit& exit) {
-        if (exit.ending == Exit::Ending::abandoned && was_hanging(exit))
-            add_slowly(exit.cut_short());
-        else if (exit.waited_for_page || !waits_.empty())
+        if (exit.waited_for_page || !waits_.empty())
             add_slowly(exit);
         else
-            take_(exit);
+            take_(stall_of_one(exit));
     }
     // Ends the thread's wait, if it has one.
     void end(u32 tid);
@@ -40,21 +38,22 @@ public:
     [[nodiscard]] const Stall* unfinished(u32 tid) const;
 
 private:
-    struct PageWait {
+    struct Joined {
         Stall stall;  // up to the last exit that was for the page
         u32 exits_since = 0;
         u64 guest_time = 0;
     };
 
-    static bool was_hanging(const Exit& abandoned);
+    const Stall& stall_of_one(const Exit& exit);
     void add_slowly(const Exit& exit);
-    [[nodiscard]] bool is_stall_of_its_own(const Exit& exit) const;
-    [[nodiscard]] bool goes_on(const PageWait& wait, const Exit& exit) const;
-    static Stall joined(const PageWait& wait, const Exit& exit);
+    [[nodiscard]] bool is_stall_of_its_own(const Stall& exit) const;
+    [[nodiscard]] bool goes_on(const Joined& wait, const Stall& exit) const;
+    static Stall joined(const Joined& wait, const Stall& exit);
 
     Take take_;
+    Stall single_;  // keeps its memory from exit to exit
     u64 threshold_ = forever;
-    std::unordered_map<u32, PageWait> waits_;  // by tid
+    std::unordered_map<u32, Joined> waits_;  // by tid
 };
 
 }  // namespace kvmpt

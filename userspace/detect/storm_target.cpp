@@ -17,7 +17,7 @@ void StormTarget::add(const GuestState& state) {
 void StormTarget::conclude() {
     const auto most = std::ranges::max_element(counts_, {}, [](auto& one) { return one.second; });
     if (most == counts_.end() || 3 * most->second < exits_) return;
-    std::tie(storm_.storm->target, storm_.storm->address) = most->first;
+    std::tie(storm_.storm()->target, storm_.storm()->address) = most->first;
 }
 
 }  // namespace kvmpt

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "model/exit.h"
+#include "model/stall.h"
 
 namespace kvmpt {
 

@@ -35,13 +35,12 @@ std::optional<Stall> Storms::storm_of(const Known& known) const {
                           !guest_is_merely_busy(tally, run.begin);
     if (!is_storm && !known.was_shown) return {};
 
-    Stall storm = known.run.whose;
+    Stall storm{known.run.whose};
     storm.begin = run.begin;
     storm.reason.code = storm.reason.isa == isa_vmx ? u16(run.reason) : u32(run.reason);
-    storm.exits = u32(tally.exits);
     storm.split = split_of(tally.parts, tally.host + tally.parts.waiting);
     storm.end = std::max<u64>(tally.end, storm.begin + storm.split.total());
-    storm.storm = Storm{storm.end - storm.begin - storm.split.total()};
+    storm.subject = Storm{u32(tally.exits), storm.end - storm.begin - storm.split.total()};
     return storm;
 }
 
@@ -68,7 +67,7 @@ void Storms::add(const Stall& stall) {
     if (!stall.is_paired() || stall.latency() > threshold_ || kvmpt_ends_run(&run, &bout))
         return end(known, Exit::Ending::entry);
 
-    Stall& whose = known.run.whose;
+    HostTime& whose = known.run.whose;
     if (!run.present.exits)
         whose = {.guest_since = stall.guest_since,
                  .pid = stall.pid,
@@ -81,7 +80,7 @@ void Storms::add(const Stall& stall) {
     const kvmpt_parts parts{split[Phase::vmm], split[Phase::waiting], split[Phase::blocked],
                             split[Phase::halt_poll], split[Phase::halt_sleep]};
     kvmpt_extend_run(&run, &bout, &parts, threshold_ / 2);
-    run.present.exits += stall.exits - 1;
+    run.present.exits += stall.exits() - 1;
 }
 
 void Storms::add(const Run& run, bool has_ended) {

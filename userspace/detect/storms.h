@@ -4,6 +4,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "model/stall.h"
 #include "sources/event_source.h"
 
 namespace kvmpt {

@@ -39,11 +39,9 @@ void merge_alike(std::vector<Hop>& hops, const Evidence& evidence) {
 
 }  // namespace
 
-void Evidence::merge_alike_hops() {
-    auto merged = std::make_shared<Chain>(*chain);
-    merge_alike(merged->hops, *this);
-    for (Hop& kick : merged->kicks) merge_alike(kick.behind, *this);
-    chain = std::move(merged);
+void Evidence::merge_alike_hops(Chain& own) const {
+    merge_alike(own.hops, *this);
+    for (Hop& signal : own.signals) merge_alike(signal.behind, *this);
 }
 
 bool Evidence::shows(u32 stack, Trait trait) const {
@@ -72,6 +70,18 @@ std::string Evidence::function_of(const Hop& hop) const {
             if (function->home == home && !has_trait(function->name, Trait::only_passes_time))
                 return function->name;
     return "";
+}
+
+Purpose Evidence::purpose_of(const Hop& hop) const {
+    if (hop.kind == Hop::Kind::page) return Purpose::page;
+    if (hop.kind != Hop::Kind::asleep) return Purpose::other;
+    if (shows(hop, Trait::reads_swap)) return Purpose::swap;
+    if (shows(hop, Trait::writes_to_pipe)) return Purpose::full_pipe;
+    if (shows(hop, Trait::waits_for_socket_space)) return Purpose::full_socket;
+    if (shows(hop, Trait::resolves_guest_fault) && !shows(hop, Trait::emulates))
+        return Purpose::page;
+    if (hop.sleep != Hop::Sleep::lock) return Purpose::other;
+    return shows(hop, Trait::takes_big_lock) ? Purpose::big_lock : Purpose::lock;
 }
 
 }  // namespace kvmpt

@@ -8,13 +8,17 @@
 
 namespace kvmpt {
 
+// What a wait on the way to a root cause was for.
+enum class Purpose : u8 { other, lock, big_lock, full_pipe, full_socket, page, swap };
+
 // A chain whose stacks have their names.
 struct Evidence {
     std::shared_ptr<const Chain> chain;
     std::vector<CallPath> paths;  // for each of its stacks
+    bool has_timeline = false;    // without one, the chain is a single hop for all of the stall
 
-    // The recorder tells sleeps apart by their addresses. This joins those that the names do not.
-    void merge_alike_hops();
+    // The timeline tells sleeps apart by their call sites. This joins those that the names do not.
+    void merge_alike_hops(Chain& own) const;
 
     [[nodiscard]] bool shows(u32 stack, Trait trait) const;
     // On any of the hop's stacks.
@@ -23,6 +27,7 @@ struct Evidence {
     [[nodiscard]] const CallPath& path_of(const Hop& hop) const;
     // The function that best says what the thread was doing; empty if none has a name.
     [[nodiscard]] std::string function_of(const Hop& hop) const;
+    [[nodiscard]] Purpose purpose_of(const Hop& hop) const;
 };
 
 }  // namespace kvmpt

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "diagnose/stack_trees.h"
 
-#include <algorithm>
+#include "diagnose/own_time.h"
 
 namespace kvmpt {
 namespace {
@@ -51,7 +51,7 @@ public:
                 return add_wait(hop, {Wait::Kind::cpu, {Party::Kind::quota}});
             case Hop::Kind::page: return add_wait(hop, {Wait::Kind::page});
             case Hop::Kind::unknown: return add_unsampled(hop.time);
-            case Hop::Kind::kick: return;
+            case Hop::Kind::signal: return;
             default: return add_wait(hop, {Wait::Kind::wake_up});
         }
     }
@@ -114,7 +114,7 @@ std::span<const Function> callers_of(const Call& call, u32 tid, const Evidence& 
         }
     };
     for_each_hop(evidence.chain->hops, look_at);
-    for_each_hop(evidence.chain->kicks, look_at);
+    for_each_hop(evidence.chain->signals, look_at);
     return callers;
 }
 
@@ -134,13 +134,25 @@ std::span<const Function> callers_of_sleep(u64 time, u32 tid, const Evidence& ev
         if (!longest || hop.time > longest->time) longest = &hop;
     });
     if (!longest) return {};
-    const bool covers_wait = 10 * longest->time >= 9 * time;
+    const bool covers_wait = is_nearly_all(longest->time, time);
     const bool is_alone = 10 * (all - longest->time) <= time;
     if (!covers_wait || !is_alone || longest->kind != Hop::Kind::asleep) return {};
     return evidence.path_of(*longest);
 }
 
 }  // namespace
+
+void SelfTimes::add(const Call& call) {
+    if (call.is_code()) code.add(call.self_split);
+    if (call.kind == Call::Kind::gap) gaps += call.self;
+    for (const Call& child : call.children) add(child);
+}
+
+std::string busiest_function(const Call& tree) {
+    const TimeSplit code = SelfTimes(tree).code;
+    const Phase phase = code[Phase::kvm] > code[Phase::vmm] ? Phase::kvm : Phase::vmm;
+    return refine({.kind = OwnTime::Kind::vmm, .phase = phase, .time = code[phase]}, tree).function;
+}
 
 Call tree_of_thread(u32 tid, const std::vector<Hop>& hops, const Evidence& evidence,
                     const AbsenceNamer& name_absence) {

@@ -6,6 +6,19 @@
 
 namespace kvmpt {
 
+// Where a tree's time is, its waits aside.
+struct SelfTimes {
+    TimeSplit code;
+    u64 gaps = 0;
+
+    explicit SelfTimes(const Call& tree) { add(tree); }
+    void add(const Call& call);
+    [[nodiscard]] u64 on_cpu() const { return code.total() + gaps; }
+};
+
+// Empty if none stands out.
+std::string busiest_function(const Call& tree);
+
 // Of all that one thread did in these hops, and in those behind them. Its time on the CPU is in
 // the phase that its stacks show.
 Call tree_of_thread(u32 tid, const std::vector<Hop>& hops, const Evidence& evidence,

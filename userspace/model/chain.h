@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
-// What a stalled vCPU waited for, what that waited for, and so on. It holds facts alone;
-// diagnose/ picks the root cause among them.
+// What a stalled vCPU waited for, what that waited for, and so on. It is derived from a timeline,
+// but for recordings of 0.2.0, which store it.
 #pragma once
 
 #include <map>
@@ -20,7 +20,7 @@ struct Limit {
     std::string cgroup;
     u64 amount = 0, period = 0;  // bytes, or nanoseconds in each period
 
-    bool operator==(const Limit&) const = default;
+    auto operator<=>(const Limit&) const = default;
 };
 
 struct CodeFile {
@@ -30,17 +30,17 @@ struct CodeFile {
 // Only where code is, and never a register or a byte of the stack. Innermost first.
 struct Stack {
     struct Frame {
-        u32 file = 0;    // in the chain's list
+        u32 file = 0;    // in the list beside the stacks
         u64 offset = 0;  // in that file
 
-        bool operator==(const Frame&) const = default;
+        auto operator<=>(const Frame&) const = default;
     };
 
     std::vector<std::string> kernel;  // "function" or "function [module]"
     std::vector<Frame> user;
     Limit memory;  // of a cgroup that was full then
 
-    bool operator==(const Stack&) const = default;
+    auto operator<=>(const Stack&) const = default;
 };
 
 // All the time that one thread spent in one way, while the hop before it waited.
@@ -56,7 +56,7 @@ struct Hop {
         stopped,  // by the signal `name`
         traced,
         frozen,
-        kick,    // it signalled the vCPU's thread; `behind` has what it did from then on
+        signal,  // it signalled the vCPU's thread; `behind` has what it did from then on
         waking,  // from a wake-up until it ran, where nobody kept it from its CPU
     };
     enum class Sleep : u8 { plain, io, futex, lock };
@@ -77,42 +77,46 @@ struct Hop {
     u64 time = 0, count = 0;
     Sleep sleep = Sleep::plain;
     End end = End::not_yet;
-    u32 other = 0;     // who stopped it, or who kicked it before this sleep
+    u32 other = 0;     // who stopped it, or who signalled it before this sleep
     std::string name;  // of a disk, an interrupt, a handler or a signal
     Limit limit;
     std::vector<Sample> samples;  // they may stand for less than `time`
     std::vector<Run> runs;        // the latest, for finding its trace
     std::vector<Hop> behind;      // what others did meanwhile
-    u64 place = 0;                // tells a thread's sleeps apart; not stored
-    std::vector<Interval>
-        spans;  // when; where there were many, they take in some of the time between
+    std::vector<Interval> spans;  // when; many are joined, with some of the time between
+    size_t stack_key = 0;         // tells a thread's sleeps apart
+};
+
+struct Task {
+    u32 pid = 0;
+    int priority = 120;  // the kernel's: deadline below 0, real-time below 100, then 120 + nice
+
+    [[nodiscard]] bool is_real_time() const { return priority < 100; }
 };
 
 struct Chain {
-    struct Task {
-        u32 pid = 0;
-        int priority = 120;  // the kernel's: deadline below 0, real-time below 100, then 120 + nice
-
-        [[nodiscard]] bool is_real_time() const { return priority < 100; }
-    };
-
     // These two name the stall.
     u32 tid = 0;
     u64 begin = 0;
 
     std::vector<Hop> hops;  // the vCPU's own; they may cover only a part of a very long stall
-    std::vector<Hop> kicks;
+    std::vector<Hop> signals;
     std::vector<Hop> threads;  // where each of the VMM's stands, if the stall has not ended
     std::map<u32, Task> tasks;
     std::vector<Stack> stacks;
     std::vector<CodeFile> files;
 
+    [[nodiscard]] Task task(u32 id) const { return find_or_empty(tasks, id); }
     [[nodiscard]] u64 time() const {
         u64 sum = 0;
         for (const Hop& hop : hops) sum += hop.time;
         return sum;
     }
 };
+
+// The shares of a stall's time that are worth a name, and that leave no room for another.
+constexpr bool is_notable_part(u64 part, u64 whole) { return 10 * part >= whole; }
+constexpr bool is_nearly_all(u64 part, u64 whole) { return 10 * part >= 9 * whole; }
 
 // Calls `visit` with each of `hops`, and with all that are behind them.
 template <typename Hops>

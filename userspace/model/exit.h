@@ -28,18 +28,8 @@ struct Stretch {
     }
 };
 
-// What a stall of many quick exits has beyond them.
-struct Storm {
-    // Files store these by number.
-    enum class Target : u8 { unknown, port, address };
-
-    u64 guest_time = 0;               // between the exits; it is in no phase
-    Target target = Target::unknown;  // known only with --guest-state
-    u64 address = 0;                  // or the port's number
-};
-
-// From a VM exit to the same thread's next VM entry.
-struct Exit {
+// What a vCPU's thread did on the host between two times.
+struct HostTime {
     // Files store these by number.
     enum class Ending : u8 {
         entry,
@@ -56,14 +46,10 @@ struct Exit {
     Reason reason;
     bool nested = false;
     Ending ending = Ending::entry;
-    bool waited_for_page = false, got_page = false;
-    bool is_tallied = false;    // the source looks for storms with it
-    bool is_cut_short = false;  // it is open, and will never finish; no file has this
-    u32 exits = 1;              // more in a stall that joins several
+    bool is_tallied = false;  // the source looks for storms with it
     TimeSplit split;
     std::vector<Stretch> stretches;  // in order; a very long exit lacks some from its middle
     WaitTimes unlisted_waits;        // those of the stretches that it lacks
-    std::optional<Storm> storm;
 
     // How long the guest was kept waiting: all but the time that it was halted.
     [[nodiscard]] u64 latency() const { return end - begin - split.halted(); }
@@ -74,13 +60,6 @@ struct Exit {
     [[nodiscard]] bool is_paired() const { return ending == Ending::entry && guest_since; }
     [[nodiscard]] bool has_latency() const {
         return ending == Ending::entry || ending == Ending::open;
-    }
-    // Of an abandoned exit: the stall that it was until then.
-    [[nodiscard]] Exit cut_short() const {
-        Exit stall = *this;
-        stall.ending = Ending::open;
-        stall.is_cut_short = true;
-        return stall;
     }
     [[nodiscard]] bool lacks_stretches() const {
         return std::ranges::adjacent_find(stretches, [](const Stretch& one, const Stretch& next) {
@@ -95,9 +74,9 @@ struct Exit {
     }
 };
 
-// What kept a guest waiting once: one exit, or all the exits of one wait for a page or of one storm
-// as if they were one.
-// Exits are what is counted, and stalls are what is caught and explained.
-using Stall = Exit;
+// From a VM exit to the same thread's next VM entry. Exits are what is counted.
+struct Exit : HostTime {
+    bool waited_for_page = false, got_page = false;
+};
 
 }  // namespace kvmpt

@@ -13,7 +13,7 @@ struct RowKey {
     u16 vcpu = 0;
     Reason reason;
 
-    static RowKey of(const Exit& exit) { return {exit.vm, exit.vcpu, exit.reason}; }
+    static RowKey of(const HostTime& exit) { return {exit.vm, exit.vcpu, exit.reason}; }
     auto operator<=>(const RowKey&) const = default;
 };
 

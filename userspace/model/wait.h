@@ -22,6 +22,11 @@ struct Party {
     auto operator<=>(const Party&) const = default;
 };
 
+struct Share {
+    Party party;
+    u64 time = 0;
+};
+
 struct Wait {
     // Files store these by number.
     enum class Kind : u8 {

@@ -18,7 +18,7 @@ Recorder::Recorder(EventSource& source, std::vector<Sink*> sinks)
       tracker_([this](const Exit& exit) { tell_all(&Sink::on_exit, exit); },
                [this](const Stall& stall) { tell_all(&Sink::on_stall, stall); },
                switches_of(source)),
-      glimpses_({}, {}, switches_of(source)) {
+      open_exits_({}, {}, switches_of(source)) {
     u64 threshold = forever;
     for (const Sink* sink : sinks_) threshold = std::min(threshold, sink->slower_than());
     tracker_.set_threshold(threshold);
@@ -47,7 +47,7 @@ void Recorder::visit_open(u64 latency, const ExitTracker::Take& visit) {
     const auto visit_if_new = [&](const Stall& stall) {
         if (!tracker_.has_reached(stall)) visit(stall);
     };
-    glimpses_.visit_open(now_, latency, visit_if_new, is_runnable);
+    open_exits_.visit_open(now_, latency, visit_if_new, is_runnable);
 }
 
 bool Recorder::is_over() const {
@@ -96,7 +96,7 @@ void Recorder::on_counts(const Rows& rows) { tell_all(&Sink::on_counts, rows); }
 void Recorder::on_run(const Run& run, bool has_ended) { tell_all(&Sink::on_run, run, has_ended); }
 
 void Recorder::on_open_exits(std::span<const Event> events) {
-    for (const Event& event : events) glimpses_.add(event);
+    for (const Event& event : events) open_exits_.add(event);
 }
 
 void Recorder::on_vm(const Vm& vm) {

@@ -45,7 +45,7 @@ private:
     bool wants_exits_;
     EventQueue queue_;
     ExitTracker tracker_;
-    ExitTracker glimpses_;  // of exits that are under way, and that the source may yet only count
+    ExitTracker open_exits_;  // of exits that are under way, and that the source may yet only count
     u64 began_ = 0, now_ = 0, vms_seen_ = 0;
 };
 

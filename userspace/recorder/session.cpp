@@ -17,6 +17,9 @@
 #include "recorder/sinks/full_sink.h"
 #include "recorder/sinks/metrics_sink.h"
 #include "recorder/waiter.h"
+#include "sources/cpus.h"
+#include "sources/kernel/bpf_probes.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {
@@ -42,12 +45,12 @@ PtCapture::Options trace_options(const RecordOptions& options, u8 isa) {
 }
 
 // Null if there is no threshold, or if this host refuses them.
-std::unique_ptr<Probes> load_probes(const RecordOptions& options, const Host& host) {
+std::unique_ptr<BpfProbes> load_probes(const RecordOptions& options, const Host& host) {
     if (!options.slower_than) return nullptr;
     Check obstacle = check_stacks(host);
     try {
         if (obstacle.grade == Check::Grade::ok)
-            return std::make_unique<Probes>(Investigator::watch_after(options.slower_than));
+            return std::make_unique<BpfProbes>(Sampler::sample_after(options.slower_than));
     } catch (const Error& refusal) {
         obstacle = refusal_of_stacks(refusal.what());
     }
@@ -64,7 +67,7 @@ ProcessTable::Code code_for(const Host& host, bool takes_stacks) {
 
 std::optional<Counting> counting_for(const RecordOptions& options) {
     if (!options.slower_than) return {};
-    return Counting{options.slower_than, Investigator::watch_after(options.slower_than), true};
+    return Counting{options.slower_than, Sampler::sample_after(options.slower_than), true};
 }
 
 class Session {
@@ -77,6 +80,7 @@ private:
     u64 unpaused_entries() {
         return source_.module() ? source_.module()->info().unpaused_entries : 0;
     }
+    void set_up_flight();
     void record(Recorder& recorder, Pacer& pacer);
     void tell_of(const Catch& stall);
     [[nodiscard]] std::string command_line_of(u32 pid) const;
@@ -87,13 +91,13 @@ private:
     Workload* workload_;
     Waiter waiter_;
     Losses losses_;
-    std::unique_ptr<Probes> probes_;  // first, so that the kernel's saved code has them
-    LiveSource source_;               // before the trace, so that the module outlasts the PT events
+    std::unique_ptr<BpfProbes> probes_;  // first, so that the kernel's saved code has them
+    LiveSource source_;  // before the trace, so that the module outlasts the PT events
     u64 unpaused_at_start_;
     std::unique_ptr<TraceCapture> trace_;
     std::optional<Archive> archive_;
-    std::optional<Investigator> investigator_;
-    std::optional<Verdicts> verdicts_;
+    std::optional<KernelSource> kernel_;
+    std::optional<Sampler> sampler_;
     std::optional<FullSink> full_;  // this or the next
     std::optional<FlightSink> flight_;
     std::optional<MetricsSink> metrics_;
@@ -118,7 +122,7 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
     if (!options.metrics.empty())
         metrics_.emplace(
             options.metrics, source_.vms(), losses_, [this] { return file_sink().snapshots(); },
-            [this] { return verdicts_ ? verdicts_->open_stalls() : std::vector<Catch>(); });
+            [this] { return flight_ ? flight_->unfinished() : std::vector<Catch>(); });
     if (host.pt)
         trace_ = std::make_unique<PtCapture>(trace_options(options, host.isa), *host.pt, source_,
                                              losses_, std::bind_front(&Waiter::watch, &waiter_));
@@ -133,22 +137,24 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
                                                         host.sees_kernel_addresses,
                                     .clock = std::bind_front(&LiveSource::present, &source_)},
                      options, source_.vms(), source_.processes(), losses_);
+    if (options.slower_than)
+        set_up_flight();
+    else
+        full_.emplace(*archive_, *trace_, options.max_size, options.snapshot);
+}
+
+void Session::set_up_flight() {
+    FlightSink::Options flight{options_.slower_than, options_.max_size};
     if (probes_) {
         // A core dump would hold the copies of stacks.
         prctl(PR_SET_DUMPABLE, 0);
-        investigator_.emplace(*probes_, options.slower_than, source_.processes(),
-                              std::bind_front(&LiveSource::present, &source_));
+        const std::function<u64()> now = std::bind_front(&LiveSource::present, &source_);
+        kernel_.emplace(*probes_,
+                        KernelSource::Clock{now, std::bind_front(offset_from_monotonic, now)});
+        flight.sampler = &sampler_.emplace(*kernel_, options_.slower_than, isolated_cpus());
     }
-    if (options.gives_verdicts())
-        verdicts_.emplace(*archive_, source_.vms(), source_.processes(), investigator_.has_value(),
-                          std::bind_front(&Session::tell_of, this));
-    if (options.slower_than)
-        flight_.emplace(source_, *archive_, *trace_, options.max_size,
-                        SlowStallTrigger(options.slower_than, losses_),
-                        investigator_ ? &*investigator_ : nullptr,
-                        verdicts_ ? &*verdicts_ : nullptr);
-    else
-        full_.emplace(*archive_, *trace_, options.max_size, options.snapshot);
+    if (options_.gives_verdicts()) flight.tell = std::bind_front(&Session::tell_of, this);
+    flight_.emplace(source_, *archive_, *trace_, losses_, std::move(flight));
 }
 
 std::string Session::command_line_of(u32 pid) const {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "model/exit.h"
+#include "model/stall.h"
 #include "sources/event_source.h"
 
 namespace kvmpt {

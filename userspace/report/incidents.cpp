@@ -2,7 +2,6 @@
 #include "report/incidents.h"
 
 #include "wording/names.h"
-#include "wording/story.h"
 
 namespace kvmpt {
 namespace {
@@ -10,66 +9,7 @@ namespace {
 // A slow disk or a busy CPU hits one VM after the other.
 constexpr u64 same_moment = 1 * second;
 
-// What the VMs that one cause hits have in common. Most causes are within one process.
-std::string subject_of(const Finding& finding) {
-    using enum RootCause::Kind;
-    if (finding.roots.empty() || finding.roots[0].path.empty())
-        return std::to_string(finding.exit.pid);
-    const RootCause& root = finding.roots[0];
-    const Hop& last = *root.path.back();
-    const auto process_of = [&](u32 tid) {
-        const auto& tasks = finding.evidence.chain->tasks;
-        return std::to_string(tasks.contains(tid) ? tasks.at(tid).pid : finding.exit.pid);
-    };
-    switch (root.kind) {
-        case handler:
-        case disk:
-        case irq: return last.name;
-        case cpu_quota:
-        case memory_limit:
-        case freeze: return root.limit.cgroup;
-        case network:
-        case idle_cpu:
-        case real_time_throttling: return "";
-        case stop_signal:
-        case debugger: return process_of(last.other);
-        // A build or a backup is many processes of one name.
-        case neighbour: {
-            const auto& names = finding.facts().task_names;
-            const u32 tid = root.neighbours.front().party.tid;
-            return names.contains(tid) ? names.at(tid) : process_of(tid);
-        }
-        default: return process_of(last.tid);
-    }
-}
-
-Catch::Verdict verdict_of(const Finding& finding) {
-    const Story story = story_of(finding);
-    Catch::Verdict verdict{*story.key ? story.key : key_of(finding.cause.kind), story.text,
-                           subject_of(finding), story.share, finding.evidence.chain != nullptr};
-    // The trace may show more, and only explain decodes it.
-    if (verdict.kind == "unknown" && !finding.cause.gap.empty())
-        verdict.text = fmt::format("{}, where no stack was taken",
-                                   finding.cause.phase == Phase::kvm ? "in KVM" : "in the VMM");
-    return verdict;
-}
-
 }  // namespace
-
-Catch catch_of(const Finding& finding) {
-    const Stall& stall = finding.exit;
-    return {.run = finding.facts().run(),
-            .tid = stall.tid,
-            .begin = stall.begin,
-            .end = stall.end,
-            .latency = stall.latency(),
-            .wall_time = finding.wall_time(),
-            .is_finished = stall.ending == Exit::Ending::entry,
-            .vm = finding.vm(),
-            .vcpu = stall.vcpu,
-            .reason = stall.reason.name(),
-            .cause = verdict_of(finding)};
-}
 
 std::vector<std::string> Incident::vm_names() const {
     std::vector<std::string> names;
@@ -108,10 +48,8 @@ std::vector<Incident> find_incidents(Query& query) {
              [&](Recording& recording, const Stall& stall) {
                  const Facts& facts = recording.facts();
                  if (!facts.is_flight() || facts.is_below_threshold(stall)) return;
-                 Finding finding{
-                     .known = &facts, .exit = stall, .evidence = {recording.chain_of(stall)}};
-                 finding.conclude(*names);
-                 add(catch_of(finding));
+                 const CatchEvents& events = recording.events_of(stall);
+                 add(catch_of(diagnose(stall, events, facts, *names, absence_namer(facts))));
              },
          .before_file = [&](Recording& recording) { names.emplace(recording.stack_names()); },
          .index = [&](const CatchIndex& index) { std::ranges::for_each(index.catches, add); }});

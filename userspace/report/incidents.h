@@ -4,11 +4,9 @@
 
 #include "report/finding.h"
 #include "report/query.h"
+#include "wording/story.h"
 
 namespace kvmpt {
-
-// Of a finding that is concluded.
-Catch catch_of(const Finding& finding);
 
 // Stalls that share a cause and a moment.
 struct Incident {

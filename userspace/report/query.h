@@ -15,7 +15,8 @@ class Query {
 public:
     // As in Recording::Handlers, but only with what is selected.
     struct Handlers {
-        std::function<void(Recording&, const Exit&)> exit, stall;
+        std::function<void(Recording&, const Exit&)> exit;
+        std::function<void(Recording&, const Stall&)> stall;
         std::function<void(Recording&, const Period&)> period;
         std::function<void(Recording&, const GuestState&)> guest_state;
         std::function<void(Recording&)> before_file, after_file;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "report/recording.h"
 
+#include "diagnose/diagnose.h"
 #include "sources/file_source.h"
 #include "wording/names.h"
 
@@ -10,9 +11,11 @@ namespace {
 // Turns a file's events and notes into what the handlers want.
 class Scan : public EventListener {
 public:
-    Scan(const Recording::Handlers& handlers, const Facts& facts)
+    Scan(const Recording::Handlers& handlers, const Facts& facts,
+         std::map<Stall::Key, CatchEvents>& events)
         : handlers_(handlers),
           facts_(facts),
+          events_(events),
           tracker_(if_whole(handlers.exit), if_whole(handlers.stall)) {}
 
     void on_events(std::span<const Event> events) override {
@@ -21,25 +24,37 @@ public:
     void on_guest_state(const GuestState& state) override {
         if (handlers_.guest_state) handlers_.guest_state(state);
     }
-    void on_note(const Note& note) {
-        if (const auto* stall = std::get_if<Stall>(&note))
-            caught_[{stall->begin, stall->tid}] = *stall;
+    void on_note(Note& note) {
         if (const auto* period = std::get_if<Period>(&note); period && handlers_.period)
             handlers_.period(*period);
+        if (!handlers_.exit && !handlers_.stall) return;
+        if (const auto* stall = std::get_if<Stall>(&note)) caught_[stall->key()] = *stall;
+        if (const auto* chain = std::get_if<Chain>(&note))
+            events_[{chain->begin, chain->tid}].chain = std::make_shared<Chain>(*chain);
+        if (auto* excerpt = std::get_if<Excerpt>(&note)) {
+            CatchEvents& events = events_[{excerpt->scope.begin, excerpt->scope.tid}];
+            events.excerpts.push_back(std::make_shared<Excerpt>(std::move(*excerpt)));
+        }
     }
     void finish() {
         tracker_.finish(facts_.last_time);
-        for (const auto& [id, stall] : caught_) {
-            if (handlers_.exit && !stall.storm) handlers_.exit(stall);
+        for (const auto& [key, stall] : caught_) {
+            if (handlers_.exit && !stall.storm()) {
+                Exit exit{stall};
+                clear_bystanders(exit, events_[key]);
+                handlers_.exit(exit);
+            }
             if (handlers_.stall) handlers_.stall(stall);
         }
+        events_.clear();
     }
 
 private:
     // The flight recorder saw every record, and its file has only some. Its notes have the stalls.
-    ExitTracker::Take if_whole(const ExitTracker::Take& take) {
+    template <typename Item>
+    std::function<void(const Item&)> if_whole(const std::function<void(const Item&)>& take) {
         if (!take) return {};
-        return [this, &take](const Exit& exit) {
+        return [this, &take](const Item& exit) {
             const auto is_whole = [&] {
                 // The file also has the switches of exits that it lacks.
                 const bool begins_at_switch = !exit.stretches.empty() && !exit.stretches[0].on_cpu;
@@ -52,7 +67,8 @@ private:
 
     const Recording::Handlers& handlers_;
     const Facts& facts_;
-    std::map<std::pair<u64, u32>, Stall> caught_;
+    std::map<Stall::Key, CatchEvents>& events_;
+    std::map<Stall::Key, Stall> caught_;
     ExitTracker tracker_;
 };
 
@@ -62,13 +78,9 @@ Recording::Recording(const std::string& path, Options options)
     : location_(path, options.for_decoding), options_(std::move(options)) {}
 
 void Recording::scan(const Handlers& handlers) {
-    Scan scan(handlers, facts_);
-    FileSource::Options wanted{
-        .wants_events = handlers.exit || handlers.stall, .on_note = [&](const Note& note) {
-            scan.on_note(note);
-            if (const auto* chain = std::get_if<Chain>(&note); chain && handlers.stall)
-                chains_[{chain->begin, chain->tid}] = std::make_shared<Chain>(*chain);
-        }};
+    Scan scan(handlers, facts_, events_);
+    FileSource::Options wanted{.wants_events = handlers.exit || handlers.stall,
+                               .on_note = std::bind_front(&Scan::on_note, &scan)};
     const bool loads = std::exchange(wants_load_, false) && !trace_;
     if (loads && location_.unpacks()) wanted.unpack_into = location_.directory();
     if (loads)
@@ -93,12 +105,6 @@ void Recording::scan(const Handlers& handlers) {
             "{} has no kvm:kvm_exit event\nRecord with kvmpt record, or with perf kvm stat record.",
             name());
     scan.finish();
-    chains_.clear();
-}
-
-std::shared_ptr<const Chain> Recording::chain_of(const Stall& stall) const {
-    const auto found = chains_.find({stall.begin, stall.tid});
-    return found == chains_.end() ? nullptr : found->second;
 }
 
 void Recording::load() {

@@ -21,7 +21,8 @@ public:
     // Any may be empty. A flight recording has exits and stalls only around those it caught, and
     // counts all exits in periods.
     struct Handlers {
-        ExitTracker::Take exit, stall;
+        ExitTracker::TakeExit exit;
+        ExitTracker::Take stall;
         std::function<void(const Period&)> period;
         std::function<void(const GuestState&)> guest_state;
     };
@@ -39,8 +40,10 @@ public:
     [[nodiscard]] const std::string& name() const { return location_.name(); }
     [[nodiscard]] const Location& location() const { return location_; }
     [[nodiscard]] const Facts& facts() const { return facts_; }
-    // Only while a scan hands the stall over. Null if it has none.
-    [[nodiscard]] std::shared_ptr<const Chain> chain_of(const Stall& stall) const;
+    // Only while a scan gives the stall.
+    [[nodiscard]] const CatchEvents& events_of(const Stall& stall) const {
+        return find_or_empty(events_, stall.key());
+    }
     [[nodiscard]] StackNames stack_names() const {
         return {location_.directory(), options_.debug_paths, options_.for_decoding};
     }
@@ -53,7 +56,7 @@ private:
     Location location_;
     Options options_;
     Facts facts_;
-    std::map<std::pair<u64, u32>, std::shared_ptr<const Chain>> chains_;  // by begin and tid
+    std::map<Stall::Key, CatchEvents> events_;
     bool wants_load_ = false;
     std::unique_ptr<Trace> trace_;
     std::unique_ptr<HostCode> code_;

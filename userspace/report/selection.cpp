@@ -93,7 +93,7 @@ bool Selection::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end
     return wall_time && days_.meet({wall_time, wall_time + Interval{begin, end}.length()});
 }
 
-bool Selection::passes(const Facts& facts, const Exit& exit) {
+bool Selection::passes(const Facts& facts, const HostTime& exit) {
     const bool may_go_on =
         has_time_of_day() && facts.is_flight() && exit.ending == Exit::Ending::open;
     const bool is_selected =

@@ -22,7 +22,7 @@ public:
     explicit Selection(Options options);
 
     bool passes(const Facts& facts, const RowKey& key, u64 begin, u64 end);
-    bool passes(const Facts& facts, const Exit& exit);
+    bool passes(const Facts& facts, const HostTime& exit);
     // One that only touches the selected time holds nothing of it.
     bool passes(const Facts& facts, const Period& period) {
         return passes(facts, period.key, period.begin + 1, period.end - 1);

@@ -21,7 +21,7 @@ constexpr u64 crossing = 2 * microsecond;
 
 // Quick exits of one thread that may be a storm. Its times are nanoseconds.
 struct Run {
-    Stall whose;  // has the thread, the vCPU, the vendor, and one stretch near its end
+    HostTime whose;  // has the thread, the vCPU, the vendor, and one stretch near its end
     kvmpt_run tally{};
 };
 

@@ -118,7 +118,7 @@ void FileSource::on_sample(const Record& record) {
                                .gpa = meaning.gpa.read(raw)});
 }
 
-void FileSource::on_note(const Note& note) {
+void FileSource::on_note(Note note) {
     if (const auto* info = std::get_if<Info>(&note)) {
         facts_.info = *info;
     } else if (const auto* vm = std::get_if<Vm>(&note)) {

@@ -17,7 +17,7 @@ public:
     // For what only a file has. Either function may be empty.
     struct Options {
         bool wants_events = true;
-        std::function<void(const Note&)> on_note;
+        std::function<void(Note&)> on_note;
         // Every record but samples and switches, in file order.
         std::function<void(const perfdata::Record&, perfdata::Reader&)> on_record;
         fs::path unpack_into;  // for a stream's attachments
@@ -47,7 +47,7 @@ private:
     void learn_events();
     void on_sample(const perfdata::Record& record);
     void on_private(u32 content, Bytes body);
-    void on_note(const Note& note);
+    void on_note(Note note);
     void on_other(const perfdata::Record& record);
     void end_whole_part();
     void note_damage();

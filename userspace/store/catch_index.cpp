@@ -4,16 +4,12 @@
 
 #include <sys/file.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "base/text.h"
 #include "store/directory.h"
-#include "store/vm_note.h"
+#include "store/json.h"
 
 namespace kvmpt {
-
-using nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Catch::Verdict, kind, text, subject, share, is_from_chain)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Catch, run, tid, begin, end, latency, wall_time, is_finished, vm,

@@ -22,7 +22,7 @@ struct Facts {
 
     [[nodiscard]] bool is_flight() const { return info && info->slower_than; }
     // A flight recording has such exits only where they surround one that it caught.
-    [[nodiscard]] bool is_below_threshold(const Exit& exit) const {
+    [[nodiscard]] bool is_below_threshold(const HostTime& exit) const {
         return is_flight() && exit.latency() <= info->slower_than;
     }
     // The same for all files of one recorder.

@@ -5,19 +5,12 @@
 #include <fmt/compile.h>
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "base/text.h"
-#include "store/chain_note.h"
-#include "store/vm_note.h"
+#include "store/catch_notes.h"
+#include "store/json.h"
 
 namespace kvmpt {
-
-using nlohmann::json;
-
-// A field that a note lacks gets its default, so any may be added. None may be renamed.
-#define STORE_BY_NAME NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
 
 STORE_BY_NAME(Info, format, release, run, slower_than, pt, guest_state, trace_guest)
 STORE_BY_NAME(Reason, code, isa)
@@ -81,19 +74,28 @@ STORE_BY_NAME(Progress, time, wall_clock, losses, counted_until)
 STORE_BY_NAME(Period, begin, end, key, row)
 STORE_BY_NAME(Storm, guest_time, target, address)
 
-void to_json(json& out, const std::optional<Storm>& storm) { out = storm ? json(*storm) : json(); }
+STORE_BY_NAME(HostTime, begin, end, guest_since, pid, tid, vm, vcpu, reason, nested, ending, split,
+              stretches, unlisted_waits)
 
-void from_json(const json& in, std::optional<Storm>& storm) {
-    storm = in.is_null() ? std::nullopt : std::optional(in.get<Storm>());
+void to_json(json& out, const Stall& stall) {
+    out = static_cast<const HostTime&>(stall);
+    out["exits"] = stall.exits();
+    out["storm"] = stall.storm() ? json(*stall.storm()) : json();
 }
 
-STORE_BY_NAME(Exit, begin, end, guest_since, pid, tid, vm, vcpu, reason, nested, ending, split,
-              stretches, exits, unlisted_waits, storm)
+void from_json(const json& in, Stall& stall) {
+    in.get_to<HostTime>(stall);
+    const u32 exits = in.value("exits", 1U);
+    if (exits > 1) stall.subject = PageWait{exits};
+    if (!in.contains("storm") || in["storm"].is_null()) return;
+    stall.subject.emplace<Storm>(in["storm"].get<Storm>()).exits = exits;
+}
 
 namespace {
 
 // In the order of Note's alternatives.
-constexpr std::array note_names{"", "info", "vm", "progress", "period", "caught", "chain"};
+constexpr std::array note_names{"",       "info",   "vm",      "progress",
+                                "period", "caught", "excerpt", "chain"};
 
 template <size_t index = 1>
 Note decode_named(const json& in) {
@@ -126,8 +128,7 @@ std::string encode_note(const Note& note) {
     json out;
     std::visit(
         [&]<typename T>(const T& content) {
-            if constexpr (!std::is_same_v<T, std::monostate>)
-                out[note_names[note.index()]] = content;
+            if constexpr (std::is_convertible_v<T, json>) out[note_names[note.index()]] = content;
         },
         note);
     return out.dump(-1, ' ', false, json::error_handler_t::replace);

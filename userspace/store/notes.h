@@ -6,10 +6,11 @@
 
 #include <variant>
 
-#include "model/chain.h"
 #include "model/losses.h"
+#include "model/stall.h"
 #include "model/statistics.h"
 #include "model/vm.h"
+#include "timeline/timeline.h"
 
 namespace kvmpt {
 
@@ -40,9 +41,9 @@ struct Period {
 };
 
 // A Stall is one that the flight recorder caught. A later note about it replaces an earlier one,
-// and so does a later Chain.
+// and so does a later Chain. An Excerpt adds to the earlier ones.
 // std::monostate stands for a note of a later release.
-using Note = std::variant<std::monostate, Info, Vm, Progress, Period, Stall, Chain>;
+using Note = std::variant<std::monostate, Info, Vm, Progress, Period, Stall, Excerpt, Chain>;
 
 std::string encode_note(const Note& note);
 Note decode_note(std::string_view text);

@@ -185,7 +185,7 @@ private:
             audit_.marked_trace_guest = info->trace_guest;
         }
         const auto* stall = std::get_if<Stall>(&note);
-        if (stall && stall->storm && stall->storm->target != Storm::Target::unknown)
+        if (stall && stall->storm() && stall->storm()->target != Storm::Target::unknown)
             kvmpt::note(audit_.guest_state, "storms with a guest's port or address",
                         [&] { return "exit " + stall->id(); });
     }

@@ -9,17 +9,13 @@
 namespace kvmpt {
 namespace {
 
-Chain::Task task_of(const Finding& finding, u32 tid) {
-    const std::map<u32, Chain::Task>& tasks = finding.evidence.chain->tasks;
-    return tasks.contains(tid) ? tasks.at(tid) : Chain::Task();
-}
-
-std::string sleep_text(const Finding& finding, const Hop& hop) {
-    switch (const Purpose purpose = purpose_of(hop, finding.evidence)) {
+std::string sleep_text(const Diagnosis& diagnosis, const Hop& hop) {
+    switch (const Purpose purpose = diagnosis.evidence.purpose_of(hop)) {
         case Purpose::lock:
         case Purpose::big_lock:
             return "waited for " + lock_name(purpose) +
-                   (hop.end == Hop::End::deadlock ? " of " + thread_name(finding, hop.other) : "");
+                   (hop.end == Hop::End::deadlock ? " of " + thread_name(diagnosis, hop.other)
+                                                  : "");
         case Purpose::full_pipe: return "waited to write to a full pipe";
         case Purpose::full_socket: return "waited to write to a full socket";
         default: break;
@@ -37,45 +33,43 @@ std::string sleep_text(const Finding& finding, const Hop& hop) {
     }
 }
 
-std::string by(const Finding& finding, const char* preposition, u32 tid) {
-    return tid ? fmt::format(" {} {}", preposition, thread_name(finding, tid)) : "";
+std::string by(const Diagnosis& diagnosis, const char* preposition, u32 tid) {
+    return tid ? fmt::format(" {} {}", preposition, thread_name(diagnosis, tid)) : "";
 }
 
-std::string action_text(const Finding& finding, const Hop& hop) {
+std::string action_text(const Diagnosis& diagnosis, const Hop& hop) {
     switch (hop.kind) {
         case Hop::Kind::running: return hop.tid ? "ran" : "had the CPU";
         case Hop::Kind::interrupted: return "was interrupted by " + hop.name;
         case Hop::Kind::ready: return "waited for a CPU";
         case Hop::Kind::waking: return "woke up";
         case Hop::Kind::throttled: return "was throttled by " + limit_text(hop.limit);
-        case Hop::Kind::asleep: return sleep_text(finding, hop);
+        case Hop::Kind::asleep: return sleep_text(diagnosis, hop);
         case Hop::Kind::page: return "waited for a page of guest memory";
-        case Hop::Kind::stopped:
-            return "was stopped by " + (hop.name.empty() ? "a signal" : hop.name) +
-                   by(finding, "from", hop.other);
-        case Hop::Kind::traced: return "was stopped" + by(finding, "by its debugger", hop.other);
+        case Hop::Kind::stopped: return "was stopped by " + signal_text(diagnosis, hop);
+        case Hop::Kind::traced: return "was stopped" + by(diagnosis, "by its debugger", hop.other);
         case Hop::Kind::frozen: return "was frozen with " + limit_text(hop.limit);
-        case Hop::Kind::kick: return "kicked it out of the guest";
+        case Hop::Kind::signal: return "signalled it out of the guest";
         default: return "did something that the scheduler's history lacks";
     }
 }
 
 }  // namespace
 
-std::string thread_name(const Finding& finding, u32 tid) {
-    const Stall& stall = finding.exit;
+std::string thread_name(const Diagnosis& diagnosis, u32 tid) {
+    const Stall& stall = diagnosis.stall;
     if (tid == stall.tid && stall.vcpu != unknown_vcpu) return fmt::format("vCPU {}", stall.vcpu);
     if (tid == stall.pid) return fmt::format("the VMM's main thread (tid {})", tid);
-    std::string name = name_of(Party::on_cpu(tid), finding.facts());
-    const u32 pid = task_of(finding, tid).pid;
-    for (const auto& [serial, vm] : finding.facts().vms)
+    std::string name = name_of(Party::on_cpu(tid), diagnosis.facts());
+    const u32 pid = diagnosis.evidence.chain->task(tid).pid;
+    for (const auto& [serial, vm] : diagnosis.facts().vms)
         if (vm.pid == pid && pid != stall.pid) return name + " of VM " + vm.label();
     return name;
 }
 
-std::string priority_text(const Finding& finding, u32 tid) {
+std::string priority_text(const Diagnosis& diagnosis, u32 tid) {
     constexpr int highest_real_time = 99, nice_0 = 120;
-    const int priority = task_of(finding, tid).priority;
+    const int priority = diagnosis.evidence.chain->task(tid).priority;
     if (priority < 0) return "deadline priority";
     if (priority < highest_real_time)
         return fmt::format("real-time priority {}", highest_real_time - priority);
@@ -97,27 +91,29 @@ std::string limit_text(const Limit& limit) {
     }
 }
 
+std::string signal_text(const Diagnosis& diagnosis, const Hop& stop) {
+    return (stop.name.empty() ? "a signal" : stop.name) + by(diagnosis, "from", stop.other);
+}
+
 std::string lock_name(Purpose purpose) {
     return purpose == Purpose::big_lock ? "QEMU's big lock" : "a lock";
 }
 
-std::string function_of(const Finding& finding, const Hop& hop) {
-    if (hop.kind != Hop::Kind::running) return finding.evidence.function_of(hop);
-    const auto other = std::ranges::find(finding.others, hop.tid, &ThreadTree::tid);
-    if (other != finding.others.end()) return other->function;
-    const Phase phase = finding.cause.phase;
-    if (hop.tid == finding.exit.tid && (phase == Phase::kvm || phase == Phase::vmm))
-        return finding.cause.function;
-    return finding.evidence.function_of(hop);
+std::string function_of(const Diagnosis& diagnosis, const Hop& hop) {
+    if (hop.kind != Hop::Kind::running) return diagnosis.evidence.function_of(hop);
+    const auto other = std::ranges::find(diagnosis.others, hop.tid, &ThreadTree::tid);
+    if (other != diagnosis.others.end()) return other->function;
+    if (hop.tid == diagnosis.stall.tid && diagnosis.own.is_on_cpu()) return diagnosis.own.function;
+    return diagnosis.evidence.function_of(hop);
 }
 
-std::string hop_text(const Finding& finding, const Hop& hop) {
+std::string hop_text(const Diagnosis& diagnosis, const Hop& hop) {
     if (hop.kind == Hop::Kind::unknown && !hop.tid)
         return "the scheduler's history lacks this time";
-    std::string text = thread_name(finding, hop.tid) + " " + action_text(finding, hop);
-    if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::kick && hop.count > 1)
+    std::string text = thread_name(diagnosis, hop.tid) + " " + action_text(diagnosis, hop);
+    if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::signal && hop.count > 1)
         text += fmt::format(" {} times", grouped(hop.count));
-    const std::string function = function_of(finding, hop);
+    const std::string function = function_of(diagnosis, hop);
     return function.empty() ? text : text + ", in " + function;
 }
 

@@ -28,44 +28,43 @@ std::string text_of(const Wait& wait, const Facts& facts) {
 }
 
 // The longest, and how many others there were.
-std::string names_of(const std::vector<Cause::Share>& others, const Facts& facts) {
+std::string names_of(const std::vector<Share>& others, const Facts& facts) {
     const std::string first = name_of(others[0].party, facts);
     return others.size() == 1
                ? first
                : fmt::format("{} and {}", first, count_of(others.size() - 1, "other"));
 }
 
-std::string text_of_wait(const Cause& cause, const Facts& facts) {
+std::string text_of_wait(const OwnTime& own, const Facts& facts) {
     // Time whose other side is unknown is in no share.
     const bool is_known =
-        !cause.others.empty() && cause.others[0].time * cause.others.size() * 2 >= cause.time;
-    if (cause.phase == Phase::blocked)
-        return is_known ? "blocked until woken by " + names_of(cause.others, facts) : "blocked";
+        !own.others.empty() && own.others[0].time * own.others.size() * 2 >= own.time;
+    if (own.phase == Phase::blocked)
+        return is_known ? "blocked until woken by " + names_of(own.others, facts) : "blocked";
     if (!is_known) return "waiting for a CPU";
-    if (cause.others[0].party.kind == Party::Kind::idle)
-        return "waiting for a CPU that stayed idle";
-    if (cause.others[0].party.kind == Party::Kind::quota) return throttled_text;
-    return "waiting for a CPU behind " + names_of(cause.others, facts);
+    if (own.others[0].party.kind == Party::Kind::idle) return "waiting for a CPU that stayed idle";
+    if (own.others[0].party.kind == Party::Kind::quota) return throttled_text;
+    return "waiting for a CPU behind " + names_of(own.others, facts);
 }
 
-const char* text_of_place(const Cause& cause) {
-    switch (cause.place) {
-        case Cause::Place::kvm: return "in KVM";
-        case Cause::Place::kernel: return "in the kernel";
-        case Cause::Place::vmm: return "in the VMM";
-        case Cause::Place::unknown: break;
+const char* text_of_owner(const OwnTime& own) {
+    switch (own.owner) {
+        case OwnTime::Owner::kvm: return "in KVM";
+        case OwnTime::Owner::kernel: return "in the kernel";
+        case OwnTime::Owner::vmm: return "in the VMM";
+        case OwnTime::Owner::unknown: break;
     }
-    if (cause.phase == Phase::kvm) return "in KVM in the kernel";
-    return cause.phase == Phase::vmm ? "in the VMM" : "";
+    if (own.phase == Phase::kvm) return "in KVM in the kernel";
+    return own.phase == Phase::vmm ? "in the VMM" : "";
 }
 
-const char* text_of_kind(const Cause& cause) {
-    switch (cause.kind) {
-        case Cause::Kind::page_fault: return page_fault_text;
-        case Cause::Kind::interrupt: return "in a host interrupt";
-        case Cause::Kind::vmm_exception: return "in a page fault or exception of the VMM";
-        case Cause::Kind::lock: return "on a lock in the VMM";
-        default: return text_of_place(cause);
+const char* text_of_kind(const OwnTime& own) {
+    switch (own.kind) {
+        case OwnTime::Kind::page_fault: return page_fault_text;
+        case OwnTime::Kind::interrupt: return "in a host interrupt";
+        case OwnTime::Kind::vmm_exception: return "in a page fault or exception of the VMM";
+        case OwnTime::Kind::lock: return "on a lock in the VMM";
+        default: return text_of_owner(own);
     }
 }
 
@@ -111,32 +110,32 @@ std::string text_of(const SourceLines& source) {
     return text;
 }
 
-const char* key_of(Cause::Kind kind) {
+const char* key_of(OwnTime::Kind kind) {
     switch (kind) {
-        case Cause::Kind::kvm: return "kvm";
-        case Cause::Kind::vmm:
-        case Cause::Kind::vmm_exception: return "vmm";
-        case Cause::Kind::waiting: return "waiting";
-        case Cause::Kind::blocked: return "blocked";
-        case Cause::Kind::page_fault: return "page_fault";
-        case Cause::Kind::interrupt: return "interrupt";
-        case Cause::Kind::lock: return "lock";
-        case Cause::Kind::spread: break;
+        case OwnTime::Kind::kvm: return "kvm";
+        case OwnTime::Kind::vmm:
+        case OwnTime::Kind::vmm_exception: return "vmm";
+        case OwnTime::Kind::waiting: return "waiting";
+        case OwnTime::Kind::blocked: return "blocked";
+        case OwnTime::Kind::page_fault: return "page_fault";
+        case OwnTime::Kind::interrupt: return "interrupt";
+        case OwnTime::Kind::lock: return "lock";
+        case OwnTime::Kind::spread: break;
     }
     return "spread";
 }
 
-std::string text_of(const Cause& cause, const Facts& facts) {
-    std::vector<std::string> parts{text_of_kind(cause)};
-    if (cause.kind == Cause::Kind::spread) parts.emplace_back("spread over many functions");
-    if (!cause.function.empty()) parts.push_back("in " + cause.function);
+std::string text_of(const OwnTime& own, const Facts& facts) {
+    std::vector<std::string> parts{text_of_kind(own)};
+    if (own.kind == OwnTime::Kind::spread) parts.emplace_back("spread over many functions");
+    if (!own.function.empty()) parts.push_back("in " + own.function);
     // KVM's worker ends every wait for a page that it fetches, and is not to blame.
-    if (cause.kind == Cause::Kind::page_fault && cause.function.empty() &&
-        cause.phase == Phase::blocked)
+    if (own.kind == OwnTime::Kind::page_fault && own.function.empty() &&
+        own.phase == Phase::blocked)
         parts.emplace_back("waiting for the page");
-    else if (cause.phase == Phase::waiting || cause.phase == Phase::blocked)
-        parts.push_back(text_of_wait(cause, facts));
-    if (!cause.gap.empty()) parts.push_back("in a " + cause.gap.substr(1, cause.gap.size() - 2));
+    else if (own.phase == Phase::waiting || own.phase == Phase::blocked)
+        parts.push_back(text_of_wait(own, facts));
+    if (!own.gap.empty()) parts.push_back("in a " + own.gap.substr(1, own.gap.size() - 2));
     std::erase(parts, "");
     return fmt::format("{}", fmt::join(parts, ", "));
 }

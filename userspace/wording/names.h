@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-// The words for tasks, waits and causes.
+// The words for tasks, waits and a vCPU's own time.
 #pragma once
 
-#include "model/call.h"
-#include "model/cause.h"
+#include "diagnose/own_time.h"
 #include "store/facts.h"
 
 namespace kvmpt {
@@ -18,8 +17,8 @@ AbsenceNamer absence_namer(const Facts& facts);
 std::string text_of(const SourceLines& source);
 
 // For JSON.
-const char* key_of(Cause::Kind kind);
+const char* key_of(OwnTime::Kind kind);
 // To follow a share, like "on a lock in the VMM, in serial_write".
-std::string text_of(const Cause& cause, const Facts& facts);
+std::string text_of(const OwnTime& own, const Facts& facts);
 
 }  // namespace kvmpt

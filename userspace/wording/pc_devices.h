@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "model/exit.h"
+#include "model/stall.h"
 
 namespace kvmpt {
 

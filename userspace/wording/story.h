@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
-// A finding's root cause and chain, in words.
+// A diagnosis's root cause and chain, in words.
 #pragma once
 
-#include "report/finding.h"
+#include "diagnose/diagnose.h"
+#include "model/catch.h"
 
 namespace kvmpt {
 
@@ -24,7 +25,10 @@ struct Story {
     std::vector<Line> threads;  // where each stands, if the stall has not ended
 };
 
-// One without a root cause has only its cause's text and share.
-Story story_of(const Finding& finding);
+Story story_of(const Diagnosis& diagnosis);
+// In brief, for the index, the metrics and incidents.
+Catch catch_of(const Diagnosis& diagnosis);
+// For the journal.
+std::string announcement_of(const Catch& one);
 
 }  // namespace kvmpt

@@ -23,7 +23,7 @@ bool continues_visit(const Stretch& last, const Stretch& next) {
     return last.on_cpu && next.on_cpu && next.cpu == last.cpu && next.begin == last.end;
 }
 
-bool begins_exit(const Exit& exit, std::span<const Stretch> visit) {
+bool begins_exit(const HostTime& exit, std::span<const Stretch> visit) {
     return visit.front().begin == exit.begin && exit.guest_since;
 }
 
@@ -45,7 +45,7 @@ ExitDecoder::ExitDecoder(const Trace& trace, HostCode& code, AbsenceNamer name_a
 // Moves the flow to the start of a visit, and returns the steps that its tree begins with. At the
 // start of an exit those are all since the resume, which comes before the exit's record. Otherwise
 // it is one step that says where the CPU was.
-std::vector<Step> ExitDecoder::lead_in(Flow& flow, const Exit& exit, Stretches visit) {
+std::vector<Step> ExitDecoder::lead_in(Flow& flow, const HostTime& exit, Stretches visit) {
     const u64 begin = visit.front().begin;
     const bool is_first = begins_exit(exit, visit);
     const u64 earliest_resume =
@@ -76,7 +76,7 @@ std::vector<Step> ExitDecoder::lead_in(Flow& flow, const Exit& exit, Stretches v
 }
 
 // The last visit takes in the trace up to the pause, which comes after the entry's record.
-void ExitDecoder::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree) {
+void ExitDecoder::add_visit(const HostTime& exit, Stretches visit, TreeBuilder& tree) {
     const u64 end = visit.back().end;
     const bool is_last = end == exit.end && exit.ending == Exit::Ending::entry;
     const u32 cpu = visit.front().cpu;
@@ -106,7 +106,7 @@ void ExitDecoder::add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree
     spend_until(end);
 }
 
-DecodedExit ExitDecoder::decode(const Exit& exit, u64 shortest_slice) {
+DecodedExit ExitDecoder::decode(const HostTime& exit, u64 shortest_slice) {
     const Absence unlisted{Absence::Kind::unlisted};
     DecodedExit out;
     TreeBuilder tree(exit.begin, shortest_slice, out.slices, name_absence_);

@@ -20,13 +20,13 @@ public:
     ExitDecoder(const Trace& trace, HostCode& code, AbsenceNamer name_absence,
                 Observer observer = {});
 
-    DecodedExit decode(const Exit& exit, u64 shortest_slice = forever);
+    DecodedExit decode(const HostTime& exit, u64 shortest_slice = forever);
 
 private:
     using Stretches = std::span<const Stretch>;
 
-    static std::vector<Step> lead_in(Flow& flow, const Exit& exit, Stretches visit);
-    void add_visit(const Exit& exit, Stretches visit, TreeBuilder& tree);
+    static std::vector<Step> lead_in(Flow& flow, const HostTime& exit, Stretches visit);
+    void add_visit(const HostTime& exit, Stretches visit, TreeBuilder& tree);
 
     const Trace& trace_;
     AbsenceNamer name_absence_;

@@ -33,7 +33,7 @@ std::pair<u64, Call*> place_of(Call& caller, Call::Kind kind) {
 
 }  // namespace
 
-void add_unlisted(const Exit& exit, const AbsenceNamer& name_absence, Call& tree) {
+void add_unlisted(const HostTime& exit, const AbsenceNamer& name_absence, Call& tree) {
     TimeSplit listed;
     for (const Stretch& stretch : exit.stretches) listed[stretch.phase] += stretch.length();
     for (const Phase phase : {Phase::kvm, Phase::vmm})

@@ -118,24 +118,18 @@ void Archive::on_sideband(const Record& record, const Origin& origin) {
     }
 }
 
-// All that a trace of the process can enter.
 void Archive::save_code_of(u32 pid) {
     if (!setup_.info.pt || !processes_[pid].is_target) return;
     for (const auto& [start, mapping] : processes_[pid].code) save_image(mapping);
 }
 
-void Archive::add_chain(Chain chain, const std::vector<CodeMapping>& files) {
+void Archive::add_excerpt(Excerpt excerpt, const std::vector<CodeMapping>& files) {
     for (const CodeMapping& mapping : files) {
         save_image(mapping);
         const CodeMapping recorded = images_->as_recorded(mapping);
-        chain.files.push_back({recorded.path, recorded.build_id});
+        excerpt.timeline.files.push_back({recorded.path, recorded.build_id});
     }
-    const auto save_culprits_code = [&](const Hop& hop) {
-        if (!hop.runs.empty()) save_code_of(chain.tasks[hop.tid].pid);
-    };
-    for_each_hop(chain.hops, save_culprits_code);
-    for_each_hop(chain.kicks, save_culprits_code);
-    writer_->add(Note(std::move(chain)));
+    writer_->add(Note(std::move(excerpt)));
 }
 
 void Archive::on_vm(const Vm& vm) {

@@ -25,6 +25,7 @@ public:
             Losses& losses);
 
     RecordingWriter& writer() { return *writer_; }
+    ProcessTable& processes() { return processes_; }
     // The errno of the first write that failed, or 0.
     [[nodiscard]] int error() const { return first_error_ ? first_error_ : writer_->error(); }
     [[nodiscard]] bool is_stream() const { return scratch_.has_value(); }
@@ -42,7 +43,9 @@ public:
     void on_vm_gone(const Vm& vm);
     void on_guest_state(const GuestState& state) { guests_.observe(state); }
     // Saves the code that it needs too. `files` become its list of them.
-    void add_chain(Chain chain, const std::vector<perfdata::CodeMapping>& files);
+    void add_excerpt(Excerpt excerpt, const std::vector<perfdata::CodeMapping>& files);
+    // All that a trace of the process can enter.
+    void save_code_of(u32 pid);
     void follow_modules();
     void mark_caught();
     void set_counted_until(u64 time) { counted_until_ = time; }
@@ -66,7 +69,6 @@ private:
     void describe_processes();
     void add_mapping(const perfdata::CodeMapping& mapping, const perfdata::Origin& origin);
     void save_image(const perfdata::CodeMapping& mapping);
-    void save_code_of(u32 pid);
     Progress add_progress(u64 now);
     void close_file(u64 now, bool is_last);
     void attach_files();

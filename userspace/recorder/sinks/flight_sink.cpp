@@ -13,29 +13,20 @@ constexpr u64 lead_in = 1 * millisecond;
 // With many vCPUs, short periods would fill the disk with counts.
 constexpr u64 shortest_period = 10 * second, longest_period = 300 * second;
 constexpr u64 period_for_each_row = 30 * millisecond;
-
-// The states that showed a storm's target at its catch may be gone later.
-void keep_target(const Stall& caught, Stall& later) {
-    if (!caught.storm || !later.storm) return;
-    later.storm->target = caught.storm->target;
-    later.storm->address = caught.storm->address;
-}
-
-// A slow exit can be caught before the storm that it ends is known to be over.
-std::pair<u32, bool> key_of(const Stall& stall) { return {stall.tid, stall.storm.has_value()}; }
+// For the unwinding at a file's end, and then for the last verdicts.
+constexpr u64 longest_wait_for_threads = 20 * second;
 
 }  // namespace
 
 FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace,
-                       u64 max_size, const SlowStallTrigger& trigger, Investigator* investigator,
-                       Verdicts* verdicts)
-    : ArchiveSink(archive, trace, max_size),
+                       Losses& losses, Options options)
+    : ArchiveSink(archive, trace, options.max_size),
       source_(source),
-      trigger_(trigger),
-      storm_trigger_(trigger),
-      storms_(trigger.threshold(), std::bind_front(&SlowStallTrigger::on_stall, &storm_trigger_)),
-      investigator_(investigator),
-      verdicts_(verdicts) {}
+      options_(std::move(options)),
+      cases_(options_.threshold, losses),
+      storms_(options_.threshold, std::bind_front(&Cases::on_stall, &cases_)),
+      unwinders_(options_.launch),
+      examiner_(archive, source.vms(), options_.launch) {}
 
 // What the kernel kept back comes late.
 void FlightSink::Recent::add(const Event& event) {
@@ -72,8 +63,8 @@ void FlightSink::on_ordered_events(std::span<const Event> events) {
     for (const Event& event : events) {
         const auto [place, is_new] = cpus_.try_emplace(event.cpu);
         if (is_new) events_kept_ = max_events / cpus_.size();
-        if (investigator_ && (event.kind == Kind::exit || event.kind == Kind::thread_end))
-            investigator_->on_vcpu_thread(event.tid, event.kind == Kind::exit);
+        if (options_.sampler && (event.kind == Kind::exit || event.kind == Kind::thread_end))
+            options_.sampler->source().probes().set_vcpu(event.tid, event.kind == Kind::exit);
         const bool is_switch = event.kind == Kind::switch_in || event.kind == Kind::switch_out;
         if (keeps_switches && (is_switch || (event.flags & flag_repeated))) continue;
         Recent& recent = place->second;
@@ -91,7 +82,7 @@ void FlightSink::on_guest_state(const GuestState& state) {
 }
 
 void FlightSink::on_stall(const Stall& stall) {
-    trigger_.on_stall(stall);
+    cases_.on_stall(stall);
     storms_.add(stall);
 }
 
@@ -141,78 +132,80 @@ void FlightSink::find_target(Stall& storm) const {
     target.conclude();
 }
 
-void FlightSink::save_catches(u64 now) {
-    std::vector<Stall> catches = trigger_.take_catches();
-    std::ranges::move(storm_trigger_.take_catches(), std::back_inserter(catches));
+void FlightSink::act(u64 now) {
+    const std::vector<Cases::Action> actions = cases_.take_actions(now);
+    Sampler* const sampler = options_.sampler;
     Windows windows;
-    std::vector<Unfinished> unchanged;
-    for (Stall& stall : catches) {
-        const auto known = unfinished_.find(key_of(stall));
-        const bool was_caught =
-            known != unfinished_.end() && known->second.stall.begin == stall.begin;
-        windows.add(stall, was_caught && known->second.is_in_file ? known->second.stall.end : 0);
-        if (was_caught) keep_target(known->second.stall, stall);
-        if (stall.storm) find_target(stall);
-        const bool gets_new_chain = investigator_ && investigator_->investigate(stall);
-        if (was_caught && !gets_new_chain) unchanged.push_back(std::move(known->second));
-        if (was_caught) unfinished_.erase(known);
-        const bool goes_on = stall.ending == Exit::Ending::open && !stall.is_cut_short;
-        if (goes_on && !was_caught) unfinished_[key_of(stall)] = {stall};
+    std::vector<std::optional<RawExcerpt>> excerpts;
+    for (const auto& [one, saves_trace, takes_excerpt] : actions) {
+        if (saves_trace) windows.add(one.stall, std::exchange(one.trace_until, one.stall.end));
+        if (saves_trace && one.stall.storm()) find_target(one.stall);
+        std::optional<RawExcerpt>& raw = excerpts.emplace_back();
+        if (takes_excerpt && sampler)
+            raw = cut_excerpt(one.stall, sampler->prepare_excerpt(one, now), sampler->source());
+        if (!raw || !trace_.is_tracing()) continue;
+        for (const Hop::Run& run : raw->culprit_runs) windows.add(run.cpu, run.begin, run.end);
     }
-    if (investigator_)
-        for (const Hop::Run& run : investigator_->take_culprits_runs())
-            if (trace_.is_tracing()) windows.add(run.cpu, run.begin, run.end);
-
+    // The trace goes first, since it is being overwritten.
     for (const auto& [cpu, of_cpu] : windows.joined()) {
-        if (investigator_) investigator_->keep_watch();
+        cover_long_work();
         save_windows(cpu, of_cpu, now);
     }
-    for (const Stall& stall : catches) {
-        save_note(stall, now);
-        archive_.mark_caught();
+    for (size_t i = 0; i < actions.size(); ++i) {
+        save_note(actions[i].on, now);
+        std::optional<RawExcerpt>& raw = excerpts[i];
+        if (!raw) {
+            examine(actions[i].on);
+            continue;
+        }
+        for (const u32 pid : raw->culprit_pids) archive_.save_code_of(pid);
+        unwinders_.add(std::move(*raw), sampler->source(), archive_.processes());
     }
-    for (const Unfinished& earlier : unchanged) reuse_chain(earlier);
 }
 
-// The stall has grown, and its cause is to be told with its new length.
-void FlightSink::reuse_chain(const Unfinished& earlier) {
-    if (!earlier.chain) return;
-    if (!earlier.is_in_file) archive_.add_chain(earlier.chain->chain, earlier.chain->files);
-    if (verdicts_) verdicts_->on_chain(*earlier.chain);
+void FlightSink::save_note(Case& one, u64 now) {
+    archive_.writer().introduce(one.stall.vm);
+    archive_.writer().add(Note(one.stall));
+    archive_.mark_caught();
+    has_unsaved_news_ = has_unsaved_catch_ = true;
+    if (one.lacks_excerpt) save_excerpt(one);
+    if (!options_.tell) return;
+    examiner_.brief(one, now);
+    one.index = archive_.index();
+    if (one.index) one.index->add(one.brief);
 }
 
-void FlightSink::save_note(const Stall& stall, u64 now) {
-    archive_.writer().introduce(stall.vm);
-    archive_.writer().add(Note(stall));
-    if (verdicts_) verdicts_->on_catch(stall, now);
+void FlightSink::save_excerpt(Case& one) {
+    cover_long_work();
+    archive_.add_excerpt(one.excerpts.back()->excerpt, one.excerpts.back()->files);
+    one.lacks_excerpt = one.is_saved = false;
     has_unsaved_news_ = has_unsaved_catch_ = true;
 }
 
-// Whoever asks about any moment of a hang finds it, also once the file of its catch is gone.
-void FlightSink::save_progress_of(Stall open, u64 now) {
-    const auto known = unfinished_.find(key_of(open));
-    if (known == unfinished_.end() || known->second.stall.begin != open.begin) return;
-    auto& [caught, chain, is_in_file] = known->second;
-    if (open.end < caught.end + open_stall_period / 2) return;
-    keep_target(caught, open);
-    save_note(open, now);
-    reuse_chain(known->second);
-    if (!std::exchange(is_in_file, true)) caught.end = 0;  // this file has none of its trace
+void FlightSink::save_excerpts(u64 patience) {
+    for (UnwoundExcerpt& unwound : unwinders_.take(patience)) {
+        Case* one = cases_.find({unwound.excerpt.scope.tid, unwound.excerpt.scope.begin});
+        if (!one) continue;
+        one->excerpts.push_back(std::make_shared<UnwoundExcerpt>(std::move(unwound)));
+        save_excerpt(*one);
+        examine(*one);
+    }
 }
 
-void FlightSink::save_chains(bool waits) {
-    if (!investigator_) return;
-    for (UnwoundChain& unwound : investigator_->take_chains(waits)) {
-        investigator_->keep_watch();
-        for (const bool is_storm : {false, true}) {
-            const auto open = unfinished_.find({unwound.chain.tid, is_storm});
-            if (open != unfinished_.end() && open->second.stall.begin == unwound.chain.begin)
-                open->second.chain = unwound;
-        }
-        if (verdicts_) verdicts_->on_chain(unwound);
-        archive_.add_chain(std::move(unwound.chain), unwound.files);
-        has_unsaved_news_ = has_unsaved_catch_ = true;
+void FlightSink::examine(const Case& one) {
+    if (options_.tell)
+        examiner_.add(one);
+    else
+        cases_.on_verdict({one.stall.tid, one.stall.begin}, {});
+}
+
+void FlightSink::take_verdicts(const std::vector<Examiner::Verdict>& verdicts, u64 now) {
+    for (const auto& [key, cause] : verdicts) {
+        cases_.on_verdict(key, cause);
+        if (const Case* one = cases_.find(key); one && one->index) one->index->add(one->brief);
     }
+    for (const Catch& one : cases_.take_announcements(now))
+        if (options_.tell) options_.tell(one);
 }
 
 void FlightSink::end_period(u64 now) {
@@ -230,47 +223,41 @@ void FlightSink::end_period(u64 now) {
 }
 
 void FlightSink::tick(u64 now, const OpenStalls& open_stalls) {
-    std::vector<Stall> watched;
-    const u64 threshold = trigger_.threshold();
-    open_stalls(investigator_ ? Investigator::watch_after(threshold) : threshold,
-                [&](const Stall& stall) {
-                    trigger_.on_open_stall(stall);
-                    watched.push_back(stall);
-                });
-    // Its exits are quick ones, so a storm pays for stacks only once it is caught.
-    storms_.visit_open(now, [&](const Stall& storm) {
-        storm_trigger_.on_open_stall(storm);
-        if (storm_trigger_.has_caught(storm)) watched.push_back(storm);
-    });
-    save_catches(now);
-    if (unfinished_timer_.fire(now))
-        for (const Stall& stall : watched) save_progress_of(stall, now);
-    if (investigator_) investigator_->watch(watched);
-    save_chains(false);
+    std::vector<Stall> open;
+    const auto add = [&](const Stall& stall) { open.push_back(stall); };
+    open_stalls(options_.sampler ? Sampler::sample_after(options_.threshold) : options_.threshold,
+                add);
+    storms_.visit_open(now, add);
+    cases_.on_poll(open);
+    act(now);
+    if (options_.sampler) options_.sampler->tick(now, cases_);
+    save_excerpts(0);
     if (is_period_over(now)) end_period(now);
+
+    const u64 checkpoints = archive_.checkpoints();
     ArchiveSink::tick(now, open_stalls);
-    if (verdicts_) verdicts_->tick(now);
+    if (archive_.checkpoints() > checkpoints) cases_.on_checkpoint();
+    take_verdicts(examiner_.take(now), now);
 }
 
 void FlightSink::finish(u64 now) {
     ArchiveSink::finish(now);
-    if (verdicts_) verdicts_->finish();
+    take_verdicts(examiner_.take_all(longest_wait_for_threads), forever);
 }
 
 // What waits to be compressed has not made the file grow.
 bool FlightSink::prepare_checkpoint(u64 now, bool has_grown) {
     if (!std::exchange(has_unsaved_news_, false) && !has_grown) return false;
-    if (std::exchange(has_unsaved_catch_, false) && investigator_) investigator_->keep_watch();
+    if (std::exchange(has_unsaved_catch_, false)) cover_long_work();
     if (round_timer_.fire(now)) archive_.end_round(now);
     return true;
 }
 
 void FlightSink::end_file(u64 now, bool is_last) {
     if (is_last) storms_.finish(now);
-    save_catches(now);
-    save_chains(true);
-    // The next file lacks what was saved of them.
-    for (auto& [key, open] : unfinished_) open.is_in_file = false;
+    act(now);
+    save_excerpts(longest_wait_for_threads);
+    cases_.on_new_file();
     end_period(now);
 }
 

@@ -4,28 +4,34 @@
 #include <deque>
 
 #include "detect/storms.h"
+#include "recorder/examiner.h"
+#include "recorder/sampler.h"
 #include "recorder/sinks/archive_sink.h"
 #include "recorder/sinks/windows.h"
-#include "recorder/triggers/slow_stall.h"
-#include "recorder/verdicts/verdicts.h"
-#include "stacks/investigator.h"
+#include "recorder/unwinders.h"
 
 namespace kvmpt {
 
-// The flight recorder. Saves the records and the trace around what its trigger catches, and only
+// The flight recorder. Saves the records and the trace around what is caught, and only
 // counts all other exits.
 class FlightSink : public ArchiveSink {
 public:
     // Records that are older than this are not written any more.
     static constexpr u64 horizon = 2 * second;
 
-    // Without an investigator, catches have no chains.
-    FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, u64 max_size,
-               const SlowStallTrigger& trigger, Investigator* investigator = nullptr,
-               Verdicts* verdicts = nullptr);
+    struct Options {
+        u64 threshold = 0;
+        u64 max_size = 0;
+        Sampler* sampler = nullptr;              // without one, catches have no excerpts
+        std::function<void(const Catch&)> tell;  // without it, none is diagnosed
+        std::launch launch = std::launch::async;
+    };
+
+    FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, Losses& losses,
+               Options options);
 
     [[nodiscard]] bool wants_exits() const override { return true; }
-    [[nodiscard]] u64 slower_than() const override { return trigger_.threshold(); }
+    [[nodiscard]] u64 slower_than() const override { return options_.threshold; }
     void on_ordered_events(std::span<const Event> events) override;
     void on_guest_state(const GuestState& state) override;
     void on_exit(const Exit& exit) override { rows_[RowKey::of(exit)].add(exit); }
@@ -40,9 +46,8 @@ public:
     void start(u64 now) override;
     void tick(u64 now, const OpenStalls& open_stalls) override;
     void finish(u64 now) override;
-    [[nodiscard]] u64 snapshots() const override {
-        return trigger_.caught() + storm_trigger_.caught();
-    }
+    [[nodiscard]] u64 snapshots() const override { return cases_.caught(); }
+    [[nodiscard]] std::vector<Catch> unfinished() const { return cases_.unfinished(); }
 
 private:
     // What one CPU did lately, and is not written yet.
@@ -57,21 +62,18 @@ private:
         void forget_oldest();
     };
 
-    // A stall that was caught before its end.
-    struct Unfinished {
-        Stall stall;  // as it was then
-        std::optional<UnwoundChain> chain;
-        bool is_in_file = true;
-    };
-
     bool prepare_checkpoint(u64 now, bool has_grown) override;
     void end_file(u64 now, bool is_last) override;
     void find_target(Stall& storm) const;
-    void save_catches(u64 now);
-    void save_note(const Stall& stall, u64 now);
-    void reuse_chain(const Unfinished& earlier);
-    void save_progress_of(Stall open, u64 now);
-    void save_chains(bool waits);
+    void act(u64 now);
+    void save_note(Case& one, u64 now);
+    void save_excerpt(Case& one);
+    void save_excerpts(u64 patience);
+    void examine(const Case& one);
+    void take_verdicts(const std::vector<Examiner::Verdict>& verdicts, u64 now);
+    void cover_long_work() const {
+        if (options_.sampler) options_.sampler->cover_long_work();
+    }
     void save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now);
     [[nodiscard]] bool is_period_over(u64 now) const {
         return now >= period_begin_ + period_length_;
@@ -79,13 +81,11 @@ private:
     void end_period(u64 now);
 
     const EventSource& source_;
-    // Each has a rate limit of its own, so that storms cannot crowd out slow exits.
-    SlowStallTrigger trigger_, storm_trigger_;
+    Options options_;
+    Cases cases_;
     Storms storms_;
-    Investigator* investigator_;
-    Verdicts* verdicts_;
-    std::map<std::pair<u32, bool>, Unfinished> unfinished_;  // by thread, and whether a storm
-    Periodic unfinished_timer_{open_stall_period};
+    Unwinders unwinders_;
+    Examiner examiner_;
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;

@@ -22,7 +22,7 @@ void join_closer_than(u64 distance, std::vector<Windows::Window>& windows) {
 
 }  // namespace
 
-void Windows::add(const Stall& stall, u64 since) {
+void Windows::add(const HostTime& stall, u64 since) {
     const Stretch* last = nullptr;
     std::vector<std::pair<u32, Window>> stays;
     for (const Stretch& stretch : stall.stretches) {

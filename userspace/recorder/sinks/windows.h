@@ -17,7 +17,7 @@ public:
 
     void add(u32 cpu, u64 begin, u64 end) { cpus_[cpu].push_back({begin, end}); }
     // Its stays on a CPU, but for those that were over before `since`.
-    void add(const Stall& stall, u64 since);
+    void add(const HostTime& stall, u64 since);
     // A few for each CPU, in order. Those that are the closest together are joined.
     [[nodiscard]] std::map<u32, std::vector<Window>> joined() const;
 

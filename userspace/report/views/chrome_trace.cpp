@@ -27,7 +27,7 @@ private:
         u32 process, thread;
     };
     void add_name(Track track, const char* what, const std::string& text);
-    Track track_of(const Facts& facts, const Exit& exit);
+    Track track_of(const Facts& facts, const HostTime& exit);
     void add_slice(Track track, const char* category, std::string_view name, u64 begin, u64 end,
                    std::string_view arguments = "");
 
@@ -49,7 +49,7 @@ void ChromeTrace::add_name(Track track, const char* what, const std::string& tex
                json_string(text));
 }
 
-ChromeTrace::Track ChromeTrace::track_of(const Facts& facts, const Exit& exit) {
+ChromeTrace::Track ChromeTrace::track_of(const Facts& facts, const HostTime& exit) {
     const auto [process, is_new_vm] = processes_.try_emplace({facts.run(), exit.vm});
     if (is_new_vm) process->second = ++last_id_;
     const auto [thread, is_new_vcpu] = threads_.try_emplace({process->second, exit.vcpu});
@@ -81,8 +81,8 @@ void ChromeTrace::add(const Facts& facts, const Exit& exit) {
 
 void ChromeTrace::add(const Finding& finding) {
     // Calls must lie within one exit's slice.
-    if (finding.exit.exits > 1) return;
-    const Track track = track_of(finding.facts(), finding.exit);
+    if (finding.stall.exits() > 1) return;
+    const Track track = track_of(finding.facts(), finding.stall);
     // A viewer nests equal spans in the order they come, and callers end last.
     std::vector<Slice> slices(finding.slices.rbegin(), finding.slices.rend());
     std::ranges::stable_sort(slices, {}, &Slice::begin);
@@ -92,7 +92,7 @@ void ChromeTrace::add(const Finding& finding) {
 void ChromeTrace::add_chain(const Finding& finding) {
     const Story story = story_of(finding);
     if (story.chain.empty()) return;
-    const Stall& stall = finding.exit;
+    const Stall& stall = finding.stall;
     const u32 process = ++last_id_;
     Track track{process, ++last_id_};
     add_name(track, "process", fmt::format("Chain of {} of {}", stall.id(), finding.vm().label()));

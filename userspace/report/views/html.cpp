@@ -43,7 +43,7 @@ void drop_short_calls(Call& call, u64 least_time) {
 void add_stretches(const std::vector<Finding>& findings, Json& exits) {
     for (size_t i = 0; i < findings.size(); ++i) {
         std::map<Phase, std::vector<Interval>> spans;
-        const Stall& stall = findings[i].exit;
+        const Stall& stall = findings[i].stall;
         for (const Stretch& stretch : stall.stretches)
             spans[stretch.phase].push_back({stretch.begin, stretch.end});
         exits[i]["stretches"] = Json::object();

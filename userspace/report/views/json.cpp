@@ -93,7 +93,7 @@ std::string json_of(const Summary& summary) {
                  {"counted_until_ns", summary.counted.end},
                  {"waited_behind_total_ns", summary.waiting_with_names()},
                  {"longest_stall_ns", summary.slowest.empty() ? summary.longest_stall
-                                                              : summary.slowest[0].exit.latency()},
+                                                              : summary.slowest[0].stall.latency()},
                  {"damage", summary.damage},
                  {"caveats", caveats_of(summary)},
                  {"covered", describe_days(summary.days)}});

@@ -18,11 +18,9 @@ Json describe_source(const SourceLines& source) {
 
 Json describe_thread(const Finding& finding, u32 tid) {
     if (!tid) return nullptr;
-    const auto& names = finding.facts().task_names;
-    const auto& tasks = finding.evidence.chain->tasks;
     return {{"tid", tid},
-            {"pid", tasks.contains(tid) ? tasks.at(tid).pid : 0},
-            {"name", names.contains(tid) ? names.at(tid) : ""}};
+            {"pid", finding.evidence.chain->task(tid).pid},
+            {"name", find_or_empty(finding.facts().task_names, tid)}};
 }
 
 Json describe_limit(const Limit& limit) {
@@ -59,18 +57,19 @@ Json describe_lines(const Finding& finding, const std::vector<Story::Line>& line
 
 void add_root_cause(const Finding& finding, Json& out) {
     const Story story = story_of(finding);
-    const RootCause& root = finding.roots.front();
-    const Hop last = root.path.empty() ? Hop() : *root.path.back();
-    out["root_cause"] = {{"kind", story.key},
-                         {"text", story.text},
-                         {"share", story.share},
-                         {"function", story.function},
-                         {"thread", describe_thread(finding, last.tid)},
-                         {"by", describe_thread(finding, root.kick ? root.kick->tid : last.other)},
-                         {"name", last.name},
-                         {"limit", describe_limit(root.limit)},
-                         {"advice", story.advice},
-                         {"explained_ns", finding.explained_time()}};
+    const Cause& root = finding.root_cause();
+    const Hop last = finding.evidence.has_timeline ? *root.path.back() : Hop();
+    out["root_cause"] = {
+        {"kind", story.key},
+        {"text", story.text},
+        {"share", story.share},
+        {"function", story.function},
+        {"thread", describe_thread(finding, last.tid)},
+        {"by", describe_thread(finding, root.signal ? root.signal->tid : last.other)},
+        {"name", last.name},
+        {"limit", describe_limit(root.limit)},
+        {"advice", story.advice},
+        {"explained_ns", finding.explained_time()}};
     out["chain"] = describe_lines(finding, story.chain);
     out["threads"] = describe_lines(finding, story.threads);
     for (const ThreadTree& other : finding.others)
@@ -134,8 +133,8 @@ Json describe(const Call& call) {
 Json describe(const std::vector<Finding>& findings) {
     Json list = Json::array();
     for (const auto& finding : findings) {
-        const Exit& exit = finding.exit;
-        const Cause& cause = finding.cause;
+        const Stall& exit = finding.stall;
+        const OwnTime& own = finding.own;
         Json out{{"id", exit.id()},
                  {"vm", describe(finding.vm())},
                  {"vcpu", vcpu_number(exit.vcpu)},
@@ -150,22 +149,22 @@ Json describe(const std::vector<Finding>& findings) {
                  {"latency_ns", exit.latency()},
                  {"split_ns", describe(exit.split)},
                  {"cause",
-                  {{"kind", key_of(cause.kind)},
-                   {"function", cause.function},
-                   {"text", finding.cause_text()},
-                   {"time_ns", cause.time},
-                   {"phase", info_of(cause.phase).key}}},
-                 {"exits", exit.exits},
+                  {{"kind", key_of(own.kind)},
+                   {"function", own.function},
+                   {"text", text_of(own, finding.facts())},
+                   {"time_ns", own.time},
+                   {"phase", info_of(own.phase).key}}},
+                 {"exits", exit.exits()},
                  {"storm", nullptr},
                  {"root_cause", nullptr},
                  {"chain", Json::array()},
                  {"threads", Json::array()},
                  {"other_calls", Json::array()}};
-        if (exit.storm) {
-            out["split_ns"]["guest"] = exit.storm->guest_time;
-            out["storm"] = {{"target", target_text(*exit.storm)}};
+        if (exit.storm()) {
+            out["split_ns"]["guest"] = exit.storm()->guest_time;
+            out["storm"] = {{"target", target_text(*exit.storm())}};
         }
-        if (!finding.roots.empty()) add_root_cause(finding, out);
+        if (finding.evidence.has_timeline || exit.storm()) add_root_cause(finding, out);
         if (finding.tree) {
             out["resolution_ns"] = finding.resolution;
             out["calls_from"] = finding.tree_is_from_trace ? "trace" : "stacks";

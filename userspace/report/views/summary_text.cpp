@@ -97,7 +97,7 @@ void print_slowest(const Summary& summary, size_t width) {
     if (summary.slowest.empty()) return;
     print_heading("Slowest exits (kvmpt explain --exit ID)");
     for (const Finding& finding : summary.slowest) {
-        const Exit& exit = finding.exit;
+        const Stall& exit = finding.stall;
         print_wrapped(
             fmt::format("  {:>7}  {}  {} of {} vCPU {}{}", format_time(exit.latency()), exit.id(),
                         exit.reason.name(), printable(finding.vm().label()), vcpu_text(exit.vcpu),

@@ -84,16 +84,17 @@ std::string split_text(const Stall& exit) {
             parts.push_back(fmt::format("{} {}", info.short_name, format_time(split[info.phase])));
     if (split.halted())
         parts.push_back(fmt::format("halted {} (not counted)", format_time(split.halted())));
-    if (exit.storm) parts.push_back("guest " + format_time(exit.storm->guest_time));
+    if (exit.storm()) parts.push_back("guest " + format_time(exit.storm()->guest_time));
     return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 std::string heading_of_own_tree(const Finding& finding) {
     if (!finding.tree_is_from_trace)
-        return thread_name(finding, finding.exit.tid) + ", from stacks";
-    if (finding.exit.lacks_stretches()) return "FUNCTION (scaled up from the first and last waits)";
+        return thread_name(finding, finding.stall.tid) + ", from stacks";
+    if (finding.stall.lacks_stretches())
+        return "FUNCTION (scaled up from the first and last waits)";
     return finding.others.empty() ? "FUNCTION"
-                                  : thread_name(finding, finding.exit.tid) + ", from the trace";
+                                  : thread_name(finding, finding.stall.tid) + ", from the trace";
 }
 
 void print_chain(const Finding& finding, const Story& story, size_t width) {
@@ -107,7 +108,7 @@ void print_chain(const Finding& finding, const Story& story, size_t width) {
                                    width));
     }
     const u64 explained = finding.explained_time();
-    if (!story.chain.empty() && 10 * explained < 9 * finding.exit.latency())
+    if (!story.chain.empty() && !is_nearly_all(explained, finding.stall.latency()))
         fmt::print("{:10}(the chain and its shares cover {} of the stall)\n", "",
                    format_time(explained));
     if (!story.advice.empty()) fmt::print("\n{}\n", wrapped("  To change: " + story.advice, width));
@@ -120,15 +121,15 @@ void print_chain(const Finding& finding, const Story& story, size_t width) {
 }  // namespace
 
 void print_finding(const Finding& finding, double fold_below, size_t width) {
-    const Exit& exit = finding.exit;
+    const Stall& exit = finding.stall;
     const u64 wall_time = finding.wall_time();
     const Story story = story_of(finding);
     const std::string verdict =
         fmt::format("{} {}{} {}: {:.0f}% {}", format_time(exit.latency()),
                     exit.ending == Exit::Ending::open ? "unfinished " : "", exit.reason.name(),
-                    exit.storm ? "exits" : "exit", 100 * story.share, story.text);
+                    exit.storm() ? "exits" : "exit", 100 * story.share, story.text);
     const std::string others =
-        exit.exits > 1 ? fmt::format(" and the next {}", grouped(exit.exits - 1)) : "";
+        exit.exits() > 1 ? fmt::format(" and the next {}", grouped(exit.exits() - 1)) : "";
     const std::string place =
         fmt::format("  VM {}, vCPU {}{}, exit {}{}", finding.vm().label(), vcpu_text(exit.vcpu),
                     exit.nested ? " (nested guest)" : "", exit.id(), others);

@@ -1,62 +1,52 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "base/files.h"
-#include "stacks/captures.h"
+#include <string>
+#include <vector>
 
-struct probes_bpf;
-struct ring_buffer;
+#include "sources/kernel/bpf/records.h"
+#include "timeline/events.h"
 
 namespace kvmpt {
 
-// The BPF programs that keep the scheduler's history, and take stacks. Nothing here waits for
-// another process, takes a lock of one, or fetches a page of one.
+// A thread's stacks at one time, not yet unwound. It can hold guest data, and is never written.
+struct RawStack {
+    probe_capture head{};
+    std::vector<u8> bytes;  // from the user's stack pointer on
+    u32 lock_holder = 0;    // of the lock that it sleeps on, where the lock's memory says so
+};
+
+// What keeps the scheduler's events and takes stacks: the BPF programs, or a replay of them.
+// Its times are CLOCK_MONOTONIC.
 class Probes {
 public:
-    // Once a vCPU has slept for `long_sleep`, stacks are taken in its process with no word from
-    // us. Throws if the kernel refuses the programs.
-    explicit Probes(u64 long_sleep);
-    ~Probes();
-
-    void set_vcpu(u32 tid, bool is_vcpu);
-    // Stacks are taken on the whole host until then.
-    void watch(u64 until, u64 sample_period);
-    // Adds the events since the last call, but none before `since`.
-    void read_history(u64 since, History& into);
-    void read_captures(Captures& into);
-
-    // These have an event made of where each thread stands.
-    void look_at_thread(u32 pid, u32 tid);
-    void look_at_process(u32 pid);
-    // So does this, and it takes the stacks of those that sleep.
-    void capture_process(u32 pid, Captures& into);
-    // Interrupts that CPU.
-    void sample(u32 cpu);
-    // Its words that are in memory, or else those that it had when it last made a vCPU.
-    [[nodiscard]] std::string command_line_of(u32 pid) const;
-    // "function" or "function [module]".
-    std::string kernel_function(u64 address);
-
-private:
-    struct Destroy {
-        void operator()(probes_bpf* programs) const;
-        void operator()(ring_buffer* ring) const;
+    class Listener {
+    public:
+        virtual ~Listener() = default;
+        // Each CPU's come in order.
+        virtual void on_event(const probe_event& event) = 0;
+        virtual void on_loss(u64 until) = 0;
+        virtual void on_running(u16 cpu, const probe_cpu& running) = 0;
+        virtual void on_stack(RawStack stack) = 0;
+        virtual void on_cgroup(const probe_cgroup& cgroup) = 0;
     };
 
-    void find_direct_map();
-    Fd begin_look(u32 pid, u32 only_tid, bool takes_stacks);
-    std::vector<Capture> take_captures(Captures& cgroups);
-    void read_ring(u32 cpu, u64 since, History& into);
-    void take_message(Bytes message);
+    virtual ~Probes() = default;
 
-    u32 cpu_count_, ring_slots_;
-    std::unique_ptr<probes_bpf, Destroy> programs_;
-    std::unique_ptr<ring_buffer, Destroy> messages_;
-    Mapping cpus_, events_;
-    std::vector<u64> tails_;
-    // These two are for the length of take_captures().
-    Captures* cgroups_ = nullptr;
-    std::vector<Capture> taken_;
+    virtual void set_vcpu(u32 tid, bool is_vcpu) = 0;
+    // On the whole host, from now on.
+    virtual void sample_stacks(u64 duration, u64 period) = 0;
+    // Interrupts that CPU.
+    virtual void sample_cpu(u32 cpu) = 0;
+    // Those since the last call, but no event before `since`.
+    virtual void read_events(u64 since, Listener& into) = 0;
+    virtual void read_stacks(Listener& into) = 0;
+    // Makes an event of each thread's state, or only of one's if `tid` is not 0.
+    virtual void snapshot_states(u32 pid, u32 tid) = 0;
+    // The same, with the stacks of those that sleep.
+    virtual void snapshot_stacks(u32 pid, Listener& into) = 0;
+    // Of a disk, an IRQ, or any address in the kernel as a handler's.
+    virtual std::string name_of(const Resource& resource) = 0;
 };
 
 }  // namespace kvmpt

@@ -23,13 +23,13 @@ static __always_inline void note_running(struct task_struct* task) {
 
 // One user stack serves all of a thread's sleeps at that call site.
 static __always_inline bool wants_user_stack(struct task_struct* task, __u64 now) {
-    return has_user_code(task) && is_news((__u64)task->pid << 32 | place_of(task), now);
+    return has_user_code(task) && is_news((__u64)task->pid << 32 | user_site_of(task), now);
 }
 
 static __always_inline void on_sleep(void* hook, struct task_struct* task,
                                      const struct probe_event* event) {
     if (is_vcpu(event->tid)) note_blocked_vcpu(event->pid, event->tid, event->time);
-    if (is_watched(event->pid, event->time) && wants_user_stack(task, event->time))
+    if (is_sampled(event->pid, event->time) && wants_user_stack(task, event->time))
         capture(hook, task, PROBE_SLEEP, USER_STACK);
 }
 
@@ -90,9 +90,9 @@ int BPF_PROG(on_waking, struct task_struct* task) {
     describe_sleep(task, task->__state, &event);
     add_event(&event);
 
-    const __u32 place = hash(event.standing.place, event.standing.kernel_place);
-    if (!is_watched(event.pid, event.time) || task->on_cpu || is_halting(task, task->__state) ||
-        !is_news((__u64)event.tid << 32 | place, event.time))
+    const __u32 site = hash(event.standing.user_site, event.standing.kernel_site);
+    if (!is_sampled(event.pid, event.time) || task->on_cpu || is_halting(task, task->__state) ||
+        !is_news((__u64)event.tid << 32 | site, event.time))
         return 0;
     const __u32 user_part = wants_user_stack(task, event.time) ? USER_STACK : 0;
     capture(ctx, task, PROBE_SLEEP, KERNEL_STACK | user_part);
@@ -114,7 +114,7 @@ SEC("tp_btf/sched_wakeup")
 int BPF_PROG(on_queued, struct task_struct* task) {
     if (!is_throttled(task) || task->on_cpu) return 0;
     struct probe_event event = {};
-    begin_event(&event, PROBE_SEEN, task);
+    begin_event(&event, PROBE_SNAPSHOT, task);
     describe_wait_for_cpu(task, &event);
     add_event(&event);
     return 0;
@@ -133,22 +133,22 @@ int BPF_PROG(on_move, struct task_struct* task, int cpu) {
 SEC("tp_btf/signal_generate")
 int BPF_PROG(on_signal, int signal, void* information, struct task_struct* task) {
     struct task_struct* current = bpf_get_current_task_btf();
-    const bool is_kick = is_vcpu(task->pid) && task->tgid == current->tgid;
-    if ((!is_kick && (signal < SIGSTOP || signal > SIGTTOU)) || in_hard_interrupt()) return 0;
-    struct probe_event event = {.standing.place = place_of(current),
+    const bool is_to_vcpu = is_vcpu(task->pid) && task->tgid == current->tgid;
+    if ((!is_to_vcpu && (signal < SIGSTOP || signal > SIGTTOU)) || in_hard_interrupt()) return 0;
+    struct probe_event event = {.standing.user_site = user_site_of(current),
                                 .other = current->pid,
                                 .other_pid = current->tgid,
                                 .detail = signal};
     begin_event(&event, PROBE_SIGNAL, task);
     add_event(&event);
-    if (is_kick && is_news(~((__u64)event.other << 32 | event.standing.place), event.time))
-        capture(ctx, current, PROBE_KICK, USER_STACK);
+    if (is_to_vcpu && is_news(~((__u64)event.other << 32 | event.standing.user_site), event.time))
+        capture(ctx, current, PROBE_SENDER, USER_STACK);
     return 0;
 }
 
 static __always_inline void sample(void* hook, struct context* context, __u64 now) {
     struct task_struct* current = bpf_get_current_task_btf();
-    if (!is_watched(current->tgid, now) || (current->flags & PF_VCPU)) return;
+    if (!is_sampled(current->tgid, now) || (current->flags & PF_VCPU)) return;
     if (!is_sample_due(&context->samples, current->pid, now, sample_period)) return;
     // A run has many samples, and a sleep has one stack, so those get the rest of the ring.
     if (bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) > MESSAGE_BYTES / 4 * 3) return;
@@ -318,21 +318,21 @@ static __always_inline __u32 own_tid_of(struct task_struct* task) {
 }
 
 SEC("iter/task")
-int look_at_thread(struct bpf_iter__task* step) {
+int snapshot_thread(struct bpf_iter__task* step) {
     struct task_struct* task = step->task;
-    if (!task || (look_only_at && task->pid != look_only_at)) return 0;
+    if (!task || (snapshot_only_of && task->pid != snapshot_only_of)) return 0;
     struct probe_event event = {.state = PROBE_RUNNING};
-    begin_event(&event, PROBE_SEEN, task);
+    begin_event(&event, PROBE_SNAPSHOT, task);
     const unsigned int state = task->__state;
     if (!task->on_cpu && state && state != TASK_WAKING) {
         describe_sleep(task, state, &event);
-        if (look_wants_stacks)
+        if (snapshot_has_stacks)
             capture(step, task, PROBE_SLEEP, KERNEL_STACK | USER_STACK | MUTEX | UNLIMITED);
     } else if (!task->on_cpu) {
         describe_wait_for_cpu(task, &event);
     }
     if (event.switches == (__u16)switches_of(task)) add_event(&event);
-    if (!look_wants_stacks) return 0;
+    if (!snapshot_has_stacks) return 0;
     const struct probe_thread thread = {event.tid, own_tid_of(task)};
     bpf_seq_write(step->meta->seq, &thread, sizeof(thread));
     return 0;

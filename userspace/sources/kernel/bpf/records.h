@@ -19,7 +19,7 @@ enum probe_event_type {
     PROBE_SWITCH,        // tid: who left; other: who came
     PROBE_WAKE,          // tid: who was woken; other: by whom
     PROBE_MOVE,          // tid: who now waits for `cpu`
-    PROBE_SEEN,          // tid: whose standing this is
+    PROBE_SNAPSHOT,      // tid: whose standing this is
     PROBE_SIGNAL,        // tid: the target; other: the sender; detail: the signal
     PROBE_LONG_HANDLER,  // it ends now; object: its function; detail: its microseconds
     PROBE_PAGE_ASKED,    // tid: the vCPU; object: a key for the page
@@ -55,8 +55,8 @@ enum probe_source {
 // Why a thread is off its CPU.
 struct probe_standing {
     __u64 object;
-    // Hashes that tell one place in user code, and one in the kernel, from another.
-    __u32 place, kernel_place;
+    // Hashes that tell one call site in user code, and one in the kernel, from another.
+    __u32 user_site, kernel_site;
 };
 
 // Times are CLOCK_MONOTONIC.
@@ -81,7 +81,7 @@ struct probe_cpu {
 enum probe_message_type {
     PROBE_SAMPLE,  // the thread was running
     PROBE_SLEEP,   // it was asleep, or about to be
-    PROBE_KICK,    // it sent a signal to a vCPU's thread
+    PROBE_SENDER,  // it sent a signal to a vCPU's thread
     PROBE_CGROUP,
 };
 
@@ -102,7 +102,7 @@ enum probe_register { PROBE_SP = 7, PROBE_IP = 16, PROBE_REGISTERS };
 // The registers, the mutex and the stack's bytes can hold guest data.
 struct probe_capture {
     __u32 type, tid, pid;
-    __u32 place, kernel_place;
+    __u32 user_site, kernel_site;
     __u32 kernel_frames, stack_bytes;
     __u32 switches;
     __u64 time;

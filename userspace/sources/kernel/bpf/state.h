@@ -8,8 +8,8 @@
 
 #define MILLISECOND 1000000ULL
 
-// How long a blocked vCPU alone keeps its process watched.
-#define LONGEST_OWN_WATCH (10000 * MILLISECOND)
+// How long a blocked vCPU alone keeps its process sampled.
+#define LONGEST_OWN_SAMPLING (10000 * MILLISECOND)
 // A vCPU that waits for a page runs at each of its guest's ticks, so its own tid would not last.
 #define AWAITS_PAGE (~0U)
 
@@ -17,12 +17,12 @@
 
 // The recorder sets these before the load.
 const volatile __u32 ring_slots = 1, recorder_pid = 0;
-const volatile __u64 long_sleep = 0;  // of a vCPU, after which its process is watched
+const volatile __u64 long_sleep = 0;  // of a vCPU, after which its process is sampled
 
 // The recorder writes these at any time, and the probes only read them.
-__u64 watch_until, sample_period;
-bool look_wants_stacks;
-__u32 look_only_at;  // a tid, or 0
+__u64 sample_until, sample_period;
+bool snapshot_has_stacks;
+__u32 snapshot_only_of;  // a tid, or 0
 __u8 vcpu_threads[PROBE_MAX_TIDS / 8];
 
 // For programs that the recorder alone runs.
@@ -111,7 +111,7 @@ static __always_inline struct blocked_vcpu* blocked_vcpu_of(__u32 pid) {
 
 static __always_inline void note_blocked_vcpu(__u32 pid, __u32 tid, __u64 now) {
     struct blocked_vcpu* vcpu = blocked_vcpu_of(pid);
-    if (!vcpu->tid || now - vcpu->since > LONGEST_OWN_WATCH)
+    if (!vcpu->tid || now - vcpu->since > LONGEST_OWN_SAMPLING)
         *vcpu = (struct blocked_vcpu){pid, tid, now};
 }
 
@@ -122,11 +122,11 @@ static __always_inline void note_unblocked_vcpu(__u32 pid, __u32 tid) {
 
 // The recorder sees a slow exit only at its next poll, and may be starved itself, so a blocked
 // vCPU speaks for its own process.
-static __always_inline bool is_watched(__u32 pid, __u64 now) {
-    if (now < watch_until) return pid && pid != recorder_pid;
+static __always_inline bool is_sampled(__u32 pid, __u64 now) {
+    if (now < sample_until) return pid && pid != recorder_pid;
     const struct blocked_vcpu* vcpu = blocked_vcpu_of(pid);
     const __u64 blocked = now - vcpu->since;
-    return vcpu->tid && vcpu->pid == pid && blocked >= long_sleep && blocked < LONGEST_OWN_WATCH;
+    return vcpu->tid && vcpu->pid == pid && blocked >= long_sleep && blocked < LONGEST_OWN_SAMPLING;
 }
 
 static __always_inline __u32 hash(__u64 first, __u64 second) {
@@ -134,7 +134,7 @@ static __always_inline __u32 hash(__u64 first, __u64 second) {
     return (first * golden_ratio + second) * golden_ratio >> 32;
 }
 
-// A thread that sleeps in one place again and again needs its stack taken only now and then.
+// A thread that sleeps at one call site again and again needs its stack taken only now and then.
 static __always_inline bool is_news(__u64 key, __u64 now) {
     struct recent_key* recent = &recent_keys[hash(key, 0) % 4096];
     if (recent->key == key && now - recent->time < 100 * MILLISECOND) return false;

@@ -19,7 +19,7 @@ static __always_inline struct pt_regs* user_registers(struct task_struct* task) 
     return (struct pt_regs*)bpf_task_pt_regs(task);
 }
 
-static __always_inline __u32 place_of(struct task_struct* task) {
+static __always_inline __u32 user_site_of(struct task_struct* task) {
     const struct pt_regs* registers = user_registers(task);
     return hash(registers->sp, registers->ip);
 }
@@ -50,8 +50,8 @@ static __always_inline bool is_wait_for_lock(const struct pt_regs* registers) {
 static __noinline void describe_sleep(struct task_struct* task, unsigned int state,
                                       struct probe_event* event) {
     const struct pt_regs* registers = user_registers(task);
-    event->standing.place = place_of(task);
-    event->standing.kernel_place = task->thread.sp;
+    event->standing.user_site = user_site_of(task);
+    event->standing.kernel_site = task->thread.sp;
     event->state = PROBE_ASLEEP;
     if (state & TASK_STOPPED) {
         event->state = PROBE_STOPPED;
@@ -74,7 +74,7 @@ static __always_inline void describe_wait_for_cpu(struct task_struct* task,
     event->state = PROBE_READY;
     if (!is_throttled(task)) return;
     event->state = PROBE_THROTTLED;
-    if (is_vcpu(task->pid) || is_watched(task->tgid, event->time))
+    if (is_vcpu(task->pid) || is_sampled(task->tgid, event->time))
         event->standing.object = throttled_cgroup(task);
 }
 
@@ -149,8 +149,8 @@ static __noinline void capture(void* hook, struct task_struct* task, __u32 type,
     out->type = type;
     out->tid = task->pid;
     out->pid = task->tgid;
-    out->place = place_of(task);
-    out->kernel_place = task->thread.sp;
+    out->user_site = user_site_of(task);
+    out->kernel_site = task->thread.sp;
     out->kernel_frames = size > 0 ? (__u64)size / sizeof(out->kernel[0]) : 0;
     out->switches = switches;
     if (!(parts & MUTEX) || !copy_mutex(task, out->mutex))

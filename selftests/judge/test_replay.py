@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The catalogue's raw events, replayed through the recorder while things go wrong."""
+import json
+import os
+import re
+import shutil
+
+import pytest
+from catalogue import CAPTURES, CAUSES, replay, replayed, stalls_in
+from programs import ask
+
+SEEDS = range(1, int(os.environ.get("REPLAY_SEEDS", 4)) + 1)
+# What is said where the evidence runs out. These blame nobody.
+NO_BLAME = {"unknown", "asleep"}
+THRESHOLD, POLL = 400e6, 20e6
+
+
+@pytest.fixture
+def base(tmp_path_factory):
+    return tmp_path_factory.getbasetemp()
+
+
+def root_causes(catalogue):
+    return {name: catalogue.stalls(name)[0]["root_cause"] for name in CAUSES}
+
+
+def stalls_of(catalogue):
+    """A storm's bounds move with the polls, since its exits are counted in the kernel."""
+    stalls = stalls_in(catalogue.recording)
+    return {one["id"]: one["latency_ns"] for one in stalls if not one["storm"]}
+
+
+@pytest.mark.parametrize("kernel", CAPTURES)
+def test_journal_index_and_explain_agree(kernel, base, tmp_path):
+    catalogue = replayed(kernel, base)
+    explained = {one["id"]: one["root_cause"]["text"] for one in stalls_in(catalogue.recording)}
+    journal = (catalogue.directory / "journal").read_text()
+    told = re.findall(r"% (.*); kvmpt explain --exit (\S+)", journal)
+    assert sorted(told) == sorted((text, stall) for stall, text in explained.items())
+
+    shutil.copytree(catalogue.recording, tmp_path / "copy", symlinks=True)
+    (tmp_path / "copy/catches").unlink()
+    for recording in catalogue.recording, tmp_path / "copy":
+        incidents = ask("stalls", recording)["incidents"]
+        listed = {one["id"]: one["cause"] for group in incidents for one in group["stalls"]}
+        assert listed == explained
+
+
+@pytest.mark.parametrize("seed", SEEDS[:2])
+@pytest.mark.parametrize("kernel", CAPTURES)
+def test_drifting_clock_changes_nothing(kernel, seed, base):
+    steady, drifting = replayed(kernel, base), replayed(kernel, base, "drift", seed)
+    assert stalls_of(drifting) == stalls_of(steady)
+    for name, cause in root_causes(drifting).items():
+        expected = root_causes(steady)[name]
+        assert cause["text"] == expected["text"], name
+        assert cause["share"] == pytest.approx(expected["share"], abs=0.01), name
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kernel", CAPTURES)
+def test_late_polls_lose_no_stall_and_no_cause(kernel, seed, base):
+    late = replayed(kernel, base, "delay", seed)
+    assert stalls_of(late) == stalls_of(replayed(kernel, base))
+    for name, cause in root_causes(late).items():
+        # Its sleeps are too short for the probes to take stacks by themselves.
+        lacks_stacks = name == "retries_on_full_pipe" and cause["text"] == "asleep on a timer"
+        assert cause["kind"] == CAUSES[name][0] or lacks_stacks, (name, cause["text"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kernel", CAPTURES)
+def test_missing_events_lose_no_stall_and_blame_no_innocent(kernel, seed, base):
+    lossy = replayed(kernel, base, "drop", seed)
+    assert stalls_of(lossy) == stalls_of(replayed(kernel, base))
+    causes = root_causes(lossy)
+    for name, cause in causes.items():
+        assert cause["kind"] in {CAUSES[name][0], *NO_BLAME}, (name, cause["text"])
+        assert "bystander" not in cause["text"], name
+    assert sum(cause["kind"] == CAUSES[name][0] for name, cause in causes.items()) > len(causes) / 2
+
+
+# Auto-converge is ten seconds of migration for one of stall. The kernels take turns at the others.
+KILLS = [name for name in CAUSES if name not in ("polling_with_guest_state", "auto_converge")]
+
+
+@pytest.mark.parametrize("scene", KILLS)
+def test_vm_killed_at_each_poll_keeps_its_stall(scene, base):
+    number = KILLS.index(scene)
+    kernel = list(CAPTURES)[number % len(CAPTURES)]
+    whole = replayed(kernel, base).stalls(scene)[0]
+    began = whole["end_ns"] - whole["latency_ns"]
+    kills = [json.loads(line) for line in replay(kernel, base, "kill", number, scene)[1].splitlines()]
+    checked = 0
+    for kill in kills:
+        stalls = {one["id"]: one for one in kill["explained"]["exits"]}
+        assert sorted(re.findall(r"--exit (\S+)", kill["journal"])) == sorted(stalls)
+        # The guest has some of a storm's time, which does not count towards the threshold.
+        least = THRESHOLD * (2 if whole["storm"] else 1) + POLL
+        if not began + least < kill["killed_ns"] < whole["end_ns"]:
+            continue
+        stall = max(stalls.values(), key=lambda one: one["end_ns"])
+        cause = stall["root_cause"]
+        assert stall["latency_ns"] > THRESHOLD
+        assert cause["kind"] in {CAUSES[scene][0], "asleep"}, (kill["killed_ns"], cause["text"])
+        assert stall["storm"] or (not stall["finished"] and len(stall["threads"]) >= 3)
+        checked += 1
+    assert checked >= 5

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+// Walks a chain to each of its ends, and adds up those that are the same.
+#include "diagnose/rules/rules.h"
+
+namespace kvmpt {
+
+const Hop* Trail::waiter_for_cpu() const {
+    const Hop* waiter = is_vcpus_own() ? nullptr : path_.rbegin()[1];
+    return waiter && waiter->kind == Hop::Kind::ready ? waiter : nullptr;
+}
+
+void Trail::blame(Cause cause, u64 time, Way way) {
+    time = std::min(time, unblamed_);
+    if (!time) return;
+    unblamed_ -= time;
+    const auto identity = [](const Cause& one) {
+        return std::tie(one.kind, one.thread, one.name, one.limit);
+    };
+    const size_t index = std::ranges::find(causes_, identity(cause), identity) - causes_.begin();
+    const std::vector<Share> neighbours = std::exchange(cause.neighbours, {});
+    if (index == causes_.size()) {
+        causes_.push_back(std::move(cause));
+        longest_ways_.push_back(0);
+    }
+    Cause& sum = causes_[index];
+    sum.time += time;
+    for (const Share& share : neighbours) {
+        const auto same = std::ranges::find(sum.neighbours, share.party, &Share::party);
+        if (same == sum.neighbours.end())
+            sum.neighbours.push_back(share);
+        else
+            same->time += share.time;
+    }
+
+    const u64 weight = way == Way::lacks_stack ? 0 : time;
+    if (!sum.path.empty() && weight <= longest_ways_[index]) return;
+    longest_ways_[index] = weight;
+    sum.path = path_;
+    if (way == Way::ends_at_waiter) sum.path.pop_back();
+}
+
+void Trail::visit(const Hop& next) {
+    path_.push_back(&next);
+    unblamed_ = next.time;
+    for (rules::Rule* rule : rules::in_order)
+        if (unblamed_) rule(*this);
+    if (next.behind.empty()) blame({Cause::Kind::unknown});
+    if (unblamed_)
+        for (const Hop& behind : next.behind) visit(behind);
+    path_.pop_back();
+}
+
+std::vector<Cause> find_causes(const Diagnosis& diagnosis) {
+    Trail trail(diagnosis);
+    for (const Hop& hop : diagnosis.evidence.chain->hops) trail.visit(hop);
+    // Only a stall of no length has none.
+    if (trail.causes_.empty())
+        return {{.kind = Cause::Kind::split_only, .path = {diagnosis.evidence.chain->hops.data()}}};
+    for (Cause& cause : trail.causes_)
+        std::ranges::stable_sort(cause.neighbours, std::greater(), &Share::time);
+    std::ranges::stable_sort(trail.causes_, std::greater(), &Cause::time);
+    return std::move(trail.causes_);
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+// A rule looks at one hop, and may blame some or all of its time on a cause.
+
+#include "diagnose/diagnose.h"
+
+namespace kvmpt {
+
+class Trail;
+
+namespace rules {
+
+using Rule = void(Trail&);
+Rule real_time_throttling, neighbour, auto_converge, pause, memory_limit, full_backend, storm,
+    own_code, sleep, thread_state;
+
+// Each gets the time that those before it leave. The rest goes to the hops behind, or is unknown.
+inline constexpr std::array in_order{
+    real_time_throttling, neighbour, auto_converge, pause, memory_limit,
+    full_backend,         storm,     own_code,      sleep, thread_state};
+
+}  // namespace rules
+
+// The way from the vCPU to the hop that the rules look at.
+class Trail {
+public:
+    // Of the ways to one cause, the longest that shows where the thread was is the one to tell.
+    enum class Way : u8 { shows_where, lacks_stack, ends_at_waiter };
+
+    explicit Trail(const Diagnosis& of) : diagnosis(of), evidence(of.evidence) {}
+
+    [[nodiscard]] const Hop& hop() const { return *path_.back(); }
+    [[nodiscard]] bool is_vcpus_own() const { return path_.size() == 1; }
+    // The hop that waited for this one, if that was for its CPU.
+    [[nodiscard]] const Hop* waiter_for_cpu() const;
+    [[nodiscard]] bool shows(Trait trait) const { return evidence.shows(hop(), trait); }
+    void blame(Cause cause, u64 time = forever, Way way = Way::shows_where);
+
+    const Diagnosis& diagnosis;
+    const Evidence& evidence;
+
+private:
+    friend std::vector<Cause> find_causes(const Diagnosis& diagnosis);
+
+    void visit(const Hop& next);
+
+    std::vector<const Hop*> path_;
+    u64 unblamed_ = 0;  // of the last hop
+    std::vector<Cause> causes_;
+    std::vector<u64> longest_ways_;  // for each of them
+};
+
+}  // namespace kvmpt

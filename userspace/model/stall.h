@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <variant>
+
+#include "model/exit.h"
+
+namespace kvmpt {
+
+struct SlowExit {
+    static constexpr u32 exits = 1;
+};
+
+// The exits of a guest that could only take its ticks, while KVM fetched a page for it.
+struct PageWait {
+    u32 exits = 1;
+};
+
+// Quick exits that left their guest next to no time.
+struct Storm {
+    // Files store these by number.
+    enum class Target : u8 { unknown, port, address };
+
+    u32 exits = 0;
+    u64 guest_time = 0;               // between the exits; it is in no phase
+    Target target = Target::unknown;  // known only with --guest-state
+    u64 address = 0;                  // or the port's number
+};
+
+// What kept a guest waiting once. Stalls are what is caught and explained.
+struct Stall : HostTime {
+    using Key = std::pair<u64, u32>;
+
+    std::variant<SlowExit, PageWait, Storm> subject;
+    bool is_cut_short = false;  // it is open, and will never finish; no file has this
+
+    [[nodiscard]] Key key() const { return {begin, tid}; }
+    [[nodiscard]] const Storm* storm() const { return std::get_if<Storm>(&subject); }
+    [[nodiscard]] Storm* storm() { return std::get_if<Storm>(&subject); }
+    [[nodiscard]] u32 exits() const {
+        return std::visit([](const auto& one) { return one.exits; }, subject);
+    }
+    // An abandoned exit was an open stall until then.
+    void cut_short() {
+        ending = Ending::open;
+        is_cut_short = true;
+    }
+};
+
+}  // namespace kvmpt

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "recorder/excerpts.h"
+
+#include "diagnose/follow.h"
+
+namespace kvmpt {
+namespace {
+
+// Those within `when`, and one on either side.
+template <typename Item>
+std::vector<Item> around(const std::vector<Item>& items, Interval when) {
+    auto first = std::ranges::upper_bound(items, when.begin, {}, &Item::time);
+    auto last = std::ranges::upper_bound(first, items.end(), when.end, {}, &Item::time);
+    if (first != items.begin()) --first;
+    if (last != items.end()) ++last;
+    return {first, last};
+}
+
+// Copies parts of the live timeline. Addresses, and hashes of them, become small numbers.
+class Cutter {
+public:
+    Cutter(KernelSource& source, Timeline& into)
+        : source_(source), live_(source.timeline()), into_(into) {}
+
+    void copy(const Reach& reach) {
+        into_.known_since = live_.known_since;
+        for (const auto& [resource, when] : reach) {
+            if (resource.kind == Resource::Kind::thread)
+                copy_thread(u32(resource.token), when);
+            else if (resource.kind == Resource::Kind::cpu)
+                copy_cpu(u16(resource.token), when);
+            else
+                copy_resource(resource, when);
+        }
+    }
+
+    // Samples within a thread's time, and the stacks of the call sites that were copied.
+    std::vector<SharedStack> copy_stacks(const Reach& reach) {
+        std::vector<SharedStack> all, kept;
+        for (const auto& [resource, when] : reach) {
+            if (resource.kind != Resource::Kind::thread) continue;
+            for (const SharedStack& stack : source_.stacks().of(u32(resource.token))) {
+                const probe_capture& head = stack->head;
+                const bool is_sample = head.type == PROBE_SAMPLE;
+                if (is_sample ? when.meets({head.time, head.time})
+                              : numbers_.contains(head.user_site))
+                    all.push_back(stack);
+            }
+        }
+        // Of too many, each call site and each thread's samples keep their share.
+        const size_t stride = all.size() / most_excerpt_stacks + 1;
+        std::map<std::tuple<u32, u32, CallSite, bool>, size_t> counts;
+        for (const SharedStack& stack : all) {
+            const probe_capture& head = stack->head;
+            const CallSite site =
+                head.type == PROBE_SAMPLE ? CallSite() : stored({head.user_site, head.kernel_site});
+            if (counts[{head.tid, head.type, site, stack->bytes.empty()}]++ % stride) continue;
+            into_.threads[head.tid].stacks.push_back(
+                {head.time, StackEvent::Kind(head.type), site, u32(kept.size())});
+            kept.push_back(stack);
+        }
+        return kept;
+    }
+
+    std::vector<u64> times;  // of all events that were copied
+
+private:
+    u32 number_of(u64 token) { return numbers_.try_emplace(token, numbers_.size()).first->second; }
+    CallSite stored(CallSite site) { return {number_of(site.user), number_of(site.kernel)}; }
+
+    Resource stored(const Resource& live) {
+        using Kind = Resource::Kind;
+        Resource resource = live;
+        if (std::ranges::count(std::array{Kind::futex, Kind::lock, Kind::cgroup, Kind::handler},
+                               live.kind))
+            resource.token = number_of(live.token);
+        const bool has_name =
+            live.kind == Kind::disk || live.kind == Kind::irq || live.kind == Kind::handler;
+        if (has_name && !into_.names.contains(resource))
+            into_.names[resource] = source_.probes().name_of(live);
+        if (live_.limits.contains(live)) into_.limits.try_emplace(resource, live_.limits.at(live));
+        return resource;
+    }
+
+    void copy_thread(u32 tid, Interval when) {
+        const Timeline::Thread& live = live_.thread(tid);
+        Timeline::Thread& copy =
+            into_.threads[tid] = {.task = live.task, .known_since = live.known_since};
+        if (when.begin > when.end) return;  // it is only named
+        for (ThreadEvent event : live_.events_around(tid, when)) {
+            event.site = stored(event.site);
+            event.on = stored(event.on);
+            event.by = stored(event.by);
+            copy.events.push_back(event);
+            times.push_back(event.time);
+        }
+        copy.interrupts = around(live.interrupts, when);
+        for (LongInterrupt& interrupt : copy.interrupts) {
+            interrupt.handler = stored(interrupt.handler);
+            times.push_back(interrupt.time);
+        }
+    }
+
+    void copy_cpu(u16 cpu, Interval when) {
+        const CpuHistory& live = find_or_empty(live_.cpus, cpu);
+        into_.cpus[cpu] = {around(live.switches, when), live.running, live.known_since};
+        for (const ContextSwitch& one : into_.cpus[cpu].switches) times.push_back(one.time);
+    }
+
+    void copy_resource(const Resource& resource, Interval when) {
+        for (ResourceEvent event : around(find_or_empty(live_.resources, resource), when)) {
+            event.site = stored(event.site);
+            into_.resources[stored(resource)].push_back(event);
+            times.push_back(event.time);
+        }
+    }
+
+    KernelSource& source_;
+    const Timeline& live_;
+    Timeline& into_;
+    std::unordered_map<u64, u32> numbers_{{0, 0}};
+};
+
+static_assert(u8(StackEvent::Kind::sleep) == PROBE_SLEEP &&
+              u8(StackEvent::Kind::signal) == PROBE_SENDER);
+
+// There are more `times` than fit.
+Interval part_that_fits(std::vector<u64> times, const Scope& scope) {
+    std::ranges::sort(times);
+    // What is around the part comes on top.
+    const size_t count = most_excerpt_events * 9 / 10;
+    Interval best = scope.covered.within({times[times.size() - count], forever});
+    for (size_t first = 0; !scope.snapshot_time && first + count < times.size(); ++first) {
+        const Interval part =
+            scope.covered.within({first ? times[first] : 0, times[first + count]});
+        if (part.length() > best.length()) best = part;
+    }
+    return best;
+}
+
+}  // namespace
+
+std::optional<RawExcerpt> cut_excerpt(const Stall& stall, Scope scope, KernelSource& source) {
+    for (bool is_narrowed = false;; is_narrowed = true) {
+        Reach reach;
+        const Chain chain = follow(stall, scope, source.timeline(), reach);
+        if (!chain.time()) return {};
+        RawExcerpt raw{{scope}};
+        Cutter cutter(source, raw.excerpt.timeline);
+        cutter.copy(reach);
+        if (cutter.times.size() > most_excerpt_events && !is_narrowed) {
+            scope.covered = part_that_fits(std::move(cutter.times), scope);
+            continue;
+        }
+        raw.stacks = cutter.copy_stacks(reach);
+        const auto add_runs = [&](const Hop& hop) {
+            if (!hop.runs.empty()) raw.culprit_pids.insert(chain.task(hop.tid).pid);
+            std::ranges::copy(hop.runs, std::back_inserter(raw.culprit_runs));
+        };
+        for_each_hop(chain.hops, add_runs);
+        for_each_hop(chain.signals, add_runs);
+        return raw;
+    }
+}
+
+}  // namespace kvmpt

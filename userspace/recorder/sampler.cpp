@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "recorder/sampler.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "diagnose/follow.h"
+
+namespace kvmpt {
+namespace {
+
+// The probes stop by themselves if the recorder does.
+constexpr u64 sampling_lease = 2 * second;
+// An old stall is sampled less often.
+constexpr u64 samples_for_each_age = 32, longest_tick = 10 * millisecond;
+// A host where exits often come near the threshold is sampled for a tenth of its time.
+constexpr u64 time_for_each_near_miss = 10;
+constexpr u64 longest_quota_period = 1 * second;
+constexpr size_t most_attended = 64;
+
+}  // namespace
+
+Sampler::Sampler(KernelSource& source, u64 threshold, std::set<u32> tickless_cpus)
+    : source_(source),
+      sample_after_(sample_after(threshold)),
+      shortest_period_(std::max(millisecond, sample_after_ / 4)),
+      tickless_cpus_(std::move(tickless_cpus)),
+      full_budget_(std::max(2 * second, 2 * threshold)),
+      budget_(full_budget_) {
+    source_.probes().sample_stacks(0, shortest_period_);
+}
+
+void Sampler::sample(u64 period) {
+    is_sampling_ = true;
+    source_.probes().sample_stacks(sampling_lease, std::max(period, shortest_period_));
+}
+
+void Sampler::cover_long_work() {
+    was_at_long_work_ = true;
+    sample(shortest_period_);
+}
+
+// The threads of a VM that is being killed tell nothing, so it is shown as it was just before.
+u64 Sampler::snapshot_time_for(const Stall& stall) {
+    if (stall.ending != Exit::Ending::open || stall.storm()) return 0;
+    const auto& signals =
+        find_or_empty(source_.timeline().resources, {Resource::Kind::process, 0, stall.pid});
+    const auto kill = std::ranges::find(signals, SIGKILL, &ResourceEvent::signal);
+    const u64 time = kill == signals.end() ? snapshots_[stall.pid] : kill->time - 1;
+    return time > stall.begin ? time : 0;
+}
+
+Scope Sampler::prepare_excerpt(const Case& one, u64 now) {
+    const Stall& stall = one.stall;
+    cover_long_work();
+    if (one.caught_at == now) budget_ = std::min(full_budget_, budget_ + now - one.sampled_since);
+    // One snapshot in a poll serves all of a VM's vCPUs.
+    const bool hangs = stall.ending == Exit::Ending::open && !stall.is_cut_short && !stall.storm();
+    if (hangs && snapshots_[stall.pid] < now) snapshots_[stall.pid] = source_.snapshot(stall.pid);
+
+    const Interval covered{stall.storm() ? one.sampled_since : stall.begin, stall.end};
+    // A halt before the stall can be hours long.
+    const u64 busy_since = std::max(covered.begin, stall.end - stall.latency());
+    source_.read_events(with_lead(std::min(busy_since, heard_until_)));
+    source_.read_stacks();
+    return {stall.tid,
+            stall.begin,
+            covered,
+            snapshot_time_for(stall),
+            sample_after_ + 4 * longest_tick,
+            u32(getpid())};
+}
+
+// The catches first.
+std::vector<const Case*> Sampler::choose(const Cases& cases, u64 now) {
+    const u64 elapsed = now - heard_until_;
+    budget_ = std::min(full_budget_, budget_ + elapsed / time_for_each_near_miss);
+    if (has_suspects_) budget_ -= std::min(budget_, elapsed);
+    // Half, so that a suspect that is sampled has the time to be caught.
+    const bool affords_suspects = budget_ > (has_suspects_ ? 0 : full_budget_ / 2);
+
+    std::vector<const Case*> chosen;
+    for (const auto& [key, one] : cases.all())
+        if (one.is_sampled(now) && (one.is_caught || affords_suspects)) chosen.push_back(&one);
+    has_suspects_ = !std::ranges::stable_partition(chosen, &Case::is_caught).empty();
+    return chosen;
+}
+
+void Sampler::attend(const Stall& stall, u64 now) {
+    const Stretch last = stall.stretches.empty() ? Stretch() : stall.stretches.back();
+    // No event tells of the end of a throttling, nor of its start for a thread that was queued.
+    if (source_.last_throttling(stall.pid) + longest_quota_period > now)
+        source_.probes().snapshot_states(stall.pid, 0);
+    else if (last.phase == Phase::waiting)
+        source_.probes().snapshot_states(stall.pid, stall.tid);
+    if (last.on_cpu && !stall.storm() && tickless_cpus_.contains(last.cpu))
+        source_.probes().sample_cpu(last.cpu);
+
+    // The probes take no stack of a sleep that could be a halt, such as one for userfaultfd.
+    u64& snapshot = snapshots_[stall.pid];
+    const bool is_new_long_sleep = last.begin > snapshot && 4 * last.length() > stall.latency();
+    if (last.phase == Phase::blocked && (snapshot < stall.begin || is_new_long_sleep))
+        snapshot = source_.snapshot(stall.pid);
+}
+
+void Sampler::tick(u64 now, const Cases& cases) {
+    heard_until_ = std::exchange(last_poll_, now);
+    if (clock_timer_.fire(now)) source_.correct_clock();
+    source_.read_stacks();
+
+    // What is known of a stall that is no longer sampled can still help with its end.
+    std::set<u32> kept_pids;
+    for (const auto& [key, one] : cases.all())
+        if (!one.has_ended && !one.is_sampled(now)) kept_pids.insert(one.stall.pid);
+    const std::vector<const Case*> chosen = choose(cases, now);
+    u64 youngest = forever, needed_since = with_lead(heard_until_);
+    for (const Case* one : chosen) {
+        youngest = std::min(youngest, now - one->sampled_since);
+        needed_since = std::min(needed_since, with_lead(one->stall.begin));
+    }
+
+    // What began during long work shows only at the next poll.
+    const bool is_up_to_date = !std::exchange(was_at_long_work_, false);
+    if (!chosen.empty()) {
+        sample(youngest / samples_for_each_age);
+        source_.read_events(needed_since);
+    } else if (is_up_to_date && std::exchange(is_sampling_, false)) {
+        source_.probes().sample_stacks(0, shortest_period_);
+        source_.pause(kept_pids);
+        snapshots_.clear();
+    }
+    for (const Case* one : std::span(chosen).first(std::min(chosen.size(), most_attended)))
+        attend(one->stall, now);
+    if (forget_timer_.fire(now)) source_.forget_before(needed_since, kept_pids);
+}
+
+}  // namespace kvmpt

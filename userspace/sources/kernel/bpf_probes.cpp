@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+// Loads the BPF programs, and reads their rings.
+#include "sources/kernel/bpf_probes.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <probes.skel.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <map>
+
+#include "base/binary.h"
+#include "base/units.h"
+#include "sources/cpus.h"
+
+namespace kvmpt {
+namespace {
+
+// 16 MiB on a small host, and 64 MiB with 256 CPUs.
+u32 ring_slots_for(u32 cpus) {
+    return std::clamp(std::bit_floor((1U << 18) / cpus), 4096U, 32768U);
+}
+
+Mapping map_array(const bpf_map* map) {
+    const u64 size = u64(bpf_map__max_entries(map)) * bpf_map__value_size(map);
+    Mapping mapping(bpf_map__fd(map), round_up(size, page_size), PROT_READ);
+    check(mapping ? 0 : -1, "map the scheduler's history");
+    return mapping;
+}
+
+template <typename T>
+T& element(const Mapping& array, u64 index) {
+    return reinterpret_cast<T*>(array.bytes().data())[index];
+}
+
+// Reading it runs the program for each of the process's threads, and for none if that has ended.
+// Older kernels find a single thread only if it is its process's first.
+Fd iterate_over(u32 pid, const bpf_program* program) {
+    bpf_iter_link_info tasks{.task = {.pid = pid}};
+    const bpf_iter_attach_opts options{
+        .sz = sizeof(options), .link_info = &tasks, .link_info_len = sizeof(tasks)};
+    const Owned<bpf_link, bpf_link__destroy> link(bpf_program__attach_iter(program, &options));
+    return Fd(link ? bpf_iter_create(bpf_link__fd(link.get())) : -1);
+}
+
+// glibc notes the holder's tid in a mutex. Other libraries' locks have anything there, so this
+// gives 0 unless the rest looks like a mutex too.
+u32 holder_of(const probe_capture& capture) {
+    const auto mutex = std::bit_cast<pthread_mutex_t>(capture.mutex).__data;
+    constexpr u32 kinds = 1024, robust = 16;
+    const bool is_listed = mutex.__list.__prev || mutex.__list.__next;
+    const bool is_mutex =
+        mutex.__nusers && u32(mutex.__kind) < kinds && (!is_listed || (mutex.__kind & robust));
+    return is_mutex ? mutex.__owner : 0;
+}
+
+std::string with_alias(const std::string& name, const std::string& alias) {
+    return alias.empty() ? name : fmt::format("{} ({})", name, alias);
+}
+
+std::string disk_name(u64 device) {
+    constexpr u32 minor_bits = 20;
+    const std::string number =
+        fmt::format("{}:{}", device >> minor_bits, device % (1 << minor_bits));
+    const fs::path link = "/sys/dev/block/" + number;
+    std::error_code gone;
+    const fs::path target = fs::read_symlink(link, gone);
+    return gone ? number : with_alias(target.filename(), read_line(link / "dm/name"));
+}
+
+}  // namespace
+
+void BpfProbes::Destroy::operator()(probes_bpf* programs) const { probes_bpf__destroy(programs); }
+void BpfProbes::Destroy::operator()(ring_buffer* ring) const { ring_buffer__free(ring); }
+
+BpfProbes::BpfProbes(u64 long_sleep)
+    : cpu_count_(*possible_cpus().rbegin() + 1),
+      ring_slots_(ring_slots_for(cpu_count_)),
+      tails_(cpu_count_) {
+    programs_.reset(probes_bpf__open());
+    check(programs_ ? 0 : -1, "open the BPF programs");
+    programs_->rodata->ring_slots = ring_slots_;
+    programs_->rodata->recorder_pid = getpid();
+    programs_->rodata->long_sleep = long_sleep;
+    bpf_map__set_max_entries(programs_->maps.cpus, cpu_count_);
+    bpf_map__set_max_entries(programs_->maps.events, cpu_count_ * ring_slots_);
+    bpf_program__set_autoattach(programs_->progs.snapshot_thread, false);
+    bpf_program__set_autoattach(programs_->progs.read_command_line, false);
+    check(probes_bpf__load(programs_.get()), "load the BPF programs");
+    find_direct_map();
+    check(probes_bpf__attach(programs_.get()), "attach the BPF programs");
+
+    cpus_ = map_array(programs_->maps.cpus);
+    events_ = map_array(programs_->maps.events);
+    const auto take = [](void* self, void* data, size_t size) {
+        static_cast<BpfProbes*>(self)->take_message({static_cast<const u8*>(data), size});
+        return 0;
+    };
+    messages_.reset(ring_buffer__new(bpf_map__fd(programs_->maps.messages), take, this, nullptr));
+    check(messages_ ? 0 : -1, "map the ring of stacks");
+}
+
+void BpfProbes::find_direct_map() {
+    bpf_test_run_opts search{.sz = sizeof(search)};
+    while (!search.retval)
+        check(bpf_prog_test_run_opts(bpf_program__fd(programs_->progs.find_direct_map), &search),
+              "search for the kernel's direct map");
+    // No interface promises the kernel's layout, so our own memory must prove it. A page can be
+    // on the move just as it is read.
+    for (int tries = 0; tries < 3; ++tries) {
+        const std::string known = read_file("/proc/self/cmdline").value_or("");
+        const std::string found = command_line_of(getpid());
+        if (!found.empty() && known.starts_with(found)) return;
+    }
+    throw Error("the BPF programs cannot follow this kernel's page tables");
+}
+
+void BpfProbes::set_vcpu(u32 tid, bool is_vcpu) {
+    u8& bits = programs_->bss->vcpu_threads[tid % PROBE_MAX_TIDS / 8];
+    const u8 bit = 1 << tid % 8;
+    // Testing first keeps the cache line shared.
+    if (bool(bits & bit) != is_vcpu) bits ^= bit;
+}
+
+void BpfProbes::sample_stacks(u64 duration, u64 period) {
+    programs_->bss->sample_period = period;
+    programs_->bss->sample_until = duration ? monotonic_now() + duration : 0;
+}
+
+void BpfProbes::read_ring(u32 cpu, u64 since, Listener& into) {
+    auto& shared = element<probe_cpu>(cpus_, cpu);
+    const auto slot = [&](u64 position) -> probe_event& {
+        return element<probe_event>(events_, u64(cpu) * ring_slots_ + position % ring_slots_);
+    };
+    const auto head_now = [&] { return u64(std::atomic_ref(shared.head).load()); };
+    const u64 head = head_now();
+    u64& tail = tails_[cpu];
+    const u64 oldest = std::max(tail, head - std::min<u64>(head, ring_slots_));
+    // A slot that is being written may still have the time of a lap ago.
+    const auto is_wanted = [&](u64 position) {
+        return slot(position).sequence != u32(position + 1) || slot(position).time >= since;
+    };
+    u64 first = head;
+    while (first > oldest && is_wanted(first - 1)) --first;
+    bool follows_loss = first == oldest && oldest > tail;
+
+    for (tail = first; tail < head; ++tail) {
+        const u32 sequence = std::atomic_ref(slot(tail).sequence).load();
+        const probe_event event = slot(tail);
+        std::atomic_thread_fence(std::memory_order_acquire);
+        if (head_now() - tail > ring_slots_) {
+            follows_loss = true;
+            continue;
+        }
+        if (sequence != u32(tail + 1)) break;
+        if (std::exchange(follows_loss, false)) into.on_loss(event.time);
+        into.on_event(event);
+    }
+    into.on_running(cpu, shared);
+}
+
+void BpfProbes::read_events(u64 since, Listener& into) {
+    for (u32 cpu = 0; cpu < cpu_count_; ++cpu) read_ring(cpu, since, into);
+}
+
+void BpfProbes::take_message(Bytes message) {
+    Parser in(message);
+    if (Parser(message).get<u32>() == PROBE_CGROUP)
+        return listener_->on_cgroup(in.get<probe_cgroup>());
+    const auto head = in.get<probe_capture>();
+    const Bytes bytes = in.take(head.stack_bytes);
+    RawStack stack{head, {bytes.begin(), bytes.end()}};
+    if (holder_of(head))
+        waiters_.push_back(std::move(stack));
+    else
+        listener_->on_stack(std::move(stack));
+}
+
+void BpfProbes::read_stacks(Listener& into) {
+    listener_ = &into;
+    ring_buffer__consume(messages_.get());
+}
+
+Fd BpfProbes::begin_snapshot(u32 pid, u32 only_tid, bool has_stacks) {
+    programs_->bss->snapshot_only_of = only_tid;
+    programs_->bss->snapshot_has_stacks = has_stacks;
+    return iterate_over(pid, programs_->progs.snapshot_thread);
+}
+
+void BpfProbes::snapshot_states(u32 pid, u32 tid) {
+    const Fd threads = begin_snapshot(pid, tid, false);
+    char nothing = 0;
+    while (read(threads.get(), &nothing, 1) > 0) continue;
+}
+
+// Some threads at a time, so that any number of them fit the ring.
+void BpfProbes::snapshot_stacks(u32 pid, Listener& into) {
+    read_stacks(into);
+    const Fd threads = begin_snapshot(pid, 0, true);
+    std::map<u32, u32> tids;  // by the process's own, which differ in a container
+    std::array<probe_thread, 64> some{};
+    for (ssize_t size = 0; (size = read(threads.get(), some.data(), sizeof(some))) > 0;) {
+        for (const probe_thread& thread : std::span(some).first(size / sizeof(probe_thread)))
+            tids[thread.own_tid] = thread.tid;
+        read_stacks(into);
+    }
+    for (RawStack& waiter : std::exchange(waiters_, {})) {
+        waiter.lock_holder = waiter.head.pid == pid ? tids[holder_of(waiter.head)] : 0;
+        into.on_stack(std::move(waiter));
+    }
+}
+
+void BpfProbes::sample_cpu(u32 cpu) {
+    bpf_test_run_opts options{.sz = sizeof(options), .flags = BPF_F_TEST_RUN_ON_CPU, .cpu = cpu};
+    bpf_prog_test_run_opts(bpf_program__fd(programs_->progs.sample_now), &options);
+}
+
+std::string BpfProbes::command_line_of(u32 pid) const {
+    std::string words(PROBE_COMMAND_LINE, 0);
+    const Fd process = iterate_over(pid, programs_->progs.read_command_line);
+    words.resize(std::max<ssize_t>(read(process.get(), words.data(), words.size()), 0));
+    probe_command_line kept{};
+    bpf_map_lookup_elem(bpf_map__fd(programs_->maps.command_lines), &pid, &kept);
+    if (words.size() < kept.size) words = as_text(Bytes(kept.words).first(kept.size));
+    // The last word may be cut off.
+    words.resize(words.rfind('\0') + 1);
+    return words;
+}
+
+// "function" or "function [module]".
+std::string BpfProbes::kernel_function(u64 address) {
+    probe_symbol symbol{address};
+    bpf_test_run_opts options{
+        .sz = sizeof(options), .ctx_in = &symbol, .ctx_size_in = sizeof(symbol)};
+    const int fd = bpf_program__fd(programs_->progs.name_address);
+    const bool has_run = bpf_prog_test_run_opts(fd, &options) == 0;
+    const std::string_view name = programs_->bss->symbol_name;
+    // The kernel gives the address itself where it has no name.
+    return has_run && !name.starts_with("0x") ? std::string(name) : "[kernel]";
+}
+
+std::string BpfProbes::name_of(const Resource& resource) {
+    if (resource.kind == Resource::Kind::handler) return kernel_function(resource.token);
+    if (resource.kind == Resource::Kind::disk) return disk_name(resource.token);
+    const std::string irq = std::to_string(resource.token);
+    return with_alias(irq, read_line("/sys/kernel/irq/" + irq + "/actions"));
+}
+
+}  // namespace kvmpt

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <functional>
+
+#include "sources/kernel/clock_map.h"
+#include "sources/kernel/stack_buffer.h"
+#include "timeline/timeline.h"
+
+namespace kvmpt {
+
+// Puts what the probes tell on the recording's timeline, in bounded memory.
+class KernelSource : private Probes::Listener {
+public:
+    struct Clock {
+        std::function<u64()> now;
+        // What to add to CLOCK_MONOTONIC to get it, and by how much that may be wrong.
+        std::function<std::pair<u64, u64>()> offset;
+    };
+
+    KernelSource(Probes& probes, Clock clock);
+
+    void correct_clock();
+    // The probes' rings are read once, so the first call after a pause says how far back to go.
+    void read_events(u64 since);
+    void read_stacks() { probes_.read_stacks(*this); }
+    // Returns when it was taken.
+    u64 snapshot(u32 pid);
+    // These two forget all but what is of these processes.
+    void forget_before(u64 time, const std::set<u32>& kept_pids);
+    void pause(const std::set<u32>& kept_pids);
+
+    Probes& probes() { return probes_; }
+    // It has no stacks and no names; those are looked up for an excerpt.
+    [[nodiscard]] const Timeline& timeline() const { return timeline_; }
+    [[nodiscard]] const StackBuffer& stacks() const { return stacks_; }
+    // When any of its threads was last seen throttled; 0 if none was.
+    [[nodiscard]] u64 last_throttling(u32 pid) const { return find_or_empty(throttlings_, pid); }
+
+private:
+    void on_event(const probe_event& event) override;
+    void on_loss(u64 until) override { set_known_since(clock_map_.to_recording(until)); }
+    void on_running(u16 cpu, const probe_cpu& running) override;
+    void on_stack(RawStack stack) override;
+    void on_cgroup(const probe_cgroup& cgroup) override;
+
+    void add(u32 tid, u32 pid, const ThreadEvent& event);
+    CpuHistory& history_of(u16 cpu);
+    void add_switch(const probe_event& event);
+    void add_wake_up(const probe_event& event);
+    void add_signal(const probe_event& event);
+    void match_pages();
+    void set_known_since(u64 time);
+    void forget_events_before(u64 time, const std::set<u32>& kept_pids);
+    void trim();
+
+    Probes& probes_;
+    Clock clock_;
+    ClockMap clock_map_;
+    Timeline timeline_;
+    StackBuffer stacks_;
+    std::optional<u64> reading_since_;
+    size_t entries_ = 0;                              // about as many as the timeline has
+    std::unordered_map<u32, u64> throttlings_;        // by pid
+    std::vector<probe_event> page_events_;            // of the present reading
+    std::map<u64, std::set<Resource>> page_waiters_;  // by the page's key
+};
+
+}  // namespace kvmpt

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+// How the model's types become JSON in a recording. A field that a note lacks gets its default.
+
+#include <nlohmann/json.hpp>
+
+#include "model/vm.h"
+
+template <typename T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+    static void to_json(json& out, const std::optional<T>& value) {
+        out = value ? json(*value) : json();
+    }
+    static void from_json(const json& in, std::optional<T>& value) {
+        if (!in.is_null()) value = in.get<T>();
+    }
+};
+
+namespace kvmpt {
+
+using nlohmann::json;
+
+// A field may be added, and none renamed.
+#define STORE_BY_NAME NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
+
+// For what a note has thousands of. A field may be added at the end, and none moved.
+#define STORE_AS_LIST(Type, ...)                                                \
+    inline void to_json(json& out, const Type& value) {                         \
+        const auto& [__VA_ARGS__] = value;                                      \
+        out = json::array({__VA_ARGS__});                                       \
+        while (!out.empty() && is_blank(out.back())) out.erase(out.size() - 1); \
+    }                                                                           \
+    inline void from_json(const json& in, Type& value) {                        \
+        auto& [__VA_ARGS__] = value;                                            \
+        take_list(in, __VA_ARGS__);                                             \
+    }
+
+inline bool is_blank(const json& value) { return value.empty() || value == 0 || value == false; }
+
+void take_list(const json& in, auto&... fields) {
+    size_t index = 0;
+    ((index < in.size() ? void(in.at(index++).get_to(fields)) : void()), ...);
+}
+
+STORE_BY_NAME(Vm, serial, pid, index, name, command, path, build_id)
+
+}  // namespace kvmpt
