@@ -6,7 +6,6 @@
 #include <CLI/CLI.hpp>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "base/units.h"
 
 namespace kvmpt {

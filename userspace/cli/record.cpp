@@ -7,7 +7,6 @@
 #include <csignal>
 
 #include "base/terminal.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "host/checks.h"
 #include "recorder/session.h"
@@ -24,13 +23,13 @@ void choose_tracing(const RecordArguments& arguments, Host& host, std::optional<
     if (options.trace_guest && !host.uses_module())
         throw Error(
             "--trace-guest needs the module, for the guests' clocks\nLoad it: sudo modprobe kvmpt");
-    // The kernel's own pause makes an exit three times as dear, which is too much to leave on.
-    const bool is_too_dear = options.slower_than && !host.uses_module() && !arguments.require_pt;
-    if (is_too_dear && !arguments.no_pt && PtUnit::pmu_type())
+    // The kernel's own pause makes an exit three times as costly, which is too much to leave on.
+    const bool is_too_costly = options.slower_than && !host.uses_module() && !arguments.require_pt;
+    if (is_too_costly && !arguments.no_pt && PtUnit::pmu_type())
         notice(
             "without the module, --slower-than traces only with --require-pt; calls come from "
             "stacks");
-    const bool wants_pt = !arguments.no_pt && !is_too_dear;
+    const bool wants_pt = !arguments.no_pt && !is_too_costly;
 
     if (wants_pt) host.inspect_pt(options.target.cpus);
     // It asks for CPUs that the service is about to take back, too.

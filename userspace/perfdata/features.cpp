@@ -62,16 +62,6 @@ std::string decode_text(Bytes body) {
     return std::string(Parser(in.take(in.get<u32>())).text());
 }
 
-std::vector<BuildId> decode_build_ids(Bytes body) {
-    std::vector<BuildId> ids;
-    for (Parser in(body); !in.rest().empty();) {
-        const auto header = in.get<perf_event_header>();
-        ids.push_back(
-            parse_build_id({header.type, header.misc, in.take(header.size - sizeof(header))}));
-    }
-    return ids;
-}
-
 std::vector<TracepointFormat> decode_tracing_data(Bytes body) {
     Parser in(body);
     const auto sized = [&] { return as_text(in.take(in.get<u64>())); };

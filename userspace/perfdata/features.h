@@ -16,7 +16,6 @@ std::vector<u8> encode_build_ids(const std::vector<BuildId>& ids);
 std::vector<u8> encode_tracing_data(const std::vector<TracepointFormat>& formats);
 
 std::string decode_text(Bytes body);
-std::vector<BuildId> decode_build_ids(Bytes body);
 std::vector<TracepointFormat> decode_tracing_data(Bytes body);
 
 }  // namespace kvmpt::perfdata

@@ -30,7 +30,6 @@ enum UserRecord : u32 {
     record_time_conv = 79,
     record_feature = 80,
     record_compressed = 81,
-    record_finished_init = 82,
     record_compressed2 = 83,
 };
 

@@ -11,10 +11,6 @@ namespace {
 
 constexpr u64 max_attributes = 4096, max_ids = 1 << 22;
 
-Record split_record(const perf_event_header& header, Bytes body) {
-    return {header.type, header.misc, body};
-}
-
 size_t body_size(const perf_event_header& header) {
     if (header.size < sizeof(header))
         throw Corruption("it is corrupt: a record has size {}", header.size);
@@ -196,7 +192,7 @@ bool Reader::next_unpacked(Record& record) {
                     header.type == record_auxtrace || header.type == record_tracing_data)
                     throw Corruption("it is corrupt: a record of type {} is compressed",
                                      header.type);
-                record = split_record(header, in.take(body_size(header)));
+                record = {header.type, header.misc, in.take(body_size(header))};
                 unpacked_start_ += header.size;
                 return true;
             }
@@ -235,7 +231,7 @@ bool Reader::next_stored(Record& record) {
         if (both.size() == size + sizeof(u64) && !Parser(both.subspan(size)).get<u64>())
             throw Corruption("it is corrupt: zeros take the place of records");
     }
-    record = split_record(header, input_.take(size));
+    record = {header.type, header.misc, input_.take(size)};
     if (record.type == record_auxtrace)
         trace_left_ = Parser(record.body).get<AuxtraceRecord>().size;
     if (input_.position() > data_end_ || trace_left_ > data_end_ - input_.position())

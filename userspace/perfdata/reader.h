@@ -30,8 +30,8 @@ public:
     void skip_damage(const Corruption& corruption);
     [[nodiscard]] const std::vector<Damage>& damage() const { return damage_; }
 
-    // After an AUXTRACE record: where its trace lies in the file, and the trace part by part.
-    [[nodiscard]] u64 trace_position() const { return input_.position(); }
+    // After an AUXTRACE record, its trace begins here, and read_trace() gives it part by part.
+    [[nodiscard]] u64 position() const { return input_.position(); }
     Bytes read_trace();
 
     [[nodiscard]] const std::vector<Attribute>& attributes() const { return attributes_; }
@@ -42,7 +42,6 @@ public:
     }
     [[nodiscard]] const Features& features() const { return features_; }
     [[nodiscard]] u64 header_changes() const { return header_changes_; }
-    [[nodiscard]] u64 position() const { return input_.position(); }
 
 private:
     std::vector<u8> read_section(const Section& section);

@@ -129,15 +129,6 @@ KernelSymbol parse_kernel_symbol(Bytes body) {
             std::string(in.text())};
 }
 
-BuildId parse_build_id(const Record& record) {
-    Parser in(record.body);
-    const auto pid = in.get<int>();
-    const Bytes id = in.take(24);
-    const size_t size = record.misc & build_id_has_size ? id[build_id_size] : build_id_size;
-    return {pid, u16(record.misc & PERF_RECORD_MISC_CPUMODE_MASK),
-            to_hex(id.first(std::min(size, build_id_size))), std::string(in.text())};
-}
-
 PtInfo parse_pt_info(Bytes body) {
     std::array<u8, sizeof(PtInfo)> bytes{};
     std::copy_n(body.begin(), std::min(body.size(), bytes.size()), bytes.begin());

@@ -81,7 +81,6 @@ Comm parse_comm(Bytes body);
 u64 parse_lost(Bytes body);
 TextPoke parse_text_poke(Bytes body);
 KernelSymbol parse_kernel_symbol(Bytes body);
-BuildId parse_build_id(const Record& record);
 // Older versions of perf write fewer values; the rest read as 0.
 PtInfo parse_pt_info(Bytes body);
 

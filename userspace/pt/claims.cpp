@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "base/error.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "base/units.h"

@@ -16,7 +16,7 @@ bool is_counting(const Fd& event);
 // Throws an error with the remedy for the memlock limit.
 Mapping map_event(const Fd& event, u64 size, int protection, u64 offset = 0);
 
-// The ring through which the kernel hands over an event's records.
+// The ring through which the kernel sends an event's records to userspace.
 class PerfRing {
 public:
     // `has_origins` is the event's sample_id_all.

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <functional>
 #include <map>
 #include <set>
 #include <unordered_map>

@@ -2,8 +2,6 @@
 // Keeps a perf event for switches and processes on each online CPU.
 #include "sources/sideband.h"
 
-#include "base/units.h"
-
 namespace kvmpt {
 
 Sideband::Sideband(bool with_code, bool is_monotonic)
@@ -35,7 +33,7 @@ bool Sideband::open(u32 cpu) {
     return true;
 }
 
-// Even a disabled event of this kind makes every context switch of the host dearer.
+// Even a disabled event of this kind makes every context switch of the host cost more.
 void Sideband::open_switches(u32 number) {
     Cpu& cpu = cpus_.at(number);
     perf_event_attr attr = plain_attr();

@@ -4,7 +4,6 @@
 
 #include <sys/file.h>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "store/directory.h"
 #include "store/json.h"

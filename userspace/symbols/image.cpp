@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "symbols/code_paths.h"
 #include "symbols/debuginfod.h"

@@ -43,7 +43,7 @@ void Trace::Cpu::truncate(u64 size) {
 
 void Trace::index(const Record& record, const Reader& reader) {
     if (record.type == record_auxtrace)
-        add(Parser(record.body).get<AuxtraceRecord>(), reader.trace_position());
+        add(Parser(record.body).get<AuxtraceRecord>(), reader.position());
     if (record.type != record_auxtrace_info) return;
     info_ = parse_pt_info(record.body);
     if (info_.type != auxtrace_intel_pt || !info_.clock.mult)
