@@ -36,6 +36,9 @@ struct CodeMapping {
     std::string path, build_id;
     u64 inode = 0;  // where there is no build id
     bool is_writable_or_shared = false;
+
+    [[nodiscard]] bool holds(u64 address) const { return address - start < size; }
+    [[nodiscard]] u64 offset_of(u64 address) const { return address - start + offset; }
 };
 
 struct Comm {

@@ -4,7 +4,6 @@
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
-#include <elfutils/libdwfl.h>
 
 #include <cstring>
 
@@ -12,47 +11,18 @@
 #include "symbols/debuginfod.h"
 
 namespace kvmpt {
-
-struct DebugInfo::Search {
-    std::string build_id;
-    std::vector<fs::path> paths;
-    std::string directories;
-    char* search_path = nullptr;
-    Dwfl_Callbacks callbacks{.find_debuginfo = find,
-                             .section_address = dwfl_offline_section_address,
-                             .debuginfo_path = &search_path};
-
-    // libdwfl knows directories that are laid out by build id. Users also give plain ones, and
-    // files.
-    static int find(Dwfl_Module* module, void** data, const char* name, Dwarf_Addr base,
-                    const char* file, const char* link, GElf_Word checksum, char** found) {
-        const auto& search = *static_cast<const Search*>(*data);
-        const std::string id = build_id_asked_of(module, search.build_id);
-        for (const fs::path& path : search.paths) {
-            std::vector<fs::path> candidates = files_in(path);
-            candidates.push_back(path);
-            for (const fs::path& candidate : candidates)
-                if (const ElfFile debug(try_open(candidate)); !id.empty() && debug.build_id() == id)
-                    return dup(debug.fd());
-        }
-        const int local =
-            dwfl_build_id_find_debuginfo(module, data, name, base, file, link, checksum, found);
-        return local >= 0 ? local : dup(debuginfod::fetch_debug_file(id).get());
-    }
-
-    // Once it has the debug file, libdwfl asks for the one that this shares with others.
-    static std::string build_id_asked_of(Dwfl_Module* module, const std::string& own) {
-        Dwarf_Addr bias = 0;
-        dwfl_module_info(module, nullptr, nullptr, nullptr, &bias, nullptr, nullptr, nullptr);
-        Dwarf* dwarf = bias == Dwarf_Addr(-1) ? nullptr : dwfl_module_getdwarf(module, &bias);
-        const char* name = nullptr;
-        const void* id = nullptr;
-        const ssize_t size = dwarf ? dwelf_dwarf_gnu_debugaltlink(dwarf, &name, &id) : 0;
-        return size > 0 ? to_hex({static_cast<const u8*>(id), size_t(size)}) : own;
-    }
-};
-
 namespace {
+
+// Once it has the debug file, libdwfl asks for the one that this shares with others.
+std::string build_id_asked_of(Dwfl_Module* module, const std::string& own) {
+    Dwarf_Addr bias = 0;
+    dwfl_module_info(module, nullptr, nullptr, nullptr, &bias, nullptr, nullptr, nullptr);
+    Dwarf* dwarf = bias == Dwarf_Addr(-1) ? nullptr : dwfl_module_getdwarf(module, &bias);
+    const char* name = nullptr;
+    const void* id = nullptr;
+    const ssize_t size = dwarf ? dwelf_dwarf_gnu_debugaltlink(dwarf, &name, &id) : 0;
+    return size > 0 ? to_hex({static_cast<const u8*>(id), size_t(size)}) : own;
+}
 
 bool is_in_code(Elf* file, GElf_Word section) {
     GElf_Shdr header;
@@ -71,26 +41,34 @@ std::string text_or_none(const char* text) { return text ? text : ""; }
 }  // namespace
 
 DebugInfo::DebugInfo(const ElfFile& file, std::vector<fs::path> debug_paths)
-    : search_(new Search{file.build_id(), std::move(debug_paths)}),
-      session_(dwfl_begin(&search_->callbacks), dwfl_end) {
-    for (const fs::path& path : search_->paths)
-        search_->directories += fs::absolute(path).string() + ":";
-    search_->directories += "/usr/lib/debug";
-    search_->search_path = search_->directories.data();
-    // With a base of 0, addresses are those in the file. libdwfl keeps the descriptor if it can.
-    const int copy = dup(file.fd());
-    module_ = dwfl_report_elf(session_.get(), "", "", copy, 0, true);
-    if (!module_) {
-        close(copy);
-        return;
-    }
-    dwfl_report_end(session_.get(), nullptr, nullptr);
+    : build_id_(file.build_id()), debug_paths_(std::move(debug_paths)) {
+    for (const fs::path& path : debug_paths_) directories_ += fs::absolute(path).string() + ":";
+    directories_ += "/usr/lib/debug";
+    search_path_ = directories_.data();
+    // With no bias, addresses are those in the file.
+    module_ = file.report_to(session_.get(), "", 0);
+    if (!module_) return;
     void** data = nullptr;
     dwfl_module_info(module_, &data, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
-    *data = search_.get();
+    *data = this;
 }
 
-DebugInfo::~DebugInfo() = default;
+// libdwfl knows directories that are laid out by build id. Users also give plain ones, and files.
+int DebugInfo::find_debug_file(Dwfl_Module* module, void** data, const char* name, Dwarf_Addr base,
+                               const char* file, const char* link, GElf_Word checksum,
+                               char** found) {
+    const auto& self = *static_cast<const DebugInfo*>(*data);
+    const std::string id = build_id_asked_of(module, self.build_id_);
+    for (const fs::path& path : self.debug_paths_) {
+        std::vector<fs::path> candidates = files_in(path);
+        candidates.push_back(path);
+        if (const ElfFile debug = with_build_id(candidates, id); debug && !id.empty())
+            return dup(debug.fd());
+    }
+    const int local =
+        dwfl_build_id_find_debuginfo(module, data, name, base, file, link, checksum, found);
+    return local >= 0 ? local : dup(debuginfod::fetch(debuginfod::File::debug_info, id).get());
+}
 
 std::vector<Symbol> DebugInfo::code_symbols() const {
     std::vector<Symbol> symbols;

@@ -4,9 +4,6 @@
 #include "model/function.h"
 #include "symbols/elf.h"
 
-struct Dwfl;
-struct Dwfl_Module;
-
 namespace kvmpt {
 
 // A file's symbols and source lines. Those of a stripped one come from the debug file with its
@@ -17,7 +14,6 @@ public:
     DebugInfo(const ElfFile& file, std::vector<fs::path> debug_paths);
     DebugInfo(const DebugInfo&) = delete;
     DebugInfo& operator=(const DebugInfo&) = delete;
-    ~DebugInfo();
 
     // By address.
     [[nodiscard]] std::vector<Symbol> code_symbols() const;
@@ -25,10 +21,17 @@ public:
     [[nodiscard]] SourceLines source_at(u64 address) const;
 
 private:
-    struct Search;
+    static int find_debug_file(Dwfl_Module* module, void** data, const char* name, Dwarf_Addr base,
+                               const char* file, const char* link, GElf_Word checksum,
+                               char** found);
 
-    std::unique_ptr<Search> search_;
-    std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_;
+    std::string build_id_, directories_;
+    std::vector<fs::path> debug_paths_;
+    char* search_path_ = nullptr;
+    Dwfl_Callbacks callbacks_{.find_debuginfo = find_debug_file,
+                              .section_address = dwfl_offline_section_address,
+                              .debuginfo_path = &search_path_};
+    Owned<Dwfl, dwfl_end> session_{dwfl_begin(&callbacks_)};
     Dwfl_Module* module_ = nullptr;
 };
 

@@ -28,28 +28,6 @@ int is_too_late(debuginfod_client* client, long received, long /*size*/) {
     return !received && monotonic_now() > deadline;
 }
 
-Fd fetch(const std::string& build_id, bool is_program) {
-    const std::scoped_lock hold(lock);
-    if (!library || build_id.empty()) return Fd();
-    const std::unique_ptr<debuginfod_client, void (*)(debuginfod_client*)> client(
-        FUNCTION(debuginfod_begin)(), FUNCTION(debuginfod_end));
-    if (!client) return Fd();
-    const u64 patience = to_number(getenv("DEBUGINFOD_TIMEOUT")).value_or(0);
-    deadline = patience ? monotonic_now() + (patience + 2) * second : forever;
-    FUNCTION(debuginfod_set_progressfn)(client.get(), is_too_late);
-    const auto find =
-        is_program ? FUNCTION(debuginfod_find_executable) : FUNCTION(debuginfod_find_debuginfo);
-    const int result = find(client.get(), as_bytes(build_id).data(), 0, nullptr);
-    clear_status();
-    const bool timed_out = result == -ETIME || monotonic_now() > deadline;
-    if (result >= 0 || (result == -ENOENT && !timed_out)) return Fd(std::max(result, -1));
-    notice("no symbols came from {}: {}\nGoing on without.{}", getenv("DEBUGINFOD_URLS"),
-           timed_out ? "it does not answer" : strerror(-result),
-           timed_out ? " DEBUGINFOD_TIMEOUT=90 waits longer." : "");
-    library = nullptr;
-    return Fd();
-}
-
 }  // namespace
 
 void allow() {
@@ -63,8 +41,26 @@ void allow() {
                DEBUGINFOD_SONAME);
 }
 
-Fd fetch_debug_file(const std::string& build_id) { return fetch(build_id, false); }
-
-Fd fetch_program(const std::string& build_id) { return fetch(build_id, true); }
+Fd fetch(File file, const std::string& build_id) {
+    const std::scoped_lock hold(lock);
+    if (!library || build_id.empty()) return Fd();
+    const std::unique_ptr<debuginfod_client, void (*)(debuginfod_client*)> client(
+        FUNCTION(debuginfod_begin)(), FUNCTION(debuginfod_end));
+    if (!client) return Fd();
+    const u64 patience = to_number(getenv("DEBUGINFOD_TIMEOUT")).value_or(0);
+    deadline = patience ? monotonic_now() + (patience + 2) * second : forever;
+    FUNCTION(debuginfod_set_progressfn)(client.get(), is_too_late);
+    const auto find = file == File::program ? FUNCTION(debuginfod_find_executable)
+                                            : FUNCTION(debuginfod_find_debuginfo);
+    const int result = find(client.get(), as_bytes(build_id).data(), 0, nullptr);
+    clear_status();
+    const bool timed_out = result == -ETIME || monotonic_now() > deadline;
+    if (result >= 0 || (result == -ENOENT && !timed_out)) return Fd(std::max(result, -1));
+    notice("no symbols came from {}: {}\nGoing on without.{}", getenv("DEBUGINFOD_URLS"),
+           timed_out ? "it does not answer" : strerror(-result),
+           timed_out ? " DEBUGINFOD_TIMEOUT=90 waits longer." : "");
+    library = nullptr;
+    return Fd();
+}
 
 }  // namespace kvmpt::debuginfod

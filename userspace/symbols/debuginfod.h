@@ -9,8 +9,8 @@ namespace kvmpt::debuginfod {
 // Until this is called, nothing is fetched: a recorder asks no server. Call it before any thread.
 void allow();
 
-// Each is false if no server has the file. Once none answers, that is told and none is asked again.
-Fd fetch_debug_file(const std::string& build_id);
-Fd fetch_program(const std::string& build_id);
+enum class File : u8 { program, debug_info };
+// False if no server has the file. Once none answers, that is told and none is asked again.
+Fd fetch(File file, const std::string& build_id);
 
 }  // namespace kvmpt::debuginfod

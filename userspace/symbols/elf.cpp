@@ -2,9 +2,7 @@
 // Segments, sections and build ids of an ELF file, by libelf.
 #include "symbols/elf.h"
 
-#include <elfutils/libdw.h>
 #include <elfutils/libdwelf.h>
-#include <gelf.h>
 
 #include <algorithm>
 
@@ -57,6 +55,23 @@ bool ElfFile::loads_code(u64 offset, u64 address) const {
     });
 }
 
+std::optional<u64> ElfFile::address_at(u64 offset) const {
+    for (const Segment& segment : segments_)
+        if (const u64 inside = offset - segment.offset; inside < segment.size)
+            return segment.address + inside;
+    return {};
+}
+
+Dwfl_Module* ElfFile::report_to(Dwfl* session, const char* name, u64 bias) const {
+    // libdwfl keeps the descriptor if it can use it.
+    const int copy = fcntl(fd(), F_DUPFD_CLOEXEC, 0);
+    dwfl_report_begin_add(session);
+    Dwfl_Module* module = dwfl_report_elf(session, name, name, copy, bias, true);
+    if (!module) close(copy);
+    dwfl_report_end(session, nullptr, nullptr);
+    return module;
+}
+
 u64 ElfFile::read(u64 address, std::span<u8> into) const {
     for (const Segment& segment : segments_)
         if (const u64 inside = address - segment.address; inside < segment.size)
@@ -105,6 +120,14 @@ std::vector<u64> ElfFile::function_starts() const {
     });
     std::ranges::sort(starts);
     return starts;
+}
+
+ElfFile with_build_id(const std::vector<fs::path>& candidates, const std::string& build_id) {
+    std::error_code unreadable;
+    for (const fs::path& path : candidates)
+        if (fs::is_regular_file(path, unreadable))
+            if (ElfFile file(try_open(path)); file && file.build_id() == build_id) return file;
+    return ElfFile(Fd());
 }
 
 std::string build_id_in_notes(Bytes notes) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <gelf.h>
+#include <elfutils/libdwfl.h>
 
 #include <functional>
 #include <string>
@@ -32,6 +32,10 @@ public:
     [[nodiscard]] Length length() const;
     // Whether a loader would map this offset as code, and could do so at this address.
     [[nodiscard]] bool loads_code(u64 offset, u64 address) const;
+    // Where the file's own headers put this offset. Empty if no segment has it.
+    [[nodiscard]] std::optional<u64> address_at(u64 offset) const;
+    // Adds it to a session, with its addresses moved by `bias`. Null if libdwfl refuses it.
+    Dwfl_Module* report_to(Dwfl* session, const char* name, u64 bias) const;
     // The file's bytes for `address` and on, as far as they go.
     [[nodiscard]] u64 read(u64 address, std::span<u8> into) const;
     // The procedure linkage tables, each as a symbol with its section's name.
@@ -49,6 +53,8 @@ private:
     std::vector<Segment> segments_;
 };
 
+// The first of the files that has this build id. False if none has.
+ElfFile with_build_id(const std::vector<fs::path>& candidates, const std::string& build_id);
 // From bare notes, as in /sys/kernel/notes.
 std::string build_id_in_notes(Bytes notes);
 

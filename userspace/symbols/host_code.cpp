@@ -116,7 +116,7 @@ const CodeMapping* HostCode::mapping_at(u64 address, u32 pid, u64 time, Excerpt&
             after == process.parents.begin() ? std::pair<const u64, u32>() : *std::prev(after);
         const CodeMapping* found = nullptr;
         for (const auto& [since, mapping] : process.mappings) {
-            if (address - mapping.start >= mapping.size) continue;
+            if (!mapping.holds(address)) continue;
             excerpt.changes_at(since, time);
             if (since >= born && since <= latest) found = &mapping;
         }
@@ -137,8 +137,7 @@ SourceLines HostCode::source_at(u64 address, u32 pid, u64 time) {
     const std::scoped_lock hold(lock_);
     Excerpt unused;
     const CodeMapping* mapping = mapping_at(address, pid, time, unused);
-    return mapping ? image_of(*mapping).source_at(address - mapping->start + mapping->offset)
-                   : SourceLines();
+    return mapping ? image_of(*mapping).source_at(mapping->offset_of(address)) : SourceLines();
 }
 
 void HostCode::read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt) {
@@ -148,7 +147,7 @@ void HostCode::read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt) {
         return;
     }
     const Image& image = image_of(*mapping);
-    const u64 offset = address - mapping->start + mapping->offset;
+    const u64 offset = mapping->offset_of(address);
     const Symbol symbol = image.symbol_at(offset);
     excerpt.size = image.read(offset, excerpt.bytes);
     excerpt.function =

@@ -9,17 +9,6 @@
 #include "symbols/debuginfod.h"
 
 namespace kvmpt {
-namespace {
-
-ElfFile with_build_id(const std::vector<fs::path>& candidates, const std::string& build_id) {
-    std::error_code unreadable;
-    for (const fs::path& path : candidates)
-        if (fs::is_regular_file(path, unreadable))
-            if (ElfFile file(try_open(path)); file && file.build_id() == build_id) return file;
-    return ElfFile(Fd());
-}
-
-}  // namespace
 
 // A file of the reading machine counts only where its build id proves it to be the same.
 ElfFile find_image(const fs::path& recording, const perfdata::CodeMapping& mapping) {
@@ -33,8 +22,8 @@ ElfFile find_image(const fs::path& recording, const perfdata::CodeMapping& mappi
     }
     std::vector<fs::path> candidates = files_in(recording / directory::images / mapping.build_id);
     candidates.emplace_back(mapping.path);
-    ElfFile local = with_build_id(candidates, mapping.build_id);
-    return local ? std::move(local) : ElfFile(debuginfod::fetch_program(mapping.build_id));
+    if (ElfFile local = with_build_id(candidates, mapping.build_id)) return local;
+    return ElfFile(debuginfod::fetch(debuginfod::File::program, mapping.build_id));
 }
 
 Image::Image(const fs::path& recording, const perfdata::CodeMapping& mapping,
@@ -54,13 +43,6 @@ Image::Image(const fs::path& recording, const perfdata::CodeMapping& mapping,
 Function::Home Image::home() const {
     const bool is_library = contains(name_, ".so") || name_ == "[vdso]";
     return is_library ? Function::Home::library : Function::Home::program;
-}
-
-u64 Image::address_at(u64 offset) const {
-    for (const ElfFile::Segment& segment : elf_.segments())
-        if (offset - segment.offset < segment.size)
-            return segment.address + offset - segment.offset;
-    return offset;
 }
 
 const SourceLines& Image::source_at(u64 offset) const {

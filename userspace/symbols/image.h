@@ -30,7 +30,9 @@ public:
     [[nodiscard]] Function::Home home() const;
 
 private:
-    [[nodiscard]] u64 address_at(u64 offset) const;
+    [[nodiscard]] u64 address_at(u64 offset) const {
+        return elf_.address_at(offset).value_or(offset);
+    }
 
     std::string name_;
     ElfFile elf_;

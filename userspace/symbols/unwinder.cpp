@@ -2,10 +2,6 @@
 // Gives libdwfl a copy of a stack in place of a live thread.
 #include "symbols/unwinder.h"
 
-#include <elfutils/libdwfl.h>
-
-#include "symbols/elf.h"
-
 namespace kvmpt {
 namespace {
 
@@ -49,7 +45,7 @@ struct Unwinder::Callbacks {
         if (!self.frames_.empty()) --address;
         const perfdata::CodeMapping* mapping = self.load_code_at(address);
         if (!mapping) return DWARF_CB_ABORT;
-        self.frames_.push_back({mapping, address - mapping->start + mapping->offset});
+        self.frames_.push_back({mapping, mapping->offset_of(address)});
         return self.frames_.size() < most_frames ? DWARF_CB_OK : DWARF_CB_ABORT;
     }
 
@@ -61,22 +57,13 @@ struct Unwinder::Callbacks {
 Unwinder::Unwinder(Mappings mappings, Open open)
     : mappings_(std::move(mappings)),
       open_(std::move(open)),
-      session_(dwfl_begin(&file_callbacks), dwfl_end) {}
+      session_(dwfl_begin(&file_callbacks)) {}
 
-bool Unwinder::load(const perfdata::CodeMapping& mapping, u64 offset) {
+bool Unwinder::load(const perfdata::CodeMapping& mapping, u64 address) {
     const ElfFile file(open_(mapping));
-    for (const ElfFile::Segment& segment : file.segments()) {
-        if (offset - segment.offset >= segment.size) continue;
-        const u64 bias = mapping.start - mapping.offset + segment.offset - segment.address;
-        // libdwfl keeps the descriptor if it can use it.
-        const int copy = fcntl(file.fd(), F_DUPFD_CLOEXEC, 0);
-        dwfl_report_begin_add(session_.get());
-        const char* name = mapping.path.c_str();
-        if (!dwfl_report_elf(session_.get(), name, name, copy, bias, true)) close(copy);
-        dwfl_report_end(session_.get(), nullptr, nullptr);
-        return true;
-    }
-    return false;
+    const std::optional<u64> in_file = file.address_at(mapping.offset_of(address));
+    if (in_file) file.report_to(session_.get(), mapping.path.c_str(), address - *in_file);
+    return in_file.has_value();
 }
 
 // A VMM maps a hundred files, and a stack has three or four.
@@ -84,9 +71,9 @@ const perfdata::CodeMapping* Unwinder::load_code_at(u64 address) {
     const auto after = mappings_.upper_bound(address);
     if (after == mappings_.begin()) return nullptr;
     const perfdata::CodeMapping& mapping = std::prev(after)->second;
-    if (address - mapping.start >= mapping.size) return nullptr;
+    if (!mapping.holds(address)) return nullptr;
     const auto [is_loaded, is_new] = is_loaded_.try_emplace(mapping.start);
-    if (is_new) is_loaded->second = load(mapping, address - mapping.start + mapping.offset);
+    if (is_new) is_loaded->second = load(mapping, address);
     return is_loaded->second ? &mapping : nullptr;
 }
 

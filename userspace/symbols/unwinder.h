@@ -4,10 +4,8 @@
 #include <functional>
 #include <map>
 
-#include "base/files.h"
 #include "perfdata/records.h"
-
-struct Dwfl;
+#include "symbols/elf.h"
 
 namespace kvmpt {
 
@@ -34,12 +32,12 @@ private:
 
     // Null if the address is in no ELF file.
     const perfdata::CodeMapping* load_code_at(u64 address);
-    bool load(const perfdata::CodeMapping& mapping, u64 offset);
+    bool load(const perfdata::CodeMapping& mapping, u64 address);
 
     Mappings mappings_;
     Open open_;
     std::map<u64, bool> is_loaded_;  // by the mapping's address
-    std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_;
+    Owned<Dwfl, dwfl_end> session_;
     bool is_attached_ = false;
     // Of the present call.
     std::span<const u64> registers_;
