@@ -5,7 +5,6 @@
 #include <elf.h>
 
 #include "base/text.h"
-#include "symbols/unnamed_code.h"
 
 namespace kvmpt {
 
@@ -34,8 +33,75 @@ std::vector<Symbol> with_sizes(std::vector<Symbol> symbols) {
     return symbols;
 }
 
+Interval range_of(const auto& symbol) { return {symbol.address, symbol.address + symbol.size}; }
+
+// 0 if there is none.
+u64 address_of(const std::vector<Symbol>& symbols, std::string_view name) {
+    const auto found = std::ranges::find(symbols, name, &Symbol::name);
+    return found == symbols.end() ? 0 : found->address;
+}
+
 std::string id_in(const fs::path& notes) {
     return build_id_in_notes(as_bytes(read_file(notes).value_or("")));
+}
+
+// kallsyms does not list the thunks of the ITS mitigation, seccomp and socket filters, or any of
+// BPF where its symbols are hidden. The kernel fills what is unused of both thunks and BPF images
+// with int3, and lays both out by cache lines.
+constexpr u8 int3 = 0xcc;
+constexpr u64 cache_line = 64;
+// /proc/vmallocinfo hides its addresses, so the area is searched. It fills from its start.
+constexpr u64 area_alignment = 512 * mib, area_end = 0xffffffffff000000, widest_hole = 6 * mib;
+constexpr u64 largest_image = 16 * mib;
+
+bool is_filler(Bytes bytes) {
+    return std::ranges::all_of(bytes, [](u8 byte) { return byte == int3; });
+}
+
+// A thunk is a jump to a register, in the upper half of a line.
+bool is_page_of_thunks(Bytes page) {
+    for (u64 at = 0; at < page.size(); at += cache_line)
+        if (!is_filler(page.subspan(at, cache_line / 4))) return false;
+    const Bytes first = page.subspan(cache_line / 2, 8);
+    const auto is_jump = [](u8 opcode, u8 operand) {
+        return opcode == 0xff && operand >> 3 == 0x1c;
+    };
+    return std::ranges::adjacent_find(first, is_jump) != first.end();
+}
+
+// An image begins with its size in 32 bits, and then filler. Gives 0 if none begins here.
+u64 size_of_image(const u8* start) {
+    u64 head = 0;
+    memcpy(&head, start, sizeof(head));
+    const u32 size = head;
+    return head >> 32 == 0xcccccccc && size % cache_line == 0 && size <= largest_image ? size : 0;
+}
+
+void search_page(Bytes page, u64 address, std::vector<Symbol>& found) {
+    if (is_page_of_thunks(page))
+        return found.push_back({address, page_size, "__x86_indirect_its_thunks", 't', "thunks"});
+    for (u64 at = 0; at < page.size(); at += cache_line)
+        if (const u64 size = size_of_image(&page[at]))
+            found.push_back({address + at, size, "bpf_prog_unnamed", 't', "bpf"});
+}
+
+// Each page of thunks and each BPF image in the modules' area, be it named or not. They are known
+// by their bytes, so no module's data is among them. `first` and `last` are known to be in use
+// there.
+std::vector<Symbol> find_generated_code(const ElfFile& memory, u64 first, u64 last) {
+    static constexpr std::array<u8, page_size> zeros{};
+    std::vector<Symbol> found;
+    std::vector<u8> part(mib);
+    for (u64 start = first / area_alignment * area_alignment;
+         start < area_end && start < last + widest_hole; start += part.size()) {
+        std::ranges::fill(std::span(part).subspan(memory.read(start, part)), 0);
+        for (u64 at = 0; at < part.size(); at += page_size) {
+            if (memcmp(&part[at], zeros.data(), page_size) == 0) continue;
+            last = std::max(last, start + at);
+            search_page(Bytes(part).subspan(at, page_size), start + at, found);
+        }
+    }
+    return found;
 }
 
 }  // namespace
@@ -59,8 +125,8 @@ KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/
     modules_ = live_modules(listing);
     std::vector<Symbol> symbols = with_sizes(parse_kallsyms(kallsyms));
     core_ = {address_of(symbols, "_text"), round_up(address_of(symbols, "_etext"), page_size)};
-    if (!core_.start) core_.start = address_of(symbols, "_stext");
-    if (!core_.start || core_.end <= core_.start)
+    if (!core_.begin) core_.begin = address_of(symbols, "_stext");
+    if (!core_.begin || core_.end <= core_.begin)
         throw Error("/proc/kallsyms does not say where the kernel's code is");
     std::erase_if(symbols, [](const Symbol& symbol) { return symbol.module.empty(); });
     if (!symbols.empty()) saved_modules_ = {symbols.front().address, symbols.back().address};
@@ -74,61 +140,50 @@ KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/
         kallsyms += fmt::format("{:x} t {}\t[{}]\n", code.address, code.name, code.module);
         symbols.push_back(code);
     }
-    sort_by_address(symbols);
     write_file(directory / "kallsyms", kallsyms);
     write_file(directory / "modules", listing);
 
-    const std::vector<Range> ranges = ranges_of(symbols);
-    if (!ranges.empty()) saved_modules_ = {ranges.front().start, ranges.back().end};
+    std::vector<Interval> ranges;
+    ranges.reserve(symbols.size());
+    for (const Symbol& symbol : symbols) ranges.push_back(range_of(symbol));
+    coalesce(ranges);
+    if (!ranges.empty()) saved_modules_ = {ranges.front().begin, ranges.back().end};
     write_kcore(directory / "kcore", ranges);
 }
 
-std::vector<KernelText::Range> KernelText::ranges_of(const std::vector<Symbol>& symbols) {
-    std::vector<Range> ranges;
-    for (const Symbol& symbol : symbols) {
-        if (ranges.empty() || symbol.address > ranges.back().end)
-            ranges.push_back({symbol.address, 0});
-        ranges.back().end = std::max(ranges.back().end, symbol.address + symbol.size);
-    }
-    return ranges;
-}
-
-std::vector<u8> KernelText::read(Range range) const {
-    std::vector<u8> bytes(range.end - range.start);
-    (void)memory_.read(range.start, bytes);  // what is not mapped reads as zeros
+std::vector<u8> KernelText::read(Interval range) const {
+    std::vector<u8> bytes(range.length());
+    (void)memory_.read(range.begin, bytes);  // what is not mapped reads as zeros
     return bytes;
 }
 
 // What has come or changed since the last call.
 std::vector<Symbol> KernelText::new_generated_code() {
     // A kernel with KVM built in may have no module. The area then follows its own code.
-    const u64 first = saved_modules_.start ? saved_modules_.start : round_up(core_.end, gib);
-    const auto read_into = [&](u64 address, std::span<u8> into) {
-        std::ranges::fill(into.subspan(memory_.read(address, into)), 0);
-    };
+    const u64 first = saved_modules_.begin ? saved_modules_.begin : round_up(core_.end, gib);
     std::vector<Symbol> found =
-        find_generated_code(read_into, first, std::max(first, saved_modules_.end));
+        find_generated_code(memory_, first, std::max(first, saved_modules_.end));
     const std::map<u64, size_t> old = std::exchange(generated_, {});
     std::erase_if(found, [&](const Symbol& code) {
         const size_t hash = generated_[code.address] =
-            std::hash<std::string_view>()(as_text(read({code.address, code.address + code.size})));
+            std::hash<std::string_view>()(as_text(read(range_of(code))));
         return old.contains(code.address) && old.at(code.address) == hash;
     });
     return found;
 }
 
 // One segment spans all modules, with holes, so that stock perf can poke later ones into it.
-void KernelText::write_kcore(const fs::path& path, const std::vector<Range>& modules) const {
+void KernelText::write_kcore(const fs::path& path, const std::vector<Interval>& modules) const {
     const Fd file = create_private(path);
     const auto put = [&](u64 offset, Bytes bytes) { write_at(file.get(), bytes, offset, path); };
     Builder table;
     u64 offset = page_size;
-    for (const std::vector<Range>& ranges : {std::vector{core_}, modules}) {
+    for (const std::vector<Interval>& ranges : {std::vector{core_}, modules}) {
         if (ranges.empty()) continue;
-        const u64 start = ranges.front().start, size = ranges.back().end - start;
+        const u64 start = ranges.front().begin, size = ranges.back().end - start;
         table.put(Elf64_Phdr{PT_LOAD, PF_R | PF_X, offset, start, 0, size, size, 1});
-        for (const Range& range : ranges)
-            for (u64 at = range.start; at < range.end; at += mib)
+        for (const Interval& range : ranges)
+            for (u64 at = range.begin; at < range.end; at += mib)
                 put(offset + at - start, read({at, std::min(at + mib, range.end)}));
         offset += round_up(size, page_size);
     }
@@ -146,10 +201,10 @@ void KernelText::write_kcore(const fs::path& path, const std::vector<Range>& mod
 
 KernelText::Drafts KernelText::describe() const {
     // The poke changes nothing. It makes perf load kcore now, and not after the symbols below.
-    Drafts out{draft(CodeMapping{u32(-1), 0, core_.start, core_.end - core_.start, core_.start,
+    Drafts out{draft(CodeMapping{u32(-1), 0, core_.begin, core_.end - core_.begin, core_.begin,
                                  "[kernel.kallsyms]_text", ""},
                      PERF_RECORD_MISC_KERNEL),
-               draft(TextPoke{core_.start, read({core_.start, core_.start + 1})})};
+               draft(TextPoke{core_.begin, read({core_.begin, core_.begin + 1})})};
     for (const auto& [address, symbol] : new_symbols_) out.push_back(draft(symbol));
     for (const auto& [address, bytes] : new_code_) out.push_back(draft(TextPoke{address, bytes}));
     return out;
@@ -175,26 +230,26 @@ void KernelText::remember(u64 address, Bytes bytes) {
 
 // Outside kcore, perf gives a symbol a mapping of its own. One that is left from dead code would
 // hide the code that takes its place.
-void KernelText::unmap_dead_code(Range range, Drafts& out) {
-    auto old = perfs_mappings_.lower_bound(range.start);
+void KernelText::unmap_dead_code(Interval range, Drafts& out) {
+    auto old = perfs_mappings_.lower_bound(range.begin);
     for (; old != perfs_mappings_.end() && old->first < range.end; old = perfs_mappings_.erase(old))
         out.push_back(draft(KernelSymbol{old->first, u32(old->second - old->first), true, ""}));
     const bool is_mapped =
-        (range.start >= saved_modules_.start && range.start < saved_modules_.end) ||
-        (old != perfs_mappings_.begin() && range.start < std::prev(old)->second);
-    if (!is_mapped) perfs_mappings_[range.start] = range.end;
+        (range.begin >= saved_modules_.begin && range.begin < saved_modules_.end) ||
+        (old != perfs_mappings_.begin() && range.begin < std::prev(old)->second);
+    if (!is_mapped) perfs_mappings_[range.begin] = range.end;
 }
 
 void KernelText::add_symbol(const KernelSymbol& symbol, Drafts& out) {
-    unmap_dead_code({symbol.address, symbol.address + symbol.size}, out);
+    unmap_dead_code(range_of(symbol), out);
     new_symbols_.erase(new_symbols_.lower_bound(symbol.address),
                        new_symbols_.lower_bound(symbol.address + symbol.size));
     new_symbols_[symbol.address] = symbol;
     out.push_back(draft(symbol));
 }
 
-void KernelText::add_code(Range range, Drafts& out) {
-    for (u64 at = range.start; at < range.end; at += longest_function) {
+void KernelText::add_code(Interval range, Drafts& out) {
+    for (u64 at = range.begin; at < range.end; at += longest_function) {
         const std::vector<u8> bytes = read({at, std::min(at + longest_function, range.end)});
         remember(at, bytes);
         out.push_back(draft(TextPoke{at, bytes}));
@@ -212,7 +267,7 @@ KernelText::Drafts KernelText::apply(const Record& record) {
         new_symbols_.erase(symbol.address);
     } else {
         add_symbol(symbol, out);
-        add_code({symbol.address, symbol.address + symbol.size}, out);
+        add_code(range_of(symbol), out);
     }
     return out;
 }
@@ -240,7 +295,7 @@ KernelText::Drafts KernelText::follow_modules() {
     // perf drops what a poke has past the end of its symbol's mapping.
     for (const Symbol& symbol : symbols) {
         add_symbol({symbol.address, u32(symbol.size), false, symbol.name}, out);
-        add_code({symbol.address, symbol.address + symbol.size}, out);
+        add_code(range_of(symbol), out);
     }
     return out;
 }

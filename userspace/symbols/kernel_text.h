@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "base/interval.h"
 #include "perfdata/records.h"
 #include "symbols/elf.h"
 
@@ -24,25 +25,20 @@ public:
     // Each returns the records that tell a reader of the change.
     Drafts apply(const perfdata::Record& record);
     Drafts follow_modules();
-    // No record tells of a new seccomp filter. The next follow_modules() looks for them.
+    // No record tells of a new seccomp filter. The next follow_modules() searches for them.
     void expect_new_filters() { expects_filters_ = true; }
 
 private:
-    struct Range {
-        u64 start, end;
-    };
-
-    static std::vector<Range> ranges_of(const std::vector<Symbol>& symbols);
-    [[nodiscard]] std::vector<u8> read(Range range) const;
+    [[nodiscard]] std::vector<u8> read(Interval range) const;
     std::vector<Symbol> new_generated_code();
-    void write_kcore(const fs::path& path, const std::vector<Range>& modules) const;
+    void write_kcore(const fs::path& path, const std::vector<Interval>& modules) const;
     void remember(u64 address, Bytes bytes);
-    void unmap_dead_code(Range range, Drafts& out);
+    void unmap_dead_code(Interval range, Drafts& out);
     void add_symbol(const perfdata::KernelSymbol& symbol, Drafts& out);
-    void add_code(Range range, Drafts& out);
+    void add_code(Interval range, Drafts& out);
 
     ElfFile memory_;
-    Range core_{}, saved_modules_{};
+    Interval core_, saved_modules_;
     bool expects_filters_ = false;
     std::map<u64, size_t> generated_;  // the hash of each piece of such code, by address
     std::set<std::string> modules_;    // names with addresses

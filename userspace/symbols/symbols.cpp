@@ -45,9 +45,4 @@ const Symbol* symbol_before(const std::vector<Symbol>& symbols, u64 address) {
     return after == symbols.begin() ? nullptr : &after[-1];
 }
 
-u64 address_of(const std::vector<Symbol>& symbols, std::string_view name) {
-    const auto found = std::ranges::find(symbols, name, &Symbol::name);
-    return found == symbols.end() ? 0 : found->address;
-}
-
 }  // namespace kvmpt

@@ -19,8 +19,6 @@ struct Symbol {
 std::vector<Symbol> parse_kallsyms(std::string_view text);
 // The last symbol at or before `address` in a sorted list, or null.
 const Symbol* symbol_before(const std::vector<Symbol>& symbols, u64 address);
-// 0 if there is none.
-u64 address_of(const std::vector<Symbol>& symbols, std::string_view name);
 void sort_by_address(std::vector<Symbol>& symbols);
 
 }  // namespace kvmpt

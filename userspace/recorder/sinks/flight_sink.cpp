@@ -102,7 +102,7 @@ void FlightSink::start(u64 now) {
     ArchiveSink::start(now);
 }
 
-void FlightSink::save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now) {
+void FlightSink::save_windows(u32 cpu, std::span<const Interval> windows, u64 now) {
     u64 from = windows.front().begin - std::min(windows.front().begin, lead_in);
     for (const auto& [begin, end] : windows)
         from = std::min(from, trace_.snapshot(cpu, begin, end).value_or(from));

@@ -74,7 +74,7 @@ private:
     void cover_long_work() const {
         if (options_.sampler) options_.sampler->cover_long_work();
     }
-    void save_windows(u32 cpu, std::span<const Windows::Window> windows, u64 now);
+    void save_windows(u32 cpu, std::span<const Interval> windows, u64 now);
     [[nodiscard]] bool is_period_over(u64 now) const {
         return now >= period_begin_ + period_length_;
     }

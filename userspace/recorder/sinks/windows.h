@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "base/interval.h"
 #include "model/exit.h"
 
 namespace kvmpt {
@@ -11,18 +12,14 @@ namespace kvmpt {
 // The stretches of each CPU's time whose trace is to be saved.
 class Windows {
 public:
-    struct Window {
-        u64 begin = 0, end = 0;
-    };
-
     void add(u32 cpu, u64 begin, u64 end) { cpus_[cpu].push_back({begin, end}); }
     // Its stays on a CPU, but for those that were over before `since`.
     void add(const HostTime& stall, u64 since);
     // A few for each CPU, in order. Those that are the closest together are joined.
-    [[nodiscard]] std::map<u32, std::vector<Window>> joined() const;
+    [[nodiscard]] std::map<u32, std::vector<Interval>> joined() const;
 
 private:
-    std::map<u32, std::vector<Window>> cpus_;
+    std::map<u32, std::vector<Interval>> cpus_;
 };
 
 }  // namespace kvmpt
