@@ -15,7 +15,7 @@ std::string field(std::string_view name, size_t offset, size_t size) {
 }
 
 #define FIELD(Sample, member, name) \
-    field(name, offsetof(Sample, member) - offsetof(Sample, raw.type), sizeof(Sample::member))
+    field(name, offsetof(Sample, member) - offsetof(VcpuSample, type), sizeof(Sample::member))
 
 std::string format(Stream stream, std::string_view name, std::string_view fields,
                    std::string_view print) {
@@ -73,37 +73,32 @@ perfdata::Attribute describe(Stream stream, u32 slots) {
             .sample_period = 1,
             .sample_type = raw_fields,
             .sample_id_all = 1};
+    const auto make_software = [&](const char* name, perf_sw_ids config, u64 fields) {
+        out.name = name;
+        attr.type = PERF_TYPE_SOFTWARE;
+        attr.config = config;
+        attr.sample_type = perfdata::origin_fields | fields;
+    };
     switch (stream) {
         case Stream::pt:
             out.name = "intel_pt//";
             attr.sample_type = perfdata::origin_fields | PERF_SAMPLE_IP;
-            slots = 0;
             break;
         case Stream::sideband:
-            out.name = "dummy:HG";
-            attr.type = PERF_TYPE_SOFTWARE;
-            attr.config = PERF_COUNT_SW_DUMMY;
-            attr.sample_type = perfdata::origin_fields;
-            attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = attr.context_switch =
-                1;
-            attr.ksymbol = attr.text_poke = 1;
-            slots = 0;
+            make_software("dummy:HG", PERF_COUNT_SW_DUMMY, 0);
+            attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
+            attr.context_switch = attr.ksymbol = attr.text_poke = 1;
             break;
         case Stream::entry: out.name = "kvm:kvm_entry"; break;
         case Stream::exit: out.name = "kvm:kvm_exit"; break;
         case Stream::guest_state: out.name = "kvmpt:guest_state"; break;
         case Stream::guest_rip:
-            out.name = "guest-rips";
-            attr.type = PERF_TYPE_SOFTWARE;
-            attr.config = PERF_COUNT_SW_CONTEXT_SWITCHES;
-            attr.sample_type = perfdata::origin_fields | PERF_SAMPLE_IP;
+            make_software("guest-rips", PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_SAMPLE_IP);
             break;
         case Stream::fault:
-            out.name = "guest-faults";
-            attr.type = PERF_TYPE_SOFTWARE;
-            attr.config = PERF_COUNT_SW_PAGE_FAULTS;
-            attr.sample_type = perfdata::origin_fields | PERF_SAMPLE_IP | PERF_SAMPLE_ADDR |
-                               PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_PHYS_ADDR;
+            make_software(
+                "guest-faults", PERF_COUNT_SW_PAGE_FAULTS,
+                PERF_SAMPLE_IP | PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_PHYS_ADDR);
             break;
     }
     // perf's hash chains start with the id that came last, and the low slots are the ones in use.
@@ -116,7 +111,7 @@ std::vector<perfdata::TracepointFormat> tracepoint_formats(u8 isa, bool guest_st
     for (const Reason& known : Reason::all(isa))
         reason += fmt::format(R"(, {{ {}, "{}" }})", known.code, known.name());
     reason += ")";
-    const std::string vcpu = FIELD(EntrySample, vcpu, "vcpu_id") + FIELD(EntrySample, vm, "vm");
+    const std::string vcpu = FIELD(VcpuSample, vcpu, "vcpu_id") + FIELD(VcpuSample, vm, "vm");
 
     std::vector<perfdata::TracepointFormat> formats{
         {"kvm", format(Stream::entry, "kvm_entry", vcpu, R"("vcpu %u", REC->vcpu_id)")},

@@ -24,28 +24,20 @@ struct SampleOrigin {
     u64 time;
 };
 
-// The size of the raw data, and the fields that all tracepoints begin with.
-struct RawHead {
-    u32 size;
-    Stream type;
-    u16 flags;
-    u32 tid;
-};
-
-struct EntrySample {
+// All of an entry's sample, and the start of the other tracepoints'.
+struct VcpuSample {
     SampleHead head;
     SampleOrigin origin;
     u64 cpu;
-    RawHead raw;
+    u32 raw_size;
+    Stream type;  // the raw data begins here, with the fields that all tracepoints have
+    u16 flags;
+    u32 tid;
     u16 vcpu, vm;
 };
 
 struct ExitSample {
-    SampleHead head;
-    SampleOrigin origin;
-    u64 cpu;
-    RawHead raw;
-    u16 vcpu, vm;
+    VcpuSample common;
     u32 reason;
     u16 reason_flags;
     u8 isa, nested;
@@ -54,11 +46,7 @@ struct ExitSample {
 enum class FaultKind : u8 { none, memory, mmio };
 
 struct GuestStateSample {
-    SampleHead head;
-    SampleOrigin origin;
-    u64 cpu;
-    RawHead raw;
-    u16 vcpu, vm;
+    VcpuSample common;
     u64 rip, cr3, qualification, gpa;
     u32 reason;
     u8 isa, cpl;
@@ -159,7 +147,7 @@ Event thread_end_event(const perfdata::Record& record);
 // For a LOST record.
 Event gap_event(const perfdata::Origin& origin);
 
-perfdata::Attribute describe(Stream stream, u32 slots);
+perfdata::Attribute describe(Stream stream, u32 slots = 0);
 std::vector<perfdata::TracepointFormat> tracepoint_formats(u8 isa, bool guest_state);
 
 }  // namespace kvmpt

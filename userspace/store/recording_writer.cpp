@@ -23,12 +23,12 @@ std::vector<Stream> labelled_streams(const Info& info) {
 Writer make_writer(Fd out, const RecordingWriter::Setup& setup) {
     std::vector<Attribute> attributes;
     if (setup.info.pt) {
-        perf_event_attr& attr = attributes.emplace_back(describe(Stream::pt, 0)).attr;
+        perf_event_attr& attr = attributes.emplace_back(describe(Stream::pt)).attr;
         attr.type = setup.pt_attr.type;
         attr.config = setup.pt_attr.config;
         attr.exclude_guest = setup.pt_attr.exclude_guest;
     }
-    attributes.push_back(describe(Stream::sideband, 0));
+    attributes.push_back(describe(Stream::sideband));
     for (const Stream stream : labelled_streams(setup.info))
         attributes.push_back(describe(stream, slots_for(setup)));
     Features features = setup.features;
@@ -39,33 +39,35 @@ Writer make_writer(Fd out, const RecordingWriter::Setup& setup) {
 }
 
 template <typename Sample>
-SampleHead head_of(Stream stream, u32 slot, u16 cpumode = PERF_RECORD_MISC_KERNEL) {
+SampleHead head_of(Stream stream, u32 slot, u16 cpumode) {
     return {{PERF_RECORD_SAMPLE, cpumode, sizeof(Sample)}, event_id(stream, slot)};
-}
-
-template <typename Sample>
-RawHead raw_head_of(Stream stream, const Event& event) {
-    return {sizeof(Sample) - offsetof(Sample, raw.type), stream, 0, event.tid};
 }
 
 SampleOrigin origin_of(const Event& event) { return {event.pid, event.tid, event.time}; }
 
-EntrySample entry_sample(const Event& event, u32 slot) {
-    return {head_of<EntrySample>(Stream::entry, slot),      origin_of(event), event.cpu,
-            raw_head_of<EntrySample>(Stream::entry, event), event.vcpu,       u16(event.vm)};
+template <typename Sample>
+VcpuSample start_of(Stream stream, const Event& event, u32 slot,
+                    u16 cpumode = PERF_RECORD_MISC_KERNEL) {
+    constexpr u32 raw_size = sizeof(Sample) - offsetof(VcpuSample, type);
+    return {head_of<Sample>(stream, slot, cpumode),
+            origin_of(event),
+            event.cpu,
+            raw_size,
+            stream,
+            0,
+            event.tid,
+            event.vcpu,
+            u16(event.vm)};
+}
+
+VcpuSample entry_sample(const Event& event, u32 slot) {
+    return start_of<VcpuSample>(Stream::entry, event, slot);
 }
 
 ExitSample exit_sample(const Event& event, u32 slot) {
     const Reason reason = Reason::of(event);
-    return {head_of<ExitSample>(Stream::exit, slot),
-            origin_of(event),
-            event.cpu,
-            raw_head_of<ExitSample>(Stream::exit, event),
-            event.vcpu,
-            u16(event.vm),
-            reason.code,
-            u16((event.value ^ reason.code) >> 16),
-            reason.isa,
+    return {start_of<ExitSample>(Stream::exit, event, slot), reason.code,
+            u16((event.value ^ reason.code) >> 16), reason.isa,
             u8((event.flags & flag_nested) != 0)};
 }
 
@@ -123,8 +125,8 @@ void RecordingWriter::introduce(u32 vm) {
 
 void RecordingWriter::relabel(const Event& event) {
     introduce(event.vm);
-    const auto [place, is_new] = labels_.try_emplace(key_of_vcpu(event.vm, event.vcpu));
-    Label& label = place->second;
+    const auto [known, is_new] = labels_.try_emplace(key_of_vcpu(event.vm, event.vcpu));
+    Label& label = known->second;
     if (is_new) label = {event.vm, 0, slots_used_ < slots_ ? ++slots_used_ : 0, event.vcpu};
     if (is_new && !label.slot) ++losses_[Loss::labels];
     if (std::exchange(label.tid, event.tid) != event.tid && label.slot) {
@@ -161,7 +163,7 @@ size_t RecordingWriter::add_run(Repeats& repeats, size_t most) {
                 is_to_vmm = like(KVMPT_TO_VMM, 0), is_from_vmm = like(KVMPT_FROM_VMM, 0);
     Event plain = first;
     plain.value = 0;
-    const EntrySample entry = entry_sample(plain, label_.slot);
+    const VcpuSample entry = entry_sample(plain, label_.slot);
     const ExitSample exit = exit_sample(plain, label_.slot);
     const u64 from_vmm = Mark::of(0, first.tid, Kind::from_vmm, 0).packed;
     const u64 to_vmm = Mark::of(0, first.tid, Kind::to_vmm, 0).packed;
@@ -179,10 +181,10 @@ size_t RecordingWriter::add_run(Repeats& repeats, size_t most) {
         if (record.thread != is_exit.thread) break;
         const u64 time = zero + u64(__uint128_t(record.time << 4) * scale >> 64);
         if (record.rest == is_entry.rest) {
-            (new (std::exchange(out, out + sizeof(entry))) EntrySample(entry))->origin.time = time;
+            (new (std::exchange(out, out + sizeof(entry))) VcpuSample(entry))->origin.time = time;
         } else if (record.rest == is_exit.rest && record.value <= UINT16_MAX) {
             auto* sample = new (std::exchange(out, out + sizeof(exit))) ExitSample(exit);
-            sample->origin.time = time;
+            sample->common.origin.time = time;
             sample->reason = u32(record.value);
             ++exits;
         } else if (record.rest == is_to_vmm.rest) {
@@ -242,11 +244,10 @@ void RecordingWriter::add(const GuestState& state) {
     const u32 slot = slot_of(exit);
     const u16 cpumode =
         state.cpl == 3 ? PERF_RECORD_MISC_GUEST_USER : PERF_RECORD_MISC_GUEST_KERNEL;
-    writer_.add(GuestStateSample{
-        head_of<GuestStateSample>(Stream::guest_state, slot, cpumode), origin_of(exit), exit.cpu,
-        raw_head_of<GuestStateSample>(Stream::guest_state, exit), exit.vcpu, u16(exit.vm),
-        state.rip, state.cr3, state.qualification, state.gpa, reason.code, reason.isa, state.cpl,
-        fault_kind_of(state), state.access});
+    writer_.add(
+        GuestStateSample{start_of<GuestStateSample>(Stream::guest_state, exit, slot, cpumode),
+                         state.rip, state.cr3, state.qualification, state.gpa, reason.code,
+                         reason.isa, state.cpl, fault_kind_of(state), state.access});
     writer_.add(RipSample{head_of<RipSample>(Stream::guest_rip, slot, cpumode), state.rip,
                           origin_of(exit), exit.cpu});
     if (state.has_fault)
