@@ -83,7 +83,6 @@ void parse_options(const std::function<void(Options&)>& declare, std::vector<std
 
 // Each is in the file of its name.
 std::unique_ptr<Command> record_command(), stalls_command(), explain_command(), report_command(),
-    top_command(), export_command(), verify_command(), doctor_command(), service_command(),
-    perf_command();
+    top_command(), export_command(), verify_command(), doctor_command(), service_command();
 
 }  // namespace kvmpt

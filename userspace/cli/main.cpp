@@ -25,6 +25,20 @@ std::string versions() {
                        module.empty() ? "not loaded" : module);
 }
 
+// Only for --help. With arguments, run() passes them to stock perf unparsed.
+struct Perf : Command {
+    static constexpr const char* example = "sudo kvmpt perf record -e intel_pt// -a -- sleep 1";
+
+    Perf() : Command("perf", "Run stock perf with guests kept out of its trace") {}
+
+    void declare(Options& options) override {
+        options.footer(fmt::format("Example:\n  {}", example));
+    }
+    int run() override {
+        throw Error("kvmpt perf takes perf's arguments\nFor example: {}", example);
+    }
+};
+
 // All that follows "perf" is perf's own, but for a lone --help.
 bool is_for_perf(const std::vector<std::string>& words) {
     const bool asks_for_help = words.size() == 2 && (words[1] == "-h" || words[1] == "--help");
@@ -37,8 +51,9 @@ int run(const std::vector<std::string>& words) {
     Program program{"Shows what a KVM host does in a VM exit.", examples, versions};
     for (const auto make :
          {record_command, stalls_command, explain_command, report_command, top_command,
-          export_command, verify_command, doctor_command, service_command, perf_command})
+          export_command, verify_command, doctor_command, service_command})
         program.commands.push_back(make());
+    program.commands.push_back(std::make_unique<Perf>());
     return run_program(program, words);
 }
 

@@ -2,11 +2,73 @@
 // Adds the call trees of many exits up, and compares slow ones with typical ones.
 #include "report/profile.h"
 
+#include <sched.h>
+
+#include <atomic>
+#include <future>
+
 #include "base/terminal.h"
-#include "report/decoder_pool.h"
+#include "base/text.h"
 
 namespace kvmpt {
 namespace {
+
+constexpr int most_threads = 16;  // each has a cache of some megabytes
+constexpr size_t exits_a_flush_and_thread = 2048, exits_a_batch = 256;
+
+using Profiles = std::map<std::string, Profile>;
+
+size_t decoding_threads() {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0) return most_threads;
+    return std::min(CPU_COUNT(&allowed), most_threads);
+}
+
+// Decodes many exits of a loaded recording. Each of its threads adds to its own profiles.
+class DecoderPool {
+public:
+    DecoderPool(const Recording& recording, std::span<Profiles> by_thread) : by_thread_(by_thread) {
+        for (size_t i = 0; i < by_thread.size(); ++i)
+            decoders_.emplace_back(new ExitDecoder(recording.decoder()));
+    }
+
+    void add(const std::string& group, const Exit& exit) {
+        waiting_.emplace_back(group, exit);
+        if (waiting_.size() >= exits_a_flush_and_thread * decoders_.size()) flush();
+    }
+
+    void flush() {
+        // Neighbours on a CPU share a walk through its trace.
+        std::ranges::sort(waiting_, {}, [](const auto& job) {
+            const Exit& exit = job.second;
+            return std::pair(exit.stretches.empty() ? 0 : exit.stretches[0].cpu, exit.begin);
+        });
+        std::atomic<size_t> next = 0;
+        std::vector<std::future<void>> threads;
+        threads.reserve(decoders_.size());
+        for (size_t thread = 0; thread < decoders_.size(); ++thread)
+            threads.push_back(
+                std::async(std::launch::async, [&, thread] { decode_share(thread, next); }));
+        for (std::future<void>& thread : threads) thread.get();
+        done_ += std::exchange(waiting_, {}).size();
+        if (status_is_due()) show_status(fmt::format("Decoding: {}", count_of(done_, "exit")));
+    }
+
+private:
+    void decode_share(size_t thread, std::atomic<size_t>& next) {
+        for (size_t from = next.fetch_add(exits_a_batch); from < waiting_.size();
+             from = next.fetch_add(exits_a_batch)) {
+            const size_t count = std::min(exits_a_batch, waiting_.size() - from);
+            for (const auto& [group, exit] : std::span(waiting_).subspan(from, count))
+                by_thread_[thread][group].add(decoders_[thread]->decode(exit).tree);
+        }
+    }
+
+    std::span<Profiles> by_thread_;
+    std::vector<std::unique_ptr<ExitDecoder>> decoders_;
+    std::vector<std::pair<std::string, Exit>> waiting_;
+    u64 done_ = 0;
+};
 
 void add_self_times(const Call& call, std::map<std::string, u64>& times) {
     if (call.self) times[call.name] += call.self;
@@ -28,17 +90,14 @@ std::map<std::string, u64> Profile::self_times() const {
 }
 
 std::map<std::string, Profile> profile(Query& query, const GroupOf& group_of) {
-    std::vector<std::map<std::string, Profile>> by_thread(DecoderPool::threads());
-    const auto take = [&](size_t thread, const std::string& group, Call tree) {
-        by_thread[thread][group].add(std::move(tree));
-    };
+    std::vector<Profiles> by_thread(decoding_threads());
     std::optional<DecoderPool> pool;  // while a file with trace is being read
     bool has_trace = false;
 
     const auto before_file = [&](Recording& recording) {
         pool.reset();
         recording.load();
-        if (recording.trace().was_recorded()) pool.emplace(recording, take);
+        if (recording.trace().was_recorded()) pool.emplace(recording, by_thread);
         has_trace |= pool.has_value();
     };
     const auto on_exit = [&](Recording& recording, const Exit& exit) {

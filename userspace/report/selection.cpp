@@ -5,8 +5,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/calendar.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/units.h"
 
 namespace kvmpt {
 namespace {
@@ -26,6 +28,32 @@ Error absence_of(std::string_view what, std::string_view typed,
                  present.empty() ? "It has no exits at all." : "It has: " + listed(present, ", "));
 }
 
+Moment moment_in(const char* option, const std::string& text) try {
+    return parse_moment(text, wall_clock_now());
+} catch (const Error& error) {
+    throw Error("{}: {}", option, error.what());
+}
+
+std::string text_of(Interval span) {
+    if (!span.begin) return "until " + format_moment(span.end);
+    if (span.end == forever) return "since " + format_moment(span.begin);
+    return "from " + format_moments(span.begin, span.end);
+}
+
+std::optional<Interval> days_in(const Selection::Options& options) {
+    if (!options.at.empty()) {
+        const Moment moment = moment_in("--at", options.at);
+        return Interval{moment.begin, moment.end};
+    }
+    if (options.since.empty() && options.until.empty()) return {};
+    const Interval days{options.since.empty() ? 0 : moment_in("--since", options.since).time,
+                        options.until.empty() ? forever : moment_in("--until", options.until).time};
+    if (days.begin > days.end)
+        throw Error("--since {} is after --until {}\nSwap the two, or give each its date.",
+                    format_moment(days.begin), format_moment(days.end));
+    return days;
+}
+
 }  // namespace
 
 Selection::Bound Selection::parse_bound(std::string_view text, u64 absent) {
@@ -41,8 +69,7 @@ Selection::Bound Selection::parse_bound(std::string_view text, u64 absent) {
         text);
 }
 
-Selection::Selection(Options options)
-    : options_(std::move(options)), days_(options_.since, options_.until, options_.at) {
+Selection::Selection(Options options) : options_(std::move(options)), days_(days_in(options_)) {
     options_.vm = trim(options_.vm);
     if (!options_.vcpus.empty()) vcpus_ = parse_cpus(options_.vcpus);
     if (options_.time.empty()) return;
@@ -88,9 +115,9 @@ bool Selection::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end
     const bool is_vcpu = is_vm && (vcpus_.empty() || has_vcpu(key.vcpu));
     const bool is_reason = options_.reasons.empty() || has_reason(key.reason);
     if (!is_vcpu || !is_reason) return false;
-    if (!has_time_of_day()) return end >= time_of(from_) && begin <= time_of(to_);
+    if (!days_) return end >= time_of(from_) && begin <= time_of(to_);
     const u64 wall_time = facts.wall_clock.at(begin);
-    return wall_time && days_.meet({wall_time, wall_time + Interval{begin, end}.length()});
+    return wall_time && days_->meets({wall_time, wall_time + Interval{begin, end}.length()});
 }
 
 bool Selection::passes(const Facts& facts, const HostTime& exit) {
@@ -105,13 +132,14 @@ bool Selection::passes(const Facts& facts, const HostTime& exit) {
 bool Selection::passes(const Catch& one) {
     Interval when = one.when();
     if (!one.is_finished) when.end += open_stall_period;
-    const bool is_selected = (options_.vm.empty() || has_vm(one.vm)) && days_.meet(when);
+    const bool is_selected =
+        (options_.vm.empty() || has_vm(one.vm)) && (!days_ || days_->meets(when));
     has_selected_stall_ |= is_selected;
     return is_selected;
 }
 
 Interval Selection::clamp(const Facts& facts, Interval span) const {
-    if (const auto& asked = days_.asked()) return facts.wall_clock.when_it_showed(*asked, span);
+    if (days_) return facts.wall_clock.when_it_showed(*days_, span);
     return span.within({time_of(from_), time_of(to_)});
 }
 
@@ -124,20 +152,46 @@ void Selection::cover(const Facts& facts) {
     if (facts.first_time > facts.last_time) return;
     start_ = std::min(start_, facts.first_time);
     const Interval whole{facts.first_time, facts.last_time};
-    if (options_.vm.empty()) days_.add_recorded(facts.wall_clock.during(whole));
+    const auto add_days = [&](Interval span) {
+        std::ranges::copy(facts.wall_clock.during(span), std::back_inserter(days_recorded_));
+    };
+    if (options_.vm.empty()) add_days(whole);
     // A VM that ran without an exit worth keeping was still recorded.
     for (const auto& [serial, vm] : facts.vms) {
         if (options_.vm.empty() || !has_vm(vm)) continue;
         const auto life = facts.vm_lives.find(serial);
-        days_.add_recorded(facts.wall_clock.during(
-            life == facts.vm_lives.end() ? whole : whole.within(life->second)));
+        add_days(life == facts.vm_lives.end() ? whole : whole.within(life->second));
     }
+    coalesce(days_recorded_, second);
     // A rotated file begins where the one before it ends.
     if (!spans_.empty() && facts.first_time >= spans_.back().begin &&
         facts.first_time <= spans_.back().end)
         spans_.back().end = std::max(spans_.back().end, facts.last_time);
     else
         spans_.push_back({facts.first_time, facts.last_time});
+}
+
+std::vector<Interval> Selection::days_covered() const {
+    if (!days_) return days_recorded_;
+    std::vector<Interval> covered;
+    for (const Interval& span : days_recorded_)
+        if (days_->meets(span)) covered.push_back(span.within(*days_));
+    return covered;
+}
+
+void Selection::require_days() const {
+    constexpr size_t most_listed = 10;
+    if (!days_ || has_selected_stall_ || !days_covered().empty()) return;
+    if (days_recorded_.empty())
+        throw Error("the recording has no time of day, as only kvmpt record saves it\nUse --time.");
+    std::vector<std::string> latest;
+    for (auto span = days_recorded_.rbegin();
+         span != days_recorded_.rend() && latest.size() < most_listed; ++span)
+        latest.push_back(format_moments(span->begin, span->end));
+    throw Error("nothing{} was recorded {}\nThe recording covers {}{}.",
+                options_.vm.empty() ? "" : " of " + options_.vm, text_of(*days_),
+                fmt::join(latest, ",\nand "),
+                days_recorded_.size() > most_listed ? ", and earlier times" : "");
 }
 
 void Selection::require_time() const {
@@ -198,8 +252,7 @@ void Selection::require_reasons() const {
 void Selection::require_match() const {
     require_time();
     require_vm();
-    if (!has_selected_stall_)
-        days_.require_any(options_.vm.empty() ? "nothing" : "nothing of " + options_.vm);
+    require_days();
     require_vcpu();
     require_reasons();
 }

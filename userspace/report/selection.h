@@ -3,9 +3,9 @@
 
 #include <set>
 
+#include "base/interval.h"
 #include "model/catch.h"
 #include "model/statistics.h"
-#include "report/days.h"
 #include "store/facts.h"
 
 namespace kvmpt {
@@ -35,9 +35,9 @@ public:
     [[nodiscard]] bool touches(const Facts& facts) const;
     // The part of a span that lies within the selected time. It may end before it begins.
     [[nodiscard]] Interval clamp(const Facts& facts, Interval span) const;
-    [[nodiscard]] bool has_time_of_day() const { return days_.asked().has_value(); }
+    [[nodiscard]] bool has_time_of_day() const { return days_.has_value(); }
     // The selected times of day that were recorded, of the selected VM if there is one.
-    [[nodiscard]] std::vector<Interval> days_covered() const { return days_.covered(); }
+    [[nodiscard]] std::vector<Interval> days_covered() const;
     // Of the recording.
     [[nodiscard]] u64 start() const { return start_; }
     // Throws if a part of the selection matched nothing, and says what would have.
@@ -60,6 +60,7 @@ private:
     bool has_vm(const Vm& vm);
     bool has_vcpu(u16 vcpu);
     bool has_reason(const Reason& reason);
+    void require_days() const;
     void require_time() const;
     void require_vm() const;
     void require_vcpu() const;
@@ -68,11 +69,11 @@ private:
     Options options_;
     std::set<u32> vcpus_;
     Bound from_, to_{forever};
-    Days days_;
+    std::optional<Interval> days_;  // the times of day, on the wall clock
     u64 start_ = forever;
 
     // What the recording has.
-    std::vector<Interval> spans_;
+    std::vector<Interval> spans_, days_recorded_;
     bool has_selected_stall_ = false;  // a hang may reach back into files that are gone
     std::map<std::tuple<u32, u32, u32, std::string>, SeenVm, std::less<>> vms_;
     std::set<u32> vcpus_seen_;  // of the wanted VMs
