@@ -2,6 +2,7 @@
 #include "host/service_file.h"
 
 #include <algorithm>
+#include <regex>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -23,17 +24,6 @@ std::string_view without_comment(std::string_view line) {
     for (size_t at = line.find('#'); at != npos; at = line.find('#', at + 1))
         if (at == 0 || isspace(u8(line[at - 1]))) return line.substr(0, at);
     return line;
-}
-
-// Text that was copied from a web page has no-break spaces.
-std::string with_plain_spaces(std::string_view text) {
-    constexpr std::string_view no_break_space = "\u00a0";
-    std::string plain;
-    for (size_t at = 0; (at = text.find(no_break_space)) != npos;) {
-        plain.append(text.substr(0, at)).push_back(' ');
-        text.remove_prefix(at + no_break_space.size());
-    }
-    return plain.append(text);
 }
 
 // Takes a file apart into assignments.
@@ -113,7 +103,9 @@ private:
 std::optional<std::string> options_in(std::string_view text) {
     if (text.find('\0') != npos) throw Error("it is not plain text\nSave it as UTF-8.");
     std::optional<std::string> options;
-    const std::string plain = with_plain_spaces(without_byte_order_mark(text));
+    // Text that was copied from a web page has no-break spaces.
+    const std::string plain =
+        std::regex_replace(std::string(without_byte_order_mark(text)), std::regex("\u00a0"), " ");
     Assignments assignments(plain);
     while (const auto assignment = assignments.next()) {
         const auto& [name, value] = *assignment;

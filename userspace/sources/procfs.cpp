@@ -2,6 +2,7 @@
 #include "sources/procfs.h"
 
 #include <fmt/format.h>
+#include <linux/seccomp.h>
 
 #include <algorithm>
 
@@ -82,10 +83,8 @@ char state_of_thread(u32 tid) {
 }
 
 bool has_seccomp_filter(u32 pid) {
-    const std::string threads = fmt::format("/proc/{}/task", pid);
-    return std::ranges::any_of(numbered_entries(threads), [&](u32 tid) {
-        return contains(read_file(fmt::format("{}/{}/status", threads, tid)).value_or(""),
-                        "\nSeccomp:\t2");
+    return std::ranges::any_of(numbered_entries(fmt::format("/proc/{}/task", pid)), [](u32 tid) {
+        return status_number(tid, "Seccomp:") == SECCOMP_MODE_FILTER;
     });
 }
 

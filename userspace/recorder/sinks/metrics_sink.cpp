@@ -64,8 +64,11 @@ void MetricsSink::tick(u64 now, const OpenStalls&) {
     update();
 }
 
+// The collector never sees half a file.
 void MetricsSink::update() try {
-    replace_file(render());
+    write_file(draft(), render());
+    fs::permissions(draft(), fs::perms(0644));  // node_exporter runs as another user
+    check(rename(draft().c_str(), path_.c_str()), "replace {}", path_.string());
     has_failed_ = false;
 } catch (const std::runtime_error& error) {
     if (!std::exchange(has_failed_, true)) notice("{}; recording goes on", error.what());
@@ -132,13 +135,6 @@ std::string MetricsSink::render() const {
         out += fmt::format("kvmpt_lost_total{{cause=\"{}\"}} {}\n", loss_causes[i].key,
                            losses_.counts[i]);
     return out;
-}
-
-// The collector never sees half a file.
-void MetricsSink::replace_file(const std::string& text) const {
-    write_file(draft(), text);
-    fs::permissions(draft(), fs::perms(0644));  // node_exporter runs as another user
-    check(rename(draft().c_str(), path_.c_str()), "replace {}", path_.string());
 }
 
 }  // namespace kvmpt

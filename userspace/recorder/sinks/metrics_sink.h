@@ -37,7 +37,6 @@ private:
     [[nodiscard]] std::string render_stalls() const;
     [[nodiscard]] std::string render() const;
     [[nodiscard]] fs::path draft() const { return path_.string() + ".new"; }
-    void replace_file(const std::string& text) const;
     void update();
 
     fs::path path_;
