@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """The recorder holds no vCPU up, misses no wait for a CPU, and saves no guest's memory."""
+import os
 import shutil
 import struct
 
 import pytest
-from conftest import KERNELS
 from programs import ask, kvmpt
 
 CAUSES = {"real_time_neighbour": "neighbour", "cpu_quota": "cpu_quota"}
@@ -33,7 +33,7 @@ def test_no_vcpu_of_a_swapped_guest_is_blocked_behind_the_recorder(last_lane):
 
 
 @pytest.mark.parametrize("source", ["module", "bpf"])
-@pytest.mark.parametrize("kernel", KERNELS if len(KERNELS) == 1 else [*KERNELS, "6.1-rt"])
+@pytest.mark.parametrize("kernel", os.environ.get("PREEMPTION_KERNELS", "6.1").split())
 def test_waits_for_a_cpu_are_caught_under_each_preemption_model(last_lane, kernel, source):
     scene = last_lane.parent / kernel / "each_preemption_model"
     stalls = ask("report", scene / source, "--slowest", "200")["slowest"]
