@@ -2,7 +2,7 @@
 // Any bytes as a perf.data: they are read, or refused with an Error.
 #include <sys/mman.h>
 
-#include "report/call_trees.h"
+#include "report/finding.h"
 #include "report/summary.h"
 #include "report/views/json.h"
 #include "verify/audit.h"

@@ -10,7 +10,7 @@
 #include "recorder/recorder.h"
 #include "recorder/sinks/flight_sink.h"
 #include "replayed_probes.h"
-#include "report/choice.h"
+#include "report/finding.h"
 #include "report/views/json.h"
 #include "wording/story.h"
 

@@ -3,10 +3,9 @@
 #include <csignal>
 
 #include "expect.h"
-#include "recorder/unwinders.h"
+#include "recorder/excerpts.h"
 #include "scripted_probes.h"
 #include "store/notes.h"
-#include "wording/causes.h"
 #include "wording/names.h"
 #include "wording/story.h"
 
@@ -267,6 +266,14 @@ TEST_F(Chains, CountAnEarlyWakeAsAWaitForACpu) {
     EXPECT_THAT(roots(4000), ElementsAre(has(Root::neighbour, 300, 3000)));
 }
 
+TEST_F(Chains, DoNotTakeAMissingWakeUpForAnEarlyOne) {
+    phase = Phase::blocked;
+    switch_on(vcpu, 100, 0, PROBE_READY, vcpu);
+    switch_on(vcpu, 1000, vcpu, PROBE_ASLEEP, bystander);
+    switch_on(vcpu, 4000, bystander, PROBE_READY, vcpu);
+    EXPECT_THAT(roots(4000), ElementsAre(has(Root::unknown, vcpu, 3000)));
+}
+
 TEST_F(Chains, DoNotBlameWhoGivesTheCpuUpAtOnce) {
     sleeps[vcpu] = {PROBE_ASLEEP, 0};
     switch_on(vcpu, 1000, vcpu, PROBE_ASLEEP, bystander);
@@ -306,6 +313,12 @@ TEST_F(Chains, SayUnknownAfterAThreadsLastEventBeforeALoss) {
     switch_on(vcpu, 1000, vcpu, PROBE_READY, bystander);
     probes.lost_until = 3000;
     EXPECT_THAT(roots(5000, true), ElementsAre(has(Root::unknown, vcpu, 4000)));
+}
+
+TEST(CpuHistories, KnowNoHolderWhereTheLastSwitchIsMissing) {
+    EXPECT_EQ((CpuHistory{{{100, first, 0}}, 0}.holders({100, 200}).at(0).tid), 0U);
+    EXPECT_EQ((CpuHistory{{{100, first, 0}}, bystander}.holders({100, 200}).at(0).tid),
+              std::nullopt);
 }
 
 TEST_F(Chains, GiveALongHandlerItsOwnTime) {

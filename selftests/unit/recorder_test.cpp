@@ -10,7 +10,7 @@
 #include "recorder/sinks/full_sink.h"
 #include "recorder/sinks/live_sink.h"
 #include "recorder/sinks/metrics_sink.h"
-#include "report/choice.h"
+#include "report/finding.h"
 #include "report/incidents.h"
 #include "report/summary.h"
 #include "sources/file_source.h"

@@ -2,7 +2,7 @@
 // kvmpt doctor
 #include "base/error.h"
 #include "base/text.h"
-#include "cli/service.h"
+#include "cli/record.h"
 #include "host/service_file.h"
 #include "report/views/json.h"
 #include "trial/trial.h"

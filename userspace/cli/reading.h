@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "report/choice.h"
+#include "report/finding.h"
 
 namespace kvmpt {
 

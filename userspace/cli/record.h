@@ -2,6 +2,7 @@
 // What kvmpt record shares with kvmpt service.
 #pragma once
 
+#include "cli/record.h"
 #include "cli/target.h"
 #include "recorder/options.h"
 
@@ -18,5 +19,13 @@ struct RecordArguments {
 };
 
 int run_record(RecordArguments arguments);
+
+struct ServiceSettings {
+    RecordArguments arguments;
+    std::string text;  // the options in force, and where they come from
+};
+
+// Always those of a flight recorder with a limit on disk. Throws, naming the file, if it is faulty.
+ServiceSettings service_settings(const fs::path& file);
 
 }  // namespace kvmpt

@@ -2,7 +2,7 @@
 // kvmpt report
 #include "base/terminal.h"
 #include "cli/reading.h"
-#include "report/call_trees.h"
+#include "report/finding.h"
 #include "report/views/html.h"
 #include "report/views/json.h"
 #include "report/views/text.h"

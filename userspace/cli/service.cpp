@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 // kvmpt service: what kvmpt.service runs.
-#include "cli/service.h"
-
 #include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/record.h"
 #include "host/service_file.h"
 #include "store/directory.h"
 

@@ -119,4 +119,22 @@ void Storms::finish(u64 now) {
         for (auto& [tid, known] : *all) end(known, Exit::Ending::open);
 }
 
+void find_target(Stall& storm, std::span<const GuestState> states) {
+    std::map<std::pair<Storm::Target, u64>, u64> counts;
+    u64 exits = 0;
+    for (const GuestState& state : states) {
+        const Event& exit = state.exit;
+        if (exit.time < storm.begin || exit.time > storm.end) continue;
+        if (Reason::of(exit) != storm.reason) continue;
+        ++exits;
+        // Both vendors have the port in these bits.
+        if (storm.reason.is_port_io())
+            ++counts[{Storm::Target::port, u16(state.qualification >> 16)}];
+        if (state.has_fault) ++counts[{Storm::Target::address, state.gpa}];
+    }
+    const auto most = std::ranges::max_element(counts, {}, [](auto& one) { return one.second; });
+    if (most == counts.end() || 3 * most->second < exits) return;
+    std::tie(storm.storm()->target, storm.storm()->address) = most->first;
+}
+
 }  // namespace kvmpt

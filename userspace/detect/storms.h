@@ -41,4 +41,8 @@ private:
     std::unordered_map<u32, Known> own_, sources_;  // by tid
 };
 
+// Notes in the storm the port or address that a third of its exits were for, if there is one.
+// `states` are of its thread's exits.
+void find_target(Stall& storm, std::span<const GuestState> states);
+
 }  // namespace kvmpt

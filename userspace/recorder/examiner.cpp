@@ -3,7 +3,7 @@
 
 #include <sys/resource.h>
 
-#include "recorder/unwinders.h"
+#include "recorder/excerpts.h"
 #include "wording/names.h"
 #include "wording/story.h"
 

@@ -85,16 +85,6 @@ void Recorder::take_repeats(Repeats& repeats) {
     for (Sink* sink : sinks_) sink->take_repeats(repeats);
 }
 
-void Recorder::on_guest_state(const GuestState& state) { tell_all(&Sink::on_guest_state, state); }
-
-void Recorder::on_guest_clock(u32 cpu, const GuestClock& clock) {
-    tell_all(&Sink::on_guest_clock, cpu, clock);
-}
-
-void Recorder::on_counts(const Rows& rows) { tell_all(&Sink::on_counts, rows); }
-
-void Recorder::on_run(const Run& run, bool has_ended) { tell_all(&Sink::on_run, run, has_ended); }
-
 void Recorder::on_open_exits(std::span<const Event> events) {
     for (const Event& event : events) open_exits_.add(event);
 }
@@ -103,13 +93,5 @@ void Recorder::on_vm(const Vm& vm) {
     ++vms_seen_;
     tell_all(&Sink::on_vm, vm);
 }
-
-void Recorder::on_vm_gone(const Vm& vm) { tell_all(&Sink::on_vm_gone, vm); }
-
-void Recorder::on_sideband(const perfdata::Record& record, const perfdata::Origin& origin) {
-    tell_all(&Sink::on_sideband, record, origin);
-}
-
-void Recorder::on_host_change(const std::set<u32>& cpus) { tell_all(&Sink::on_host_change, cpus); }
 
 }  // namespace kvmpt

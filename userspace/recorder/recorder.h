@@ -24,15 +24,21 @@ public:
 private:
     void on_events(std::span<const Event> events) override;
     void take_repeats(Repeats& repeats) override;
-    void on_guest_state(const GuestState& state) override;
-    void on_guest_clock(u32 cpu, const GuestClock& clock) override;
-    void on_counts(const Rows& rows) override;
-    void on_run(const Run& run, bool has_ended) override;
     void on_open_exits(std::span<const Event> events) override;
     void on_vm(const Vm& vm) override;
-    void on_vm_gone(const Vm& vm) override;
-    void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin) override;
-    void on_host_change(const std::set<u32>& cpus) override;
+    void on_vm_gone(const Vm& vm) override { tell_all(&Sink::on_vm_gone, vm); }
+    void on_guest_state(const GuestState& one) override { tell_all(&Sink::on_guest_state, one); }
+    void on_guest_clock(u32 cpu, const GuestClock& clock) override {
+        tell_all(&Sink::on_guest_clock, cpu, clock);
+    }
+    void on_counts(const Rows& rows) override { tell_all(&Sink::on_counts, rows); }
+    void on_run(const Run& run, bool is_over) override { tell_all(&Sink::on_run, run, is_over); }
+    void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin) override {
+        tell_all(&Sink::on_sideband, record, origin);
+    }
+    void on_host_change(const std::set<u32>& cpus) override {
+        tell_all(&Sink::on_host_change, cpus);
+    }
 
     void track_until(u64 time);
     void visit_open(u64 latency, const ExitTracker::Take& visit);

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 // Turns an excerpt's raw stacks into kernel functions, and offsets in files.
-#include "recorder/unwinders.h"
-
 #include <sys/resource.h>
 
+#include "recorder/excerpts.h"
 #include "symbols/unwinder.h"
 
 namespace kvmpt {

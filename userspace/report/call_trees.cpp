@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "report/call_trees.h"
-
 #include "base/terminal.h"
 #include "diagnose/stack_trees.h"
+#include "report/finding.h"
 
 namespace kvmpt {
 namespace {

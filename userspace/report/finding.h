@@ -2,6 +2,8 @@
 #pragma once
 
 #include "diagnose/diagnose.h"
+#include "report/finding.h"
+#include "report/query.h"
 #include "report/recording.h"
 
 namespace kvmpt {
@@ -41,5 +43,20 @@ private:
     size_t limit_;
     Ranking exits_, storms_;
 };
+
+// Which stalls are to be shown one by one: those with these ids, or else the slowest.
+struct Choice {
+    std::vector<std::string> ids;
+    u32 slowest = 0;
+    bool takes_quick_exits = false;  // those that a flight recording has around its catches
+};
+
+// Finds them, with their call trees. Throws if an id is not in the recording.
+std::vector<Finding> explain_chosen(Query& query, const Choice& choice, bool with_slices = false);
+
+// Gives findings the call trees of the trace, and lets those refine the causes.
+// The trace is the finer source, so its trees replace those of the stacks wherever it has most of
+// their time.
+void add_call_trees(std::vector<Finding>& findings, bool with_slices = false);
 
 }  // namespace kvmpt

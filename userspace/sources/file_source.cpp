@@ -5,7 +5,6 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "store/attachments.h"
 #include "store/layout.h"
 
 namespace kvmpt {

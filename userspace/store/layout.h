@@ -2,6 +2,7 @@
 // How exits are laid out in a perf.data. docs/perf.md describes it for other readers.
 #pragma once
 
+#include "base/files.h"
 #include "model/event.h"
 #include "perfdata/features.h"
 
@@ -149,5 +150,16 @@ Event gap_event(const perfdata::Origin& origin);
 
 perfdata::Attribute describe(Stream stream, u32 slots = 0);
 std::vector<perfdata::TracepointFormat> tracepoint_formats(u8 isa, bool guest_state);
+
+// A stream has no directory, so it ends with the files of one, in parts.
+struct Attachment {
+    fs::path name;  // within the recording
+    u64 offset = 0;
+    Bytes bytes;
+
+    // Throws if it is corrupt.
+    static Attachment parse(Bytes body);
+    void unpack_into(const fs::path& directory) const;
+};
 
 }  // namespace kvmpt

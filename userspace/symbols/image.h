@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "model/function.h"
 #include "perfdata/records.h"
 #include "symbols/debug_info.h"
+#include "symbols/elf.h"
 
 namespace kvmpt {
 
@@ -41,5 +43,8 @@ private:
     std::vector<Symbol> symbols_;
     std::vector<u64> starts_;
 };
+
+// What a VMM's program says of its own release, without being run. Empty if it says nothing.
+std::string version_in(const ElfFile& program);
 
 }  // namespace kvmpt

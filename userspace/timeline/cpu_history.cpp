@@ -24,7 +24,8 @@ std::vector<Hold> CpuHistory::holders(Interval when) const {
         hold_until(next->time, lacks_switch ? std::nullopt : tid);
         tid = next->to;
     }
-    hold_until(when.end, tid);
+    const bool lacks_last_switch = running && running != tid;
+    hold_until(when.end, lacks_last_switch ? std::nullopt : tid);
     return holds;
 }
 

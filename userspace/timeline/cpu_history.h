@@ -18,7 +18,7 @@ struct Hold {
 // Who ran on one CPU.
 struct CpuHistory {
     std::vector<ContextSwitch> switches;  // in order
-    std::optional<u32> running;           // for a CPU that has had no switch
+    std::optional<u32> running;           // after the last of them
     u64 known_since = 0;                  // earlier switches may be missing
 
     // They cover `when` with no hole.

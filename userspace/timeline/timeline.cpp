@@ -70,9 +70,14 @@ private:
         enter(event, state);
     }
 
+    // The kernel can trace a wake-up just before the sleep that it ends. With none, it is missing.
+    void end_sleep_without_wake_up() {
+        if (present_.is_asleep()) present_.state = has_had_wake_up_ ? ready : unknown;
+    }
+
     void on_switch_in(const ThreadEvent& event) {
-        // The kernel can trace a wake-up just before the sleep that it ends.
-        if (present_.is_asleep()) present_.state = ready;
+        end_sleep_without_wake_up();
+        has_had_wake_up_ = false;
         if (!present_.is_ready() || present_.switches != event.switches) present_.state = unknown;
         const std::optional<u64> woken_at = std::exchange(woken_at_, {});
         present_.is_cost_of_waking =
@@ -95,6 +100,7 @@ private:
     }
 
     void on_wake_up(const ThreadEvent& event) {
+        has_had_wake_up_ = true;
         if (!present_.is_asleep() || present_.switches != event.switches) return;
         learn_of_sleep(event);
         present_.ended_by = event.by;
@@ -124,7 +130,8 @@ private:
         if (event.by.token) present_.holder = u32(event.by.token);
         if (!seen.is_ready()) return;
         const u64 last_snapshot = std::exchange(last_snapshot_, event.time);
-        if (present_.is_asleep()) present_.state = ready;
+        end_sleep_without_wake_up();
+        if (present_.state == unknown) change(event, seen.state);
         if (present_.is_ready() && present_.state != seen.state) {
             // A thread that was queued was throttled along with the one that ran.
             const Interval unseen{std::max(present_.when.begin, last_snapshot), event.time};
@@ -138,6 +145,7 @@ private:
     Interval when_;
     Span present_;
     std::optional<u64> woken_at_;
+    bool has_had_wake_up_ = false;  // since it last got a CPU
     u64 last_snapshot_ = 0;
     std::vector<Span> spans_;
 };
@@ -148,7 +156,7 @@ std::span<const ThreadEvent> Timeline::events_around(u32 tid, Interval when) con
     const std::vector<ThreadEvent>& events = thread(tid).events;
     auto first = std::ranges::upper_bound(events, when.begin, {}, &ThreadEvent::time);
     if (first != events.begin()) --first;
-    while (first != events.begin() && !first->is_switch()) --first;
+    while (first != events.begin() && first->kind != ThreadEvent::Kind::switch_in) --first;
     while (first != events.end() && first->kind == ThreadEvent::Kind::migration) ++first;
     auto last = std::ranges::lower_bound(first, events.end(), when.end, {}, &ThreadEvent::time);
     last = std::ranges::find_if(last, events.end(), &ThreadEvent::is_switch);

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "perfdata/tracepoints.h"
 #include "pt/packets.h"
-#include "store/attachments.h"
 #include "store/layout.h"
 #include "store/notes.h"
 #include "symbols/code_paths.h"

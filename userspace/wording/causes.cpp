@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "wording/causes.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "wording/hop_words.h"
-
 #include <fmt/format.h>
 
 #include "base/text.h"
 #include "wording/names.h"
+#include "wording/story.h"
 
 namespace kvmpt {
 namespace {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "diagnose/own_time.h"
+#include "model/stall.h"
 #include "store/facts.h"
 
 namespace kvmpt {
@@ -20,5 +21,8 @@ std::string text_of(const SourceLines& source);
 const char* key_of(OwnTime::Kind kind);
 // To follow a share, like "on a lock in the VMM, in serial_write".
 std::string text_of(const OwnTime& own, const Facts& facts);
+
+// Like "port 0x3fd (the serial port COM1)"; empty if the storm's target is not known.
+std::string target_text(const Storm& storm);
 
 }  // namespace kvmpt

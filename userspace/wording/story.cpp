@@ -6,10 +6,7 @@
 
 #include "base/calendar.h"
 #include "base/text.h"
-#include "wording/causes.h"
-#include "wording/hop_words.h"
 #include "wording/names.h"
-#include "wording/pc_devices.h"
 
 namespace kvmpt {
 namespace {

@@ -2,10 +2,20 @@
 // A diagnosis's root cause and chain, in words.
 #pragma once
 
+#include "diagnose/causes.h"
 #include "diagnose/diagnose.h"
 #include "model/catch.h"
 
 namespace kvmpt {
+
+struct CauseWords {
+    Cause::Kind kind;
+    const char* key;   // in JSON and the metrics; empty where the vCPU's own time gives it
+    const char* text;  // to follow a share; story.cpp fills in the names
+    const char* advice;
+};
+
+const CauseWords& words_for(Cause::Kind kind);
 
 struct Story {
     struct Line {
@@ -30,5 +40,20 @@ Story story_of(const Diagnosis& diagnosis);
 Catch catch_of(const Diagnosis& diagnosis);
 // For the journal.
 std::string announcement_of(const Catch& one);
+
+// The words for the threads, limits and hops of a chain.
+// Like "vCPU 0", "the VMM's main thread (tid 12)" or "hog (tid 13)".
+std::string thread_name(const Diagnosis& diagnosis, u32 tid);
+// Like "real-time priority 1"; empty for an ordinary one.
+std::string priority_text(const Diagnosis& diagnosis, u32 tid);
+// Like "cgroup /web1 (cpu.max 1000 100000)".
+std::string limit_text(const Limit& limit);
+// Like "SIGSTOP from bash (tid 14)".
+std::string signal_text(const Diagnosis& diagnosis, const Hop& stop);
+std::string lock_name(Purpose purpose);
+// Where the thread was; empty if that is not known.
+std::string function_of(const Diagnosis& diagnosis, const Hop& hop);
+// Like "hog (tid 13) ran in main".
+std::string hop_text(const Diagnosis& diagnosis, const Hop& hop);
 
 }  // namespace kvmpt

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "recorder/sinks/flight_sink.h"
 
-#include "detect/storm_target.h"
-
 namespace kvmpt {
 namespace {
 
@@ -125,11 +123,12 @@ void FlightSink::save_windows(u32 cpu, std::span<const Interval> windows, u64 no
     for (const Event& event : std::exchange(recent.events, {})) writer.add({&event, 1});
 }
 
-void FlightSink::find_target(Stall& storm) const {
-    StormTarget target(storm);
+std::vector<GuestState> FlightSink::recent_states_of(u32 tid) const {
+    std::vector<GuestState> states;
+    const auto is_wanted = [&](const GuestState& state) { return state.exit.tid == tid; };
     for (const auto& [cpu, recent] : cpus_)
-        for (const GuestState& state : recent.states) target.add(state);
-    target.conclude();
+        std::ranges::copy_if(recent.states, std::back_inserter(states), is_wanted);
+    return states;
 }
 
 void FlightSink::act(u64 now) {
@@ -139,7 +138,8 @@ void FlightSink::act(u64 now) {
     std::vector<std::optional<RawExcerpt>> excerpts;
     for (const auto& [one, saves_trace, takes_excerpt] : actions) {
         if (saves_trace) windows.add(one.stall, std::exchange(one.trace_until, one.stall.end));
-        if (saves_trace && one.stall.storm()) find_target(one.stall);
+        if (saves_trace && one.stall.storm())
+            find_target(one.stall, recent_states_of(one.stall.tid));
         std::optional<RawExcerpt>& raw = excerpts.emplace_back();
         if (takes_excerpt && sampler)
             raw = cut_excerpt(one.stall, sampler->prepare_excerpt(one, now), sampler->source());

@@ -5,10 +5,10 @@
 
 #include "detect/storms.h"
 #include "recorder/examiner.h"
+#include "recorder/excerpts.h"
 #include "recorder/sampler.h"
 #include "recorder/sinks/archive_sink.h"
 #include "recorder/sinks/windows.h"
-#include "recorder/unwinders.h"
 
 namespace kvmpt {
 
@@ -64,7 +64,7 @@ private:
 
     bool prepare_checkpoint(u64 now, bool has_grown) override;
     void end_file(u64 now, bool is_last) override;
-    void find_target(Stall& storm) const;
+    [[nodiscard]] std::vector<GuestState> recent_states_of(u32 tid) const;
     void act(u64 now);
     void save_note(Case& one, u64 now);
     void save_excerpt(Case& one);

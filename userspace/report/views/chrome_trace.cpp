@@ -5,7 +5,6 @@
 
 #include "report/views/json.h"
 #include "report/views/text.h"
-#include "wording/hop_words.h"
 #include "wording/story.h"
 
 namespace kvmpt {

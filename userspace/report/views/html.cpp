@@ -6,7 +6,7 @@
 #include "report/views/json.h"
 #include "report/views/json_parts.h"
 #include "report/views/text.h"
-#include "symbols/program_version.h"
+#include "symbols/image.h"
 
 namespace kvmpt {
 namespace {

@@ -3,7 +3,6 @@
 
 #include "base/calendar.h"
 #include "wording/names.h"
-#include "wording/pc_devices.h"
 #include "wording/story.h"
 
 namespace kvmpt {

@@ -5,7 +5,6 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "report/views/text.h"
-#include "wording/hop_words.h"
 #include "wording/names.h"
 #include "wording/story.h"
 
