@@ -80,6 +80,14 @@ def golden(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def golden_chains(tmp_path_factory):
+    """The recordings of 0.2.0. Copy one before changing it."""
+    directory = tmp_path_factory.mktemp("golden-chains")
+    run("tar", "-xf", GOLDEN / "format-1-chains.tar.xz", "-C", directory)
+    return directory
+
+
+@pytest.fixture(scope="session")
 def many(tmp_path_factory):
     """A made-up service's files, with 1,000 catches of 500 VMs. Copy them before changing them."""
     recording = tmp_path_factory.mktemp("many") / "perf.data"

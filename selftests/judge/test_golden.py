@@ -2,12 +2,19 @@
 """Recordings of earlier releases give what they gave then."""
 import json
 import lzma
+import os
+import re
+import shutil
 
 import pytest
 from programs import GOLDEN, ask, kvmpt, run, walk
 
 NAMES = ["trace", "flight", "flight-no-pt", "guest-state", "compressed", "stream"]
 ARGUMENTS = {"report": ["--slowest", "5"], "explain": ["--slowest", "2"], "verify": []}
+CHAINS = ["chains", "chains-no-pt", "kicked", "storm", "unfinished", "rotated/perf.data"]
+SEVEN = ["--slowest", "7"]
+CHAIN_ARGUMENTS = {"report": SEVEN, "explain": SEVEN, "stalls": [], "verify": []}
+IN_UTC = {**os.environ, "TZ": "UTC"}
 
 
 def only_keys_of(old, new):
@@ -19,9 +26,13 @@ def only_keys_of(old, new):
     return new
 
 
+def has_later_libipt():
+    return not run("dpkg-query", "-Wf", "${Version}", "libipt2").stdout.startswith("2.0.")
+
+
 def forgive_later_libipt(old_calls, new_calls):
     """libipt 2.0 made the expected times. 2.1 moves a few by up to 1.4 us to a call beside them."""
-    if run("dpkg-query", "-Wf", "${Version}", "libipt2").stdout.startswith("2.0."):
+    if not has_later_libipt():
         return
     for before, now in zip(walk(old_calls), walk(new_calls)):
         for key in "self_ns", "total_ns":
@@ -67,3 +78,53 @@ def test_bare_file_opens_whole(tmp_path):
     assert (report["exits"], report["paired"], len(report["rows"])) == (146, 134, 24)
     assert report["slowest"][0]["id"] == "176@8.321598934"
     assert report["slowest"][0]["latency_ns"] == 4988192
+
+
+def reworded(text):
+    """The one change of words since 0.2.0."""
+    return text.replace("kicked it out of the guest", "signalled it out of the guest")
+
+
+def then_and_now(directory, name, suffix, *command):
+    old = (directory / "expected" / f"{name.split('/')[0]}.{suffix}").read_text()
+    new = kvmpt(*command, "-i", directory / name, env=IN_UTC).stdout
+    return reworded(old), reworded(new)
+
+
+def traced_calls(stall):
+    trees = stall, *stall["other_calls"]
+    return [call for tree in trees if tree.get("calls_from") == "trace" for call in tree["calls"]]
+
+
+@pytest.mark.parametrize("command", CHAIN_ARGUMENTS)
+@pytest.mark.parametrize("name", CHAINS)
+def test_json_of_chains_is_as_it_was(golden_chains, name, command):
+    words = command, "--json", *CHAIN_ARGUMENTS[command]
+    old, new = map(json.loads, then_and_now(golden_chains, name, command, *words))
+    if command == "explain":
+        for before, now in zip(old["exits"], new["exits"]):
+            forgive_later_libipt(traced_calls(before), traced_calls(now))
+    assert only_keys_of(old, new) == old
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_text_of_chains_is_as_it_was(golden_chains, name):
+    old, new = then_and_now(golden_chains, name, "text", "explain", *SEVEN)
+    if name == "chains" and has_later_libipt():
+        # A tree's columns of times, which the JSON has too.
+        old, new = (re.sub(r"(?m)^( +[\d.]+[mun]?s){1,2} +", "", text) for text in (old, new))
+    assert new == old
+
+
+def test_released_index_is_used_and_may_go(golden_chains, tmp_path):
+    shutil.copytree(golden_chains / "rotated", tmp_path / "set", symlinks=True)
+    indexes = list(tmp_path.glob("set/*/catches"))
+    assert len(indexes) == 2
+    for index in indexes:
+        index.write_text(index.read_text().replace('"web', '"WEB'))
+    listed = kvmpt("stalls", "-i", tmp_path / "set/perf.data").stdout
+    assert "WEB" in listed and "web" not in listed
+    for index in indexes:
+        index.unlink()
+    whole = ask("stalls", golden_chains / "rotated/perf.data")
+    assert ask("stalls", tmp_path / "set/perf.data") == whole
