@@ -114,18 +114,22 @@ Json describe(const Losses& losses) {
     return out;
 }
 
-Json describe(const Call& call) {
+Json describe(const Call& call, u32 depth) {
+    // jq reads 256 levels, and counts three for a call.
+    constexpr u32 deepest = 80;
     constexpr std::array kinds{"function", "interrupt", "exception", "waiting", "blocked", "gap"};
     Json out{{"name", call.name},
              {"object", call.object},
              {"kind", kinds[size_t(call.kind)]},
              {"calls", call.count},
              {"total_ns", call.total},
-             {"self_ns", call.self},
+             {"self_ns", depth < deepest ? call.self : call.total},
              {"in_kernel", call.is_code() && call.home == Function::Home::kernel},
              {"children", Json::array()}};
     if (!call.source.empty()) out["source"] = describe_source(call.source);
-    for (const Call& child : call.children) out["children"].push_back(describe(child));
+    if (depth < deepest)
+        for (const Call& child : call.children)
+            out["children"].push_back(describe(child, depth + 1));
     return out;
 }
 

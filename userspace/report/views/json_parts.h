@@ -19,7 +19,7 @@ Json describe_days(const std::vector<Interval>& days);
 Json describe(const Vm& vm);
 Json describe(const TimeSplit& split);
 Json describe(const Losses& losses);
-Json describe(const Call& call);
+Json describe(const Call& call, u32 depth = 0);
 Json describe(const std::vector<Finding>& findings);
 Json describe(const Incident& incident);
 
