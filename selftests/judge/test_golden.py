@@ -128,3 +128,25 @@ def test_released_index_is_used_and_may_go(golden_chains, tmp_path):
         index.unlink()
     whole = ask("stalls", golden_chains / "rotated/perf.data")
     assert ask("stalls", tmp_path / "set/perf.data") == whole
+
+
+def test_preemptions_do_not_nest_without_timing_packets(tmp_path):
+    run("tar", "-xf", GOLDEN / "no-mtc.tar.xz", "-C", tmp_path)
+    (stall,) = ask("explain", tmp_path / "flight")["exits"]
+    assert (stall["cause"]["kind"], stall["cause"]["function"]) == ("vmm", "flush_disk_cache")
+    calls = list(walk(stall["calls"]))
+    (flush,) = (call for call in calls if call["name"] == "flush_disk_cache")
+    assert flush["total_ns"] > 0.99 * stall["latency_ns"]
+    waits = [call for call in calls if call["kind"] == "waiting"]
+    (scheduler,) = (call for call in walk([flush]) if call["name"] == "__schedule")
+    assert waits == [call for call in scheduler["children"] if call["kind"] == "waiting"] != []
+    assert not any(call["kind"] == "gap" for call in calls)
+
+
+def test_other_tasks_stay_out_of_a_tree_without_timing_packets(tmp_path):
+    run("tar", "-xf", GOLDEN / "no-mtc-all-cpus.tar.xz", "-C", tmp_path)
+    stacks = kvmpt("explain", "--folded", "-i", tmp_path / "flight").stdout
+    assert "disk_write_sector" in stacks
+    # The neighbours load programs over 9p, and the recording lacks their code.
+    assert not re.search(r"p9_client|unmapped|__schedule;.*__schedule", stacks)
+    assert stacks.count("[waiting") == stacks.count("__schedule;[waiting") > 0

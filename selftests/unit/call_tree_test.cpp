@@ -2,7 +2,8 @@
 #include <fmt/format.h>
 
 #include "expect.h"
-#include "pt/decode/tree_builder.h"
+#include "pt/decode/exit_decoder.h"
+#include "report/views/json_parts.h"
 
 namespace kvmpt {
 namespace {
@@ -20,7 +21,17 @@ protected:
                   .insert(is_library ? function_for(symbol, "libc", Function::Home::library)
                                      : function_for(symbol, "kernel", Function::Home::kernel))
                   .first;
-        builder_.apply({kind, !to, now_, 0, to ? to : 1000, return_address, function, to != 0});
+        const Step next{kind, !to, now_, 0, to ? to : 1000, return_address, function, to != 0};
+        if (!lead_.empty()) return add_to_lead(lead_, next);
+        builder_.apply(next);
+        builder_.spend(++now_, Phase::kvm);
+    }
+
+    // The steps up to come_back() bear one timestamp, from before the thread has the CPU again.
+    void wait_with_coarse_time() { wait(), lead_ = {{lost}}; }
+    void timestamp() { builder_.skip(++now_); }
+    void come_back() {
+        for (const Step& early : std::exchange(lead_, {})) builder_.apply(early);
         builder_.spend(++now_, Phase::kvm);
     }
 
@@ -47,6 +58,7 @@ private:
     }
 
     std::set<Function> functions_;
+    std::vector<Step> lead_;
     std::vector<Slice> slices_;
     u64 now_ = 0;
     AbsenceNamer namer_ = [](const Absence&) { return "gap"; };
@@ -128,6 +140,38 @@ TEST_F(Tree, LeavesTheSchedulerBeforeItsCallers) {
     EXPECT_EQ(shape(), "iterate:6(__schedule:4(gap:0()iterate:2(clock:1())))");
 }
 
+TEST_F(Tree, GrowsNoDeeperWithEachPreemptionUnderCoarseTimestamps) {
+    step(resume, "work");
+    for (int i = 0; i < 3; ++i) {
+        step(interrupt, "tick", 0, 1), step(call, "__schedule", 0, 2), wait_with_coarse_time();
+        step(resume, "start", 3), step(ret, "__schedule", 4), step(ret, "tick", 2);
+        step(far_return, "work", 1), come_back();
+    }
+    EXPECT_EQ(shape(), "work:10(!tick:6(__schedule:3(gap:0())))");
+}
+
+TEST_F(Tree, KeepsTheCallsThatCoarseTimestampsPutBeforeASwitch) {
+    step(resume, "run"), step(call, "__schedule", 0, 1), wait_with_coarse_time();
+    step(ret, "__schedule", 2), step(jump, "__x86_return_thunk"), step(ret, "run", 1);
+    step(call, "next", 0, 3), come_back(), step(ret, "run", 3);
+    EXPECT_EQ(shape(), "run:4(__schedule:1(gap:0())next:1())");
+}
+
+TEST_F(Tree, TakesNoStepsOfTheTaskBeforeASwitch) {
+    step(resume, "run"), step(call, "__schedule", 0, 1), wait_with_coarse_time();
+    step(ret, "__schedule", 2), step(ret, "stranger", 3), step(call, "__schedule", 0, 4);
+    step(call, "__switch_to_asm", 0, 5), step(ret, "__schedule", 5), step(ret, "run", 1);
+    come_back();
+    EXPECT_EQ(shape(), "run:3(__schedule:1(gap:0()))");
+}
+
+TEST_F(Tree, TakesNoStepsFromBeforeALaterTimestamp) {
+    step(resume, "run"), step(call, "__schedule", 0, 1), wait_with_coarse_time();
+    step(ret, "__schedule", 2), step(ret, "stranger", 3), timestamp();
+    step(call, "__schedule", 0, 4), come_back(), step(ret, "run", 1);
+    EXPECT_EQ(shape(), "run:4(__schedule:2(gap:0()))");
+}
+
 TEST_F(Tree, BlamesNoFunctionForAPageWaitBetweenExits) {
     step(resume, "run"), step(call, "enter", 0, 1), wait(Wait::Kind::page);
     EXPECT_EQ(shape(), "run:2(enter:1())gap:0()");
@@ -170,6 +214,21 @@ TEST_F(Tree, FollowsALongJump) {
     step(resume, "loop"), step(call, "fail", 0, 1), step(call, "longjmp", 0, 2);
     step(jump, "loop", 3), step(call, "next", 0, 4);
     EXPECT_EQ(shape(), "loop:5(fail:2(longjmp:1())next:1())");
+}
+
+TEST(TreeAsJson, CountsCallsTooDeepForJqAsTheirCallersOwnTime) {
+    Call tree{.total = 7, .self = 7};
+    for (int i = 0; i < 400; ++i) {
+        Call caller{.total = 7};
+        caller.add_child(std::exchange(tree, {}));
+        tree = std::move(caller);
+    }
+    const Json described = describe(tree);
+    const Json* call = &described;
+    int depth = 0;
+    for (; !call->at("children").empty(); ++depth) call = &call->at("children").front();
+    EXPECT_EQ(depth, 80);
+    EXPECT_EQ(call->at("self_ns"), 7);
 }
 
 }  // namespace

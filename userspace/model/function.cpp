@@ -17,6 +17,8 @@ Function::Role role_of(std::string_view name) {
         return std::ranges::any_of(
             prefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
     };
+    if (name == "__schedule") return scheduler;
+    if (name == "__switch_to_asm") return task_switch;
     if (name.ends_with("_return_thunk") || name.ends_with("_safe_ret")) return return_thunk;
     if (starts({"__x86_indirect_", "__indirect_thunk_start", "__SCT__", "__static_call_text_start",
                 ".plt"}))

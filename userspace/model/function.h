@@ -27,6 +27,8 @@ struct Function {
         return_thunk,  // returns for the function that jumped to it
         interrupt,
         exception,
+        scheduler,
+        task_switch,  // the scheduler's change of stacks
     };
 
     std::string name, object;

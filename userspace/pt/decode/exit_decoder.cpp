@@ -15,6 +15,8 @@ constexpr u64 longest_stall = 250 * millisecond;
 // Steps after a resume are held back in case the guest's run is still to come. This many are taken
 // as the exit's own, as when an interrupt came before its record.
 constexpr size_t longest_lead = 1000;
+// Far more than lie between two PSBs.
+constexpr size_t most_steps_of_one_time = 1'000'000;
 // With per-task events, the trace resumes this soon after the scheduler's record of the switch.
 constexpr u64 longest_switch = 20 * microsecond;
 
@@ -35,6 +37,19 @@ void add_absence(const Stretch& stretch, TreeBuilder& tree) {
 
 }  // namespace
 
+// A step has the time of the last timestamp before it. Where those are rare, the thread's way out
+// of the scheduler, and whatever it did next, seem to come before it had the CPU.
+void add_to_lead(std::vector<Step>& lead, const Step& step) {
+    using enum Step::Kind;
+    const bool has_left_scheduler = is_scheduler(lead[0].function) &&
+                                    (lead.size() > 1 || step.kind == ret || step.kind == jump);
+    if (has_left_scheduler && step.time == lead[0].time && step.is_in_code() &&
+        !step.switches_tasks())
+        return lead.push_back(step);
+    lead = {step};
+    if (!step.is_gap()) lead[0].kind = step.function ? resume : lost;
+}
+
 ExitDecoder::ExitDecoder(const Trace& trace, HostCode& code, AbsenceNamer name_absence,
                          Observer observer)
     : trace_(trace),
@@ -44,7 +59,7 @@ ExitDecoder::ExitDecoder(const Trace& trace, HostCode& code, AbsenceNamer name_a
 
 // Moves the flow to the start of a visit, and returns the steps that its tree begins with. At the
 // start of an exit those are all since the resume, which comes before the exit's record. Otherwise
-// it is one step that says where the CPU was.
+// the first says where the CPU was.
 std::vector<Step> ExitDecoder::lead_in(Flow& flow, const HostTime& exit, Stretches visit) {
     const u64 begin = visit.front().begin;
     const bool is_first = begins_exit(exit, visit);
@@ -54,21 +69,24 @@ std::vector<Step> ExitDecoder::lead_in(Flow& flow, const HostTime& exit, Stretch
 
     std::vector<Step> lead{{.kind = Step::Kind::lost}};
     bool has_resumed = false;
-    for (const Step* step = flow.peek(); step && step->time < begin && lead.size() < longest_lead;
-         step = flow.peek()) {
+    for (const Step* step = flow.peek(); step && step->time < begin; step = flow.peek()) {
+        if (lead.size() >= (has_resumed ? longest_lead : most_steps_of_one_time)) break;
+        if (has_resumed && step->switches_tasks()) break;
         const bool is_resume =
             is_first && step->kind == Step::Kind::resume && step->time > exit.guest_since;
-        if (is_resume || !has_resumed || !step->function || step->is_gap()) {
-            lead.clear();
-            has_resumed = is_resume;
-        }
-        lead.push_back(*step);
+        has_resumed = is_resume || (has_resumed && step->is_in_code());
+        if (is_resume) lead.clear();
+        if (has_resumed)
+            lead.push_back(*step);
+        else
+            add_to_lead(lead, *step);
         flow.pop();
     }
-    if (!has_resumed && !lead[0].is_gap())
-        lead[0].kind = lead[0].function ? Step::Kind::resume : Step::Kind::lost;
 
     const Step* next = flow.peek();
+    // With no timestamp in the visit, nothing says which of the tasks that share one is this.
+    if (flow.has_just_switched() && next && next->time > visit.back().end)
+        return {{.kind = Step::Kind::lost}};
     const u64 soon = std::min(visit.back().end, begin + longest_switch);
     if (lead[0].kind == Step::Kind::lost && next && !next->is_gap() && next->time <= soon)
         lead.clear();
@@ -85,7 +103,10 @@ void ExitDecoder::add_visit(const HostTime& exit, Stretches visit, TreeBuilder& 
             tree.spend(visit.front().end, visit.front().phase);
         tree.spend(std::min(time, end), visit.front().phase);
     };
+    // A visit may begin before the switch to its thread.
+    bool has_begun = false;
     const auto take = [&](const Step& step) {
+        has_begun |= step.kind == Step::Kind::call && is_scheduler(step.function);
         tree.apply(step);
         if (observer_) observer_(cpu, step);
     };
@@ -96,8 +117,11 @@ void ExitDecoder::add_visit(const HostTime& exit, Stretches visit, TreeBuilder& 
 
     Flow& flow = flows_.try_emplace(cpu, trace_, blocks_, cpu).first->second;
     std::ranges::for_each(lead_in(flow, exit, visit), take);
+    has_begun |= flow.has_just_switched();
     while (const Step* step = flow.peek()) {
         if (step->time > end && !leads_to_pause(*step)) break;
+        // What follows is another task's, though its timestamps may be as old as this visit.
+        if (has_begun && step->switches_tasks()) break;
         spend_until(step->time);
         take(*step);
         if (step->kind == Step::Kind::pause && step->time >= end) break;

@@ -11,6 +11,10 @@ struct DecodedExit {
     std::vector<Slice> slices;
 };
 
+// Takes a step from before a thread's time on a CPU. `lead` is what its tree goes on with, and is
+// never empty.
+void add_to_lead(std::vector<Step>& lead, const Step& step);
+
 // Makes the call trees of single exits. Exits that come in time order cost the least.
 class ExitDecoder {
 public:

@@ -20,6 +20,7 @@ void Flow::approach(u64 earliest, u64 time, u32 pid) {
     if (!start || (is_ahead && start->position <= piece_.next->position)) return;
     has_step_ = false;
     tsc_ = time_ = passed_ = resumed_ = 0;
+    switched_.reset();
     load(*start, false);
 }
 

@@ -31,9 +31,10 @@ struct Step {
     const Function* function = nullptr;  // at `to`; null at a pause, and at gaps but missing_code
     bool is_indirect = false;            // of a jump
 
-    [[nodiscard]] bool is_gap() const {
-        return kind == Kind::overflow || kind == Kind::lost || kind == Kind::missing_code ||
-               kind == Kind::mismatch;
+    [[nodiscard]] bool is_gap() const { return kind >= Kind::overflow; }
+    [[nodiscard]] bool is_in_code() const { return function && !is_gap(); }
+    [[nodiscard]] bool switches_tasks() const {
+        return function && function->role == Function::Role::task_switch;
     }
 };
 
@@ -54,7 +55,10 @@ public:
         has_step_ = false;
         passed_ = step_.time;
         if (step_.kind == Step::Kind::resume) resumed_ = passed_;
+        if (step_.switches_tasks()) switched_ = passed_;
     }
+    // Whether the trace has had no timestamp since the last switch of tasks.
+    [[nodiscard]] bool has_just_switched() const { return switched_ == passed_; }
 
 private:
     enum class State : u8 { paused, following, astray, ended };
@@ -84,6 +88,7 @@ private:
     bool in_guest_ = false, aborting_ = false, has_step_ = false, jumped_indirectly_ = false;
     u64 ip_ = 0, tsc_ = 0, time_ = 0, passed_ = forever, resumed_ = 0;
     u64 resume_at_ = 0;  // a resume that is still to be reported
+    std::optional<u64> switched_;
     u32 blocks_without_packet_ = 0;
     const Function* function_ = nullptr;
     // Mirrors the CPU's stack for return compression, which has 64 entries.

@@ -22,8 +22,6 @@ u64 call_site_of(const Step& step) {
     return step.return_address - 1;
 }
 
-bool is_scheduler(const Function* function) { return function && function->name == "__schedule"; }
-
 Absence absence_for(const Step& gap) {
     switch (gap.kind) {
         case Step::Kind::overflow: return {Absence::Kind::overflow};

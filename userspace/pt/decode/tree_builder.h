@@ -9,6 +9,10 @@
 
 namespace kvmpt {
 
+inline bool is_scheduler(const Function* function) {
+    return function && function->role == Function::Role::scheduler;
+}
+
 // Builds an exit's call tree from its steps. It starts deep in the stack, and learns the callers
 // as they are returned to.
 class TreeBuilder {
