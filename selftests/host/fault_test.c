@@ -207,12 +207,13 @@ SCENE(recorder_is_stopped) {
 ONCE(recorder_is_killed) {
     begin(here, "--aux-size 1M", "");
     advance_guests(here, 1000);
-    const uint64_t a_second_before = count_of(here->kernel_exits);
-    sleep(1);
+    const uint64_t before = count_of(here->kernel_exits);
+    // The first may be under way, and the second may come before those exits have left their ring.
+    wait_for_checkpoints("perf.data/data", 3);
     finish(here->recorder, SIGKILL);
     advance_guests(here, 100);
     stop_guests(here);
-    EXPECT_GE(accounted_exits(), a_second_before);
+    EXPECT_GE(accounted_exits(), before);
     EXPECT_EQ(0, leaks(here));
     must("kvmpt record -o again --duration 10ms && rm -r again");
 }
@@ -232,7 +233,7 @@ ONCE(disk_is_full) {
     must("mkdir disk && mount -t tmpfs -o size=200M disk disk");
     begin(here, "-o disk/perf.data", "");
     stop_guests(here);
-    sleep(1);
+    wait_for_checkpoints("disk/perf.data/data", 3);
     run_guests_behind_recorder(here, "! cat /dev/zero >disk/filler");
     EXPECT_EQ(2, finish(here->recorder, 0));
     here->recorder = 0;

@@ -55,7 +55,7 @@ static void kill_hung_vm_unseen(struct scene* in, const char* options) {
     start_recorder(in, options);
     start_guests(in, CALM_GUEST);
     advance_guests(in, 100);
-    usleep(500000);
+    wait_until_recorded("\"command\":\"test-vmm\"");
     freeze(in->recorder);
     freeze(in->guests);
     sleep(3);
@@ -79,7 +79,10 @@ SCENE(overwritten_trace_is_a_gap) {
     move_to_cpu(here->guests, 0);
     freeze(here->recorder);
     freeze(here->guests);
-    must("for cpu in 0 1; do taskset -c $cpu timeout 1 sh -c 'while :; do :; done'; done; true");
+    // Each turn makes hundreds of bytes of trace.
+    must(
+        "for cpu in 0 1; do taskset -c $cpu sh -c 'for i in $(seq 5000); do : $((i*i)); done'; "
+        "done");
     kill(here->recorder, SIGCONT);
     WAIT_FOR(access("perf.data/caught", F_OK) == 0);
     kill(here->guests, SIGCONT);
@@ -90,8 +93,9 @@ SCENE(overwritten_trace_is_a_gap) {
 
 // The short stall ends first, and so is the first that the recorder hears of.
 SCENE(late_recorder_knows_all_of_each_stall) {
-    const pid_t web = spawn("test-vmm -name web1 " CALM_GUEST),
-                db = spawn("test-vmm -name db " CALM_GUEST);
+    const volatile uint64_t *web_rounds = open_progress("web"), *db_rounds = open_progress("db");
+    const pid_t web = spawn("test-vmm -name web1 -progress web " CALM_GUEST),
+                db = spawn("test-vmm -name db -progress db " CALM_GUEST);
     start_recorder(here, "--slower-than 500ms --no-pt --metrics kvmpt.prom");
     WAIT_FOR(run("grep web1 kvmpt.prom && grep '\"db\"' kvmpt.prom") == 0);
     freeze(here->recorder);
@@ -100,9 +104,10 @@ SCENE(late_recorder_knows_all_of_each_stall) {
     freeze(db);
     sleep(1);
     kill(db, SIGCONT);
-    usleep(300000);
+    // The first round may be of the exit that was stopped.
+    advance(db_rounds, 2);
     kill(web, SIGCONT);
-    usleep(300000);
+    advance(web_rounds, 2);
     kill(here->recorder, SIGCONT);
     WAIT_FOR(access("perf.data/caught", F_OK) == 0);
     stop_recorder(here, SIGINT);
@@ -200,10 +205,11 @@ SCENE(top_shows_a_stall_that_has_not_ended) {
 
 SCENE(top_draws_on_a_terminal) {
     start_guests(here, "-name web1");
-    must(
-        "(until grep -qs web1 screen; do sleep 0.2; done; printf s; sleep 1; printf q) |"
-        "TERM=vt100 script -qfec 'stty cols 80 rows 24; kvmpt top' screen");
-    EXPECT_TRUE(said("web1:") && said("p50") && said("#"));
+    // Of "sort (by p50)", only what has changed is drawn again.
+    must(DEFINE_SEE
+         "(see web1; printf s; see 'p50)'; printf q) |"
+         "TERM=vt100 script -qfec 'stty cols 80 rows 24; kvmpt top' screen");
+    EXPECT_TRUE(said("web1:") && said("p50)") && said("#"));
 }
 
 TEST_HARNESS_MAIN

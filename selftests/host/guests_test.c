@@ -6,6 +6,7 @@
 
 // The guest runs at this kernel address, and its RAM is at 0x2bd00000.
 #define PLACE "0xffffc0de6bd00000"
+#define IN_A_CONTAINER "unshare -p --kill-child test-vmm -guest halt -progress progress -name "
 
 static void run_vm(const char* name, const char* options) {
     see_off(spawn("test-vmm -rounds 10 -stay -name %s %s >/dev/null", name, options), name);
@@ -16,9 +17,10 @@ ONCE(labels) {
     run_vm("sparse", "-vcpus 3 -id-step 100 -in-turn");
     run_vm("moving", "-threads 3");
     run_vm("twins", "-vms 2");
-    must(
-        "for name in left right; do unshare -pf timeout 4 test-vmm -guest halt -name $name & done; "
-        "wait");
+    const pid_t left = spawn(IN_A_CONTAINER "left"), right = spawn(IN_A_CONTAINER "right");
+    WAIT_FOR(*here->rounds >= 2);
+    wait_until_named("left"), wait_until_named("right");
+    finish(left, SIGKILL), finish(right, SIGKILL);
     for (int i = 0; i < 2; i++) {
         must("echo 20000 >/proc/sys/kernel/ns_last_pid");
         run_vm(i ? "reused1" : "reused0", "");

@@ -105,7 +105,7 @@ SCENE(seccomp_filters_are_saved) {
     start_recorder(here, OWN_TASKS "--aux-size 64M");
     add_seccomp_filter();
     // Nothing tells of a new filter, so several checkpoints pass without its code.
-    sleep(2);
+    wait_for_checkpoints("perf.data/data", 4);
     see_off(spawn("test-vmm -name confined -stay -rounds 50 >/dev/null"), "confined");
     scene_conclude(here);
 }

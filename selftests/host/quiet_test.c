@@ -15,10 +15,12 @@ static void count_interruptions(struct scene* in, int cpu, const char* scheduler
     in->guests = spawn("taskset -c %d %s test-vmm -guest clocked -plant 8 -progress progress", cpu,
                        scheduler);
     advance_guests(in, 1);
-    must(
-        "cd /sys/kernel/tracing && echo function >current_tracer && "
-        "for i in $(seq 10); do echo change >/sys/class/mem/null/uevent; sleep 0.3; done && "
-        "cp trace /tmp/calls && echo nop >current_tracer");
+    must("echo function >/sys/kernel/tracing/current_tracer");
+    for (int i = 0; i < 10; i++) {
+        must("echo change >/sys/class/mem/null/uevent");
+        wait_for_checkpoints("perf.data/data", 1);
+    }
+    must("cd /sys/kernel/tracing && cp trace /tmp/calls && echo nop >current_tracer");
     stop_guests(in);
     scene_conclude(in);
     must("grep -v '^#' /tmp/calls | grep -o '\\[00.]' | sort -u | tr -d '\\n'");

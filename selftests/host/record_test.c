@@ -55,17 +55,30 @@ ONCE(command_gives_its_status) {
     EXPECT_EQ(0, access("perf.data.old/data", R_OK));
 }
 
+static void record_while_both_run(struct scene* in, const volatile uint64_t* other,
+                                  const char* options) {
+    start_recorder(in, options);
+    advance_guests(in, 10), advance(other, 10);
+    stop_recorder(in, SIGINT);
+}
+
 ONCE(running_vm_is_found) {
     // On one CPU and at low priority, the guests leave the emulator to the recorder.
     move_to_cpu(0, 0);
-    const pid_t other = spawn("nice -n 10 test-vmm -name other");
+    const volatile uint64_t* others_rounds = open_progress("other");
+    const pid_t other = spawn("nice -n 10 test-vmm -name other -progress other");
+    advance(others_rounds, 1);
     start_guests(here, "-name guest=web1,debug-threads=on");
     must("renice -n 10 -p $(ls /proc/%d/task)", here->guests);
     EXPECT_EQ(2, run("kvmpt record --vm web2"));
     EXPECT_TRUE(said("web1"));
-    must("kvmpt record --vm web1 --duration 1s && kvmpt report");
+    record_while_both_run(here, others_rounds, "--vm web1");
+    must("kvmpt report");
     EXPECT_TRUE(said("web1:") && !strstr(output, "other:"));
-    must("kvmpt record --no-pt -o by-pid -p %d --duration 1s && kvmpt report -i by-pid", other);
+    char by_pid[64];
+    snprintf(by_pid, sizeof(by_pid), "--no-pt -o by-pid -p %d", other);
+    record_while_both_run(here, others_rounds, by_pid);
+    must("kvmpt report -i by-pid");
     EXPECT_TRUE(said("other:") && !strstr(output, "web1:"));
 }
 
@@ -179,7 +192,9 @@ ONCE(exit_is_recorded_late) {
 }
 
 ONCE(terminal_gets_a_status_line) {
-    must("script -qec 'stty cols 80; kvmpt record --no-pt --duration 1s' /dev/null </dev/null");
+    must(DEFINE_SEE
+         "(see 'exits of'; printf '\\3') |"
+         "script -qfec 'stty cols 80; exec kvmpt record --no-pt' screen");
     EXPECT_TRUE(said("\r0 exits of 0 VMs"));
 }
 

@@ -126,9 +126,10 @@ ONCE(nap_is_no_stall) {
 // Halted in the kernel, halted in the VMM, and taken offline.
 SCENE(idle_vcpus_are_no_stall) {
     start_recorder(here, "--slower-than 1s --aux-size 64K");
-    const pid_t others[] = {spawn("test-vmm -guest halt -rounds 2 -no-irqchip"),
-                            spawn("test-vmm -guest halt -rounds 2 -offline")};
-    start_guests(here, "-guest halt -rounds 2");
+    const pid_t others[] = {spawn("test-vmm -guest halt -rounds 2 -progress progress -no-irqchip"),
+                            spawn("test-vmm -guest halt -rounds 2 -progress progress -offline")};
+    here->guests = spawn("test-vmm -guest halt -rounds 2 -progress progress");
+    WAIT_FOR(*here->rounds >= 3);
     sleep(3);
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         EXPECT_EQ(128 + SIGKILL, finish(others[i], SIGKILL));

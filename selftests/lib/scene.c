@@ -31,6 +31,14 @@ static uint64_t kernel_exits(const struct scene* scene) {
     return number_after("");
 }
 
+volatile uint64_t* open_progress(const char* name) {
+    const int file = open(name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (file < 0 || ftruncate(file, 8)) err(1, "%s", name);
+    uint64_t* rounds = mmap(NULL, 8, PROT_READ, MAP_SHARED, file, 0);
+    close(file);
+    return rounds;
+}
+
 void scene_open(struct scene* scene, const char* name) {
     if (!home[0] && !getcwd(home, sizeof(home))) err(1, "getcwd");
     must("rm -rf /tmp/kvmpt-test/%1$s && mkdir -p /tmp/kvmpt-test/%1$s", name);
@@ -38,14 +46,11 @@ void scene_open(struct scene* scene, const char* name) {
 
     struct perf_event_attr exits = tracepoint("kvm/kvm_exit");
     exits.inherit = 1;
-    const int progress = open("progress", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (progress < 0 || ftruncate(progress, 8)) err(1, "progress");
     *scene = (struct scene){.name = name,
                             .opened = time(NULL),
-                            .rounds = mmap(NULL, 8, PROT_READ, MAP_SHARED, progress, 0),
+                            .rounds = open_progress("progress"),
                             .kernel_exits = open_event(exits, 0, -1, -1),
                             .leaks_before = rig_present() ? rig_total(RIG_TRACED_ENTRIES) : 0};
-    close(progress);
     if (is_real_time())
         must("mkdir -p %1$s && echo >%1$s/trace && echo kvm_exit >%1$s/set_event", EXITS_INSTANCE);
 }
@@ -82,13 +87,15 @@ void start_guests(struct scene* scene, const char* options) {
     advance_guests(scene, 1);
 }
 
-void advance_guests(const struct scene* scene, uint64_t rounds) {
-    const uint64_t goal = *scene->rounds + rounds;
+void advance(const volatile uint64_t* progress, uint64_t rounds) {
+    const uint64_t goal = *progress + rounds;
 
-    for (uint64_t seen = 0; (seen = *scene->rounds) < goal;) {
-        WAIT_FOR(*scene->rounds > seen);
+    for (uint64_t seen = 0; (seen = *progress) < goal;) {
+        WAIT_FOR(*progress > seen);
     }
 }
+
+void advance_guests(const struct scene* scene, uint64_t rounds) { advance(scene->rounds, rounds); }
 
 void stop_guests(struct scene* scene) {
     if (scene->guests && finish(scene->guests, SIGKILL) != 128 + SIGKILL)
@@ -135,6 +142,26 @@ static bool is_recorded(const char* text) {
 }
 
 void wait_until_recorded(const char* text) { WAIT_FOR((usleep(500000), is_recorded(text))); }
+
+// Each checkpoint writes the size of the data into the file's header.
+static uint64_t committed_size(int file) {
+    enum { DATA_SIZE_AT = 48 };
+    uint64_t size = 0;
+
+    if (pread(file, &size, sizeof(size), DATA_SIZE_AT) < 0) err(1, "read a recording's header");
+    return size;
+}
+
+void wait_for_checkpoints(const char* data, int count) {
+    const int file = open(data, O_RDONLY | O_CLOEXEC);
+
+    if (file < 0) err(1, "%s", data);
+    for (int i = 0; i < count; i++) {
+        const uint64_t size = committed_size(file);
+        WAIT_FOR(committed_size(file) != size);
+    }
+    close(file);
+}
 
 void wait_until_named(const char* vm) {
     char text[128];

@@ -34,6 +34,9 @@ void start_recorder(struct scene* scene, const char* options);
 void stop_recorder(struct scene* scene, int signal);
 void start_guests(struct scene* scene, const char* options);
 void advance_guests(const struct scene* scene, uint64_t rounds);
+// For a test-vmm with a -progress file of its own.
+volatile uint64_t* open_progress(const char* name);
+void advance(const volatile uint64_t* progress, uint64_t rounds);
 void stop_guests(struct scene* scene);
 
 // VM entries with tracing on since the scene opened. Only the emulated host can count them.
@@ -42,6 +45,8 @@ void wait_until_traced(int cpu);
 // For what the recorder must read while it lasts: a process, or a function of new kernel code.
 void wait_until_recorded(const char* text);
 void wait_until_named(const char* vm);
+// The recorder makes one only if it has news, such as trace.
+void wait_for_checkpoints(const char* data, int count);
 // Lets a test-vmm with -stay finish, and end once the recorder has read its name.
 void see_off(pid_t vmm, const char* vm);
 // Runs report --json into `output`, and returns the exits that were written or counted as lost.

@@ -37,6 +37,10 @@ void rest_between_polls(void);
 
 #define PATIENCE_SECONDS 120
 
+// A shell function for whoever types into a terminal: it waits until the file "screen" has $1.
+#define DEFINE_SEE \
+    "see() { timeout 120 sh -c 'until grep -qs \"$0\" screen; do sleep 0.2; done' \"$1\"; }; "
+
 #define WAIT_FOR(condition)                                                   \
     for (const time_t deadline = time(NULL) + PATIENCE_SECONDS; !(condition); \
          rest_between_polls())                                                \
