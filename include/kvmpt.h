@@ -126,7 +126,7 @@ struct kvmpt_record {
 	__u8 flags;
 };
 
-/* Takes the place of a record, and has its size and the offsets of its type and flags. */
+/* Fills a record's slot, and has its size and the offsets of its type and flags. */
 struct kvmpt_detail {
 	union {
 		/* Of an exit, unless the guest's state is protected. On SVM, EXITINFO1 qualifies. */

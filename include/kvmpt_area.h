@@ -17,11 +17,11 @@
 #define KVMPT_MAX_TIDS		(4U << 20)
 #define KVMPT_MAX_CPUS		8192U
 #define KVMPT_MAX_TABLE		(1U << 16)	/* of threads, and of rows */
-#define KVMPT_TURNS		4096U		/* of each CPU */
+#define KVMPT_SWITCHES		4096U		/* of each CPU */
 #define KVMPT_MAX_ROW_SIZE	4096U
 #define KVMPT_CLOCK_SHIFT	28
 #define KVMPT_LOG_STEPS		64U
-#define KVMPT_REASON_PLACES	256U
+#define KVMPT_REASON_SLOTS	256U
 #define KVMPT_ENDED_RUNS	8U		/* of each thread; one may be half written */
 
 /* Fixed when the reader is opened. Each count is a power of two. */
@@ -34,7 +34,7 @@ struct kvmpt_settings {
 	__u64 crossing;			/* entering and leaving a guest takes about this long */
 	__u64 longest_quick;		/* the longest latency that is only counted */
 	__u64 shortest_storm;
-	__u64 page_patience;		/* all is handed over for so long after a missing page */
+	__u64 page_patience;		/* all is sent to userspace for so long after a missing page */
 };
 
 /*
@@ -113,13 +113,12 @@ struct kvmpt_thread {
 	__u64 unsent;			/* the first of the log that no ring has had */
 	__u64 loud_until, is_away;
 	/* Written by the reader. Row 0 is of no reason. */
-	__u16 rows[KVMPT_REASON_PLACES];
+	__u16 rows[KVMPT_REASON_SLOTS];
 	__u64 padding[92];		/* to a power of two, so that an offset can be masked */
 	struct kvmpt_step log[KVMPT_LOG_STEPS];
 };
 
-/* A context switch. */
-struct kvmpt_turn {
+struct kvmpt_switch {
 	__u64 time;
 	__u32 tid, pid, previous_tid, previous_pid;
 	__u32 was_preempted, unused;
@@ -127,10 +126,10 @@ struct kvmpt_turn {
 
 struct kvmpt_cpu {
 	/* Written by this CPU's probes. */
-	__u64 head, dropped, dropped_exits, turns;
+	__u64 head, dropped, dropped_exits, switches;
 	/* The BPF programs' own: for the ring, and for their short cuts. */
 	__u64 reserved, writers, flagged_drops;
-	__u64 thread_offset, vcpu, place_of_reason, is_nested, halts_in_vmm;
+	__u64 thread_offset, vcpu, reason_address, is_nested, halts_in_vmm;
 	/* Written by the reader. */
 	__u64 tail, is_left_out, more_unused[2];
 };
@@ -141,13 +140,13 @@ enum kvmpt_mark { KVMPT_UNKNOWN, KVMPT_HEARD, KVMPT_IGNORED, KVMPT_FIRST_THREAD 
 struct kvmpt_area {
 	__u16 marks[KVMPT_MAX_TIDS];	/* by tid: a kvmpt_mark, or an index of a thread */
 	struct kvmpt_cpu cpus[KVMPT_MAX_CPUS];
-	/* The threads follow, then the rows, then each CPU's turns. */
+	/* The threads follow, then the rows, then each CPU's context switches. */
 };
 
-/* SVM's reasons from 0x400 take the places of reads of CR12 to CR15, which do not exist. */
-static __always_inline __u32 kvmpt_place_of(__u32 reason)
+/* SVM's reasons from 0x400 take the slots of reads of CR12 to CR15, which do not exist. */
+static __always_inline __u32 kvmpt_reason_slot(__u32 reason)
 {
-	return (reason + 3 * (reason >> 8)) % KVMPT_REASON_PLACES;
+	return (reason + 3 * (reason >> 8)) % KVMPT_REASON_SLOTS;
 }
 
 static __always_inline __u64 kvmpt_thread_offset(__u64 index)
@@ -160,17 +159,17 @@ static __always_inline __u64 kvmpt_row_offset(const struct kvmpt_settings *setti
 	return kvmpt_thread_offset(settings->threads) + index * settings->row_size;
 }
 
-static __always_inline __u64 kvmpt_turn_offset(const struct kvmpt_settings *settings, __u64 cpu,
+static __always_inline __u64 kvmpt_switch_offset(const struct kvmpt_settings *settings, __u64 cpu,
 					       __u64 position)
 {
 	return kvmpt_row_offset(settings, settings->rows) +
-	       (cpu * KVMPT_TURNS + position % KVMPT_TURNS) * sizeof(struct kvmpt_turn);
+	       (cpu * KVMPT_SWITCHES + position % KVMPT_SWITCHES) * sizeof(struct kvmpt_switch);
 }
 
 /* In whole pages. The module maps each CPU's ring after it. */
 static __always_inline __u64 kvmpt_area_size(const struct kvmpt_settings *settings, __u64 cpus)
 {
-	return (kvmpt_turn_offset(settings, settings->threads ? cpus : 0, 0) + 4095) & ~4095ULL;
+	return (kvmpt_switch_offset(settings, settings->threads ? cpus : 0, 0) + 4095) & ~4095ULL;
 }
 
 #endif

@@ -3,9 +3,9 @@
  * Keeps quick exits in the kernel. The module, the BPF programs and the unit tests all compile this.
  *
  * A thread is quiet or loud. A quiet one writes its steps into its own log, and each entry counts
- * the exit that it ends. An exit that is slow, long or unusual is handed over: the log goes to a
- * ring, and the thread is loud, sending each record there, until an entry. So is a thread that
- * the reader has given no place. Each exit is thus counted here or handed over, and never both.
+ * the exit that it ends. An exit that is slow, long or unusual is sent to userspace: the log goes
+ * to a ring, and the thread is loud, sending each record there, until an entry. So is a thread
+ * that has no counter slot yet. Each exit is thus counted here or sent, and never both.
  *
  * x86 keeps stores in order, so the reader needs no more than the compiler's barrier.
  *
@@ -26,9 +26,9 @@
 #include <kvmpt_runs.h>
 #include <kvmpt_split.h>
 
-/* An exit with more is handed over. The rest of the log has the exits before it. */
+/* An exit with more is sent to userspace. The rest of the log has the exits before it. */
 #define KVMPT_MOST_STEPS	32U
-/* The exit itself, and the hand-overs to the VMM and back. */
+/* The exit itself, the return to the VMM, and the next KVM_RUN. */
 #define KVMPT_USUAL_STEPS	3U
 #define KVMPT_EXIT_HLT		5	/* KVM_EXIT_HLT */
 
@@ -146,7 +146,7 @@ kvmpt_count(struct kvmpt_reader *reader, struct kvmpt_thread *thread, const stru
 {
 	const struct kvmpt_settings *settings = settings_of(reader);
 	__u64 latency = bout->host + parts->waiting;
-	__u64 index = READ_ONCE(thread->rows[kvmpt_place_of(bout->reason)]);
+	__u64 index = READ_ONCE(thread->rows[kvmpt_reason_slot(bout->reason)]);
 	struct kvmpt_row *row = row_at(reader, index);
 	__u64 bucket;
 
@@ -175,8 +175,8 @@ kvmpt_tally(struct kvmpt_reader *reader, struct kvmpt_thread *thread, const stru
 }
 
 /*
- * A short cut for the entry of a thread that is quiet, and on the vCPU that it has its place for.
- * Its @exit is alone in the log, or has the two hand-overs after it. Returns where the next exit
+ * A short cut for the entry of a thread that is quiet, and on the vCPU that its counter slot is for.
+ * Its @exit is alone in the log, or has TO_VMM and FROM_VMM after it. Returns where the next exit
  * goes, or NULL if the entry needs kvmpt_take().
  */
 static __always_inline struct kvmpt_step *
@@ -204,7 +204,7 @@ static __always_inline struct kvmpt_step kvmpt_step_of(const struct kvmpt_record
 
 /* Sends the log from @from on, and makes the thread loud. @cause is a record of that thread. */
 static KVMPT_SLOW_PATH void
-kvmpt_hand_over(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
+kvmpt_send_log(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
 		const struct kvmpt_record *cause, __u64 from)
 {
 	struct kvmpt_record record = *cause;
@@ -253,7 +253,7 @@ static __always_inline int kvmpt_split(struct kvmpt_reader *reader, struct kvmpt
 	return walk->exits == 1 && !walk->is_unusual && !walk->in_vmm;
 }
 
-/* Returns whether the quiet thread's exit, if it had one, needs no handing over. */
+/* Returns whether the quiet thread's exit, if it had one, can stay in the kernel. */
 static KVMPT_SLOW_PATH int kvmpt_settle(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
 					struct kvmpt_record *entry)
 {
@@ -280,21 +280,21 @@ static __always_inline void kvmpt_enter(struct kvmpt_reader *reader, struct kvmp
 					struct kvmpt_record *entry)
 {
 	struct kvmpt_step step = kvmpt_step_of(entry);
-	int turns_quiet = kvmpt_may_be_quiet(thread, entry);
+	int becomes_quiet = kvmpt_may_be_quiet(thread, entry);
 
 	if (thread->limit && kvmpt_settle(reader, thread, entry)) {
 		kvmpt_log_entry(thread, step);
 		return;
 	}
 	if (thread->limit)
-		kvmpt_hand_over(reader, thread, entry, 0);
+		kvmpt_send_log(reader, thread, entry, 0);
 	if (!(entry->flags & KVMPT_F_TALLIED))
 		kvmpt_end_run(reader, thread);
-	if (turns_quiet)
+	if (becomes_quiet)
 		entry->flags |= KVMPT_F_THEN_QUIET;
 	thread->is_away = 0;
 	/* Without this entry, only the next exit can tell the reader that the last one is over. */
-	if (!send_record(reader, entry) || !turns_quiet)
+	if (!send_record(reader, entry) || !becomes_quiet)
 		return;
 	kvmpt_log_entry(thread, step);
 	thread->unsent = thread->head;
@@ -320,7 +320,7 @@ static __always_inline int kvmpt_is_of_page(struct kvmpt_step step)
 	       (step.type == KVMPT_SWITCH_OUT && step.value == KVMPT_PAGE_WAIT);
 }
 
-/* Returns whether the log of a thread that has a place took the step. */
+/* Returns whether the log of a thread that has a counter slot took the step. */
 static __always_inline int kvmpt_keep(struct kvmpt_reader *reader, struct kvmpt_thread *thread,
 				      const struct kvmpt_record *record)
 {
@@ -337,13 +337,13 @@ static __always_inline int kvmpt_keep(struct kvmpt_reader *reader, struct kvmpt_
 		return 0;
 	if (step.type == KVMPT_SWITCH_IN)
 		kvmpt_log_wake(thread);
-	/* It does not turn loud at a switch out, whose wake-up may have come already. */
+	/* It does not become loud at a switch out, whose wake-up may have come already. */
 	if (!is_last && !halts_in_vmm && !kvmpt_is_of_page(step) &&
 	    (kvmpt_has_room(thread) || step.type == KVMPT_SWITCH_OUT)) {
 		kvmpt_log(thread, step);
 		return 1;
 	}
-	kvmpt_hand_over(reader, thread, record, is_last || halts_in_vmm ? thread->exit - 1 : 0);
+	kvmpt_send_log(reader, thread, record, is_last || halts_in_vmm ? thread->exit - 1 : 0);
 	return 0;
 }
 
@@ -356,50 +356,50 @@ static __always_inline int kvmpt_is_wanted(struct kvmpt_reader *reader, __u32 ti
 /* Takes any record, with IRQs off if it is an entry. A wake-up may come from any context. */
 static KVMPT_SLOW_PATH void kvmpt_take(struct kvmpt_reader *reader, struct kvmpt_record *record)
 {
-	__u16 *place = kvmpt_mark_of(reader, record->tid);
-	__u32 mark = READ_ONCE(*place);
+	__u16 *shared_mark = kvmpt_mark_of(reader, record->tid);
+	__u32 mark = READ_ONCE(*shared_mark);
 	struct kvmpt_thread *thread = kvmpt_thread_at(reader, mark);
-	int has_place = mark >= KVMPT_FIRST_THREAD;
+	int has_slot = mark >= KVMPT_FIRST_THREAD;
 
 	if (record->type == KVMPT_THREAD_END) {
-		*place = KVMPT_UNKNOWN;
+		*shared_mark = KVMPT_UNKNOWN;
 	} else if (record->type != KVMPT_WAKE &&
 		   kvmpt_cpu_of(reader, record->value >> 32)->is_left_out) {
 		if (thread->is_away || (!thread->limit && record->type != KVMPT_SWITCH_IN))
 			return;
 		record->type = KVMPT_LEFT;
-		thread->is_away = has_place;
+		thread->is_away = has_slot;
 	}
 	if (mark == KVMPT_IGNORED || (record->type == KVMPT_WAKE && thread->is_away))
 		return;
 	if (mark == KVMPT_UNKNOWN && (record->type == KVMPT_ENTRY || record->type == KVMPT_EXIT))
-		*place = KVMPT_HEARD;
+		*shared_mark = KVMPT_HEARD;
 	/*
 	 * The recorder joins the exits of a wait for a page, and needs them all. Threads without a
-	 * place share this time, from any CPU, and the reader copies it into each new place.
+	 * counter slot share this time, from any CPU, and the reader copies it into each new slot.
 	 */
 	if (kvmpt_is_of_page(kvmpt_step_of(record)))
 		thread->loud_until = record->time + settings_of(reader)->page_patience;
-	if (has_place && record->type == KVMPT_ENTRY)
+	if (has_slot && record->type == KVMPT_ENTRY)
 		kvmpt_enter(reader, thread, record);
-	else if (!has_place || !kvmpt_keep(reader, thread, record))
+	else if (!has_slot || !kvmpt_keep(reader, thread, record))
 		send_record(reader, record);
 }
 
 /* Any context switch, with IRQs off. */
-static __always_inline void kvmpt_note_turn(struct kvmpt_reader *reader, __u64 cpu,
-					    struct kvmpt_turn turn)
+static __always_inline void kvmpt_note_switch(struct kvmpt_reader *reader, __u64 cpu,
+					    struct kvmpt_switch event)
 {
 	const struct kvmpt_settings *settings = settings_of(reader);
 	struct kvmpt_cpu *shared = kvmpt_cpu_of(reader, cpu);
-	__u64 turns = READ_ONCE(shared->turns);
-	__u64 offset = kvmpt_turn_offset(settings, cpu, 0), place = turns % KVMPT_TURNS;
+	__u64 count = READ_ONCE(shared->switches);
+	__u64 offset = kvmpt_switch_offset(settings, cpu, 0), index = count % KVMPT_SWITCHES;
 
 	/* Or the compiler joins the two with an OR, whose bounds 6.1's verifier does not follow. */
-	asm("" : "+r" (place));
-	((struct kvmpt_turn *)((char *)area_of(reader) + offset))[place] = turn;
+	asm("" : "+r" (index));
+	((struct kvmpt_switch *)((char *)area_of(reader) + offset))[index] = event;
 	barrier();
-	shared->turns = turns + 1;
+	shared->switches = count + 1;
 }
 
 #endif

@@ -67,7 +67,7 @@ void kvmpt_on_kvm_exit(void *data, struct kvm_vcpu *vcpu, u32 isa)
 static noinline void resume_and_record_return(u32 reason)
 {
 	kvmpt_resume_paused();
-	kvmpt_record_hand_over(KVMPT_TO_VMM, reason);
+	kvmpt_record_vmm_step(KVMPT_TO_VMM, reason);
 }
 
 /* After an entry with no exit, the thread either returns to its VMM or leaves the CPU. */
@@ -77,8 +77,8 @@ void kvmpt_on_kvm_userspace_exit(void *data, u32 reason, int err)
 		reason = KVM_EXIT_INTR;
 	if (unlikely(kvmpt_is_paused()))
 		resume_and_record_return(reason);
-	else if (!take_hand_over(READ_ONCE(kvmpt_lone_rings), KVMPT_TO_VMM, reason) && first_reader())
-		kvmpt_record_hand_over(KVMPT_TO_VMM, reason);
+	else if (!take_vmm_step(READ_ONCE(kvmpt_lone_rings), KVMPT_TO_VMM, reason) && first_reader())
+		kvmpt_record_vmm_step(KVMPT_TO_VMM, reason);
 }
 
 /* IRQs are off. */

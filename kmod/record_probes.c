@@ -72,7 +72,7 @@ static void deliver(struct kvmpt_reader *reader, struct kvmpt_record *record,
 	record->time = now_for(reader);
 	if (counts(reader))
 		record->value = (u64)smp_processor_id() << 32 | min_t(u64, record->value, U32_MAX);
-	/* Details would be lost in a log, so their reader gives no thread a place. */
+	/* Details would be lost in a log, so their reader assigns no counter slots. */
 	if (counts(reader) && !(count && kvmpt_is_wanted(reader, record->tid, smp_processor_id()))) {
 		kvmpt_take(reader, record);
 	} else {
@@ -141,12 +141,12 @@ void kvmpt_record_exit(struct kvm_vcpu *vcpu, u32 isa)
 	}
 }
 
-void kvmpt_record_hand_over(u8 type, u32 value)
+void kvmpt_record_vmm_step(u8 type, u32 value)
 {
 	struct kvmpt_reader *reader;
 
 	for_each_reader(reader) {
-		if (!take_hand_over(reader->rings, type, value))
+		if (!take_vmm_step(reader->rings, type, value))
 			report(reader, NULL, type, 0, value);
 	}
 }
@@ -160,8 +160,8 @@ void kvmpt_on_kvm_fpu(void *data, int load)
 		return;
 	regs = task_pt_regs(current);
 	if (likely((u32)regs->si == KVM_RUN || (in_ia32_syscall() && (u32)regs->cx == KVM_RUN)) &&
-	    !take_hand_over(READ_ONCE(kvmpt_lone_rings), KVMPT_FROM_VMM, 0))
-		kvmpt_record_hand_over(KVMPT_FROM_VMM, 0);
+	    !take_vmm_step(READ_ONCE(kvmpt_lone_rings), KVMPT_FROM_VMM, 0))
+		kvmpt_record_vmm_step(KVMPT_FROM_VMM, 0);
 }
 
 /*
@@ -225,7 +225,7 @@ void kvmpt_record_switch(bool preempt, struct task_struct *prev, struct task_str
 			report_departure(reader, sleeps, state);
 		if (!counts(reader))
 			continue;
-		kvmpt_note_turn(reader, smp_processor_id(), (struct kvmpt_turn) {
+		kvmpt_note_switch(reader, smp_processor_id(), (struct kvmpt_switch) {
 			now_for(reader), next->pid, next->tgid, prev->pid, prev->tgid, !sleeps });
 		if (*kvmpt_mark_of(reader, next->pid))
 			report_about(reader, next, KVMPT_SWITCH_IN, 0, 0);

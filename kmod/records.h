@@ -7,7 +7,7 @@
 
 void kvmpt_record_entry(struct kvm_vcpu *vcpu);
 void kvmpt_record_exit(struct kvm_vcpu *vcpu, u32 isa);
-void kvmpt_record_hand_over(u8 type, u32 value);
+void kvmpt_record_vmm_step(u8 type, u32 value);
 void kvmpt_record_switch(bool preempt, struct task_struct *prev, struct task_struct *next,
 			 unsigned int state);
 

@@ -19,7 +19,7 @@ enum kvmpt_stage { KVMPT_CLOSED, KVMPT_IN_GUEST, KVMPT_IN_KVM, KVMPT_IN_VMM, KVM
  * took no short cut fills it in, and the next such record or context switch closes it.
  */
 struct short_cut {
-	/* For a reader that counts: the thread's place, and where its present exit is in the log. */
+	/* For a reader that counts: the thread's slot, and where its present exit is in the log. */
 	struct kvmpt_thread *thread;
 	struct kvmpt_step *exit;
 	enum kvmpt_stage stage;

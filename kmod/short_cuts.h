@@ -51,7 +51,7 @@ static __always_inline struct kvmpt_step step_now(u8 type, u8 flags, u32 value)
 	return (struct kvmpt_step) { rdtsc(), value, raw_smp_processor_id(), type, flags };
 }
 
-/* Logs the exit, or the hand-over that is due. */
+/* Logs the exit, or the TO_VMM or FROM_VMM that is due. */
 static __always_inline void log_quickly(struct short_cut *cut, u8 type, u8 flags, u32 value)
 {
 	int number = type == KVMPT_EXIT ? 0 : type == KVMPT_TO_VMM ? 1 : 2;
@@ -116,7 +116,7 @@ static __always_inline bool take_exit(struct ring *ring, struct kvm_vcpu *vcpu, 
 	return is_done;
 }
 
-static __always_inline bool take_hand_over(struct ring __percpu *rings, u8 type, u32 value)
+static __always_inline bool take_vmm_step(struct ring __percpu *rings, u8 type, u32 value)
 {
 	unsigned long irq_flags = stop_irqs();
 	struct ring *ring = raw_cpu_ptr(rings);

@@ -145,7 +145,7 @@ public:
     Outcome outcome;
 };
 
-// As a source that hands every event over would have it.
+// As a source that sends every event would have it.
 void track_all(const std::vector<Event>& events, Outcome& outcome) {
     ExitTracker tracker(std::bind_front(&Outcome::on_exit, &outcome),
                         std::bind_front(&Outcome::on_stall, &outcome));
@@ -180,7 +180,7 @@ RC_GTEST_PROP(Counting, AgreesWithTheTrackerOnAnyExits, (u64 seed)) {
     track_all(script.events, expected);
     RC_ASSERT(figures_of(counted.outcome.rows) == figures_of(expected.rows));
     RC_ASSERT(counted.outcome.stalls == expected.stalls);
-    // The tracker needs a second look to be sure of an early wake-up, and a log does not.
+    // The tracker needs a second poll to be sure of an early wake-up, and a log does not.
     for (const auto& [time, begin] : expected.open)
         RC_ASSERT(counted.outcome.open.contains(time) ||
                   counted.outcome.open.contains(time + poll_period));
@@ -191,7 +191,7 @@ RC_GTEST_PROP(Counting, AgreesWithTheTrackerOnAnyExits, (u64 seed)) {
     RC_ASSERT(counted.probes.exits() == 1500U);
 }
 
-TEST(Counting, HandsOverNothingMoreForMoreQuickExits) {
+TEST(Counting, SendsNothingMoreForMoreQuickExits) {
     std::set<u64> sent;
     for (const int exits : {1000, 10'000}) {
         Script script;
@@ -249,7 +249,7 @@ TEST(Counting, TellsAStormWithTicksFromABusyGuest) {
 }
 
 class WaitForAPage : public testing::TestWithParam<int> {};
-// After no exits, the thread gets its place in the middle of the wait.
+// After no exits, the thread gets its counter slot in the middle of the wait.
 INSTANTIATE_TEST_SUITE_P(AfterExits, WaitForAPage, testing::Values(0, 100));
 
 TEST_P(WaitForAPage, IsJoinedWhileCounting) {
@@ -324,7 +324,7 @@ TEST(Counting, KeepsAPreemptionOutOfTheLongHaltAfterIt) {
 TEST(Counting, FindsAStormThroughPreemptionsBeforeItsExits) {
     Script script;
     for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
-    for (int turn = 0; turn < 100; ++turn) {
+    for (int round = 0; round < 100; ++round) {
         for (int i = 0; i < 50; ++i) script.add_io(microsecond, 19 * microsecond);
         script.add(switch_out, 0, flag_preempted);
         script.pass(millisecond);
@@ -429,7 +429,7 @@ TEST(Counting, FindsAStormThatSeemedToDieDown) {
     EXPECT_EQ(counted.outcome.storms[0].exits(), 5003U);
 }
 
-// The recorder looks only once they are over, as when it was saving a catch.
+// The recorder scans only once they are over, as when it was saving a catch.
 std::pair<size_t, u64> found_and_lost_of_unseen(int storms) {
     Losses losses;
     FakeProbes probes{{threshold, threshold / 4, true}, 1, losses};
@@ -470,12 +470,12 @@ TEST(Counting, LeavesOtherProcessesInTheKernel) {
     EXPECT_LT(counted.probes.records_sent(), 20U);
 }
 
-TEST(Counting, HasAPlaceForEachReason) {
+TEST(Counting, HasASlotForEachReason) {
     for (const u8 isa : {isa_vmx, isa_svm}) {
-        std::set<u32> places;
+        std::set<u32> slots;
         for (const Reason& reason : Reason::all(isa))
             // The others are SEV-ES's own, or an error, and are no exits of the CPU.
-            EXPECT_TRUE(reason.code > 0x7ff || places.insert(kvmpt_place_of(reason.code)).second)
+            EXPECT_TRUE(reason.code > 0x7ff || slots.insert(kvmpt_reason_slot(reason.code)).second)
                 << reason.name();
     }
 }

@@ -39,7 +39,7 @@ inline void hold_ring(kvmpt_reader*) {}
 inline void release_ring(kvmpt_reader*) {}
 inline void barrier() {}
 
-#define READ_ONCE(place) (place)
+#define READ_ONCE(value) (value)
 #define KVMPT_SLOW_PATH inline
 #include <kvmpt_counting.h>
 
@@ -84,7 +84,7 @@ public:
         return now_;
     }
     u64 poll() override {
-        quick_->look(now_);
+        quick_->scan(now_);
         area_.read([&](const Batch& batch) { translator_->translate(batch); });
         quick_->pass_on();
         return now_;
@@ -92,7 +92,7 @@ public:
     void report_counts() override { listener_->on_counts(quick_->take_counts()); }
     void stop() override {
         report_counts();
-        quick_->hand_over_open_exits(now_);
+        quick_->flush_open_exits(now_);
     }
     // Only a thread that was woken before it slept is asked about.
     [[nodiscard]] bool is_runnable(u32 /*tid*/) const override { return true; }

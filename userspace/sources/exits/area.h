@@ -29,7 +29,7 @@ public:
     Area(const kvmpt_settings& settings, u32 cpus, Mapping tables, Mapping rings);
 
     void replace_rings(Mapping rings) { rings_ = std::move(rings); }
-    // Hands over every record that is complete now.
+    // Passes on every record that is complete now.
     void read(const std::function<void(const Batch&)>& take);
 
     [[nodiscard]] const kvmpt_settings& settings() const { return settings_; }
@@ -46,8 +46,8 @@ public:
         return {&at<u32>(kvmpt_row_offset(&settings_, row) + sizeof(kvmpt_row)),
                 (settings_.row_size - sizeof(kvmpt_row)) / sizeof(u32)};
     }
-    [[nodiscard]] const kvmpt_turn& turn(u32 cpu, u64 position) const {
-        return at<kvmpt_turn>(kvmpt_turn_offset(&settings_, cpu, position));
+    [[nodiscard]] const kvmpt_switch& context_switch(u32 cpu, u64 position) const {
+        return at<kvmpt_switch>(kvmpt_switch_offset(&settings_, cpu, position));
     }
 
 private:

@@ -31,7 +31,7 @@ public:
     // Is false if the module is of a release that shares its memory in another way, or not at all.
     Fd open(const kvmpt_settings& settings);
     void subscribe(u32 ring_slots, u32 options);
-    // Hands over every record that is complete now.
+    // Passes on every record that is complete now.
     void read(const std::function<void(const Batch&)>& take);
     void flush_pt(u32 cpu);
 

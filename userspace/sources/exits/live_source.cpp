@@ -178,7 +178,7 @@ u64 LiveSource::poll() {
     now_ = present();
     if (quick_) {
         drain_sideband();
-        quick_->look(now_);
+        quick_->scan(now_);
     }
     read_records();
     if (sweep_timer_.fire(now_)) {
@@ -197,9 +197,9 @@ void LiveSource::report_counts() {
 void LiveSource::stop() {
     drain_sideband();
     translator_->end_dump();
-    // In this order, no exit is both counted and handed over.
+    // In this order, no exit is both counted and sent.
     report_counts();
-    if (quick_) quick_->hand_over_open_exits(now_);
+    if (quick_) quick_->flush_open_exits(now_);
     count_misses();
     follow_host();
 }

@@ -21,7 +21,7 @@ public:
         ProcessTable::Code code = ProcessTable::Code::of_none;
         bool guest_state = false, guest_clock = false;
         bool uses_module = true;
-        std::optional<Counting> counting;  // without it, every exit is handed over
+        std::optional<Counting> counting;  // without it, every exit is sent to userspace
         // Is asked once for each VM.
         std::function<std::string(u32 pid)> command_line_of = kvmpt::command_line_of;
         bool knows_ended_vmms = false;  // whether that function does
@@ -41,12 +41,12 @@ public:
     [[nodiscard]] u64 exits() const override;
     [[nodiscard]] const Vms& vms() const override { return vms_; }
 
-    // Hands over what has come since the last poll, and does nothing else.
+    // Passes on what has come since the last poll, and does nothing else.
     void read_records();
 
     // The present, without reading any record.
     u64 present() { return clock_.now(); }
-    // Threads have lately been new to us. Until the next poll, the kernel hands over all exits of
+    // Threads have lately been new to us. Until the next poll, the kernel sends all exits of
     // any more.
     [[nodiscard]] bool is_settling() const { return quick_ && quick_->is_settling(now_); }
     // Those of all VMs, recorded or not.

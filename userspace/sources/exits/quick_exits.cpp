@@ -28,12 +28,12 @@ QuickExits::QuickExits(const Area& area, const Counting& counting, EventListener
         free_.push_back(u16(index));
 }
 
-QuickExits::Place* QuickExits::give_place(const kvmpt_record& exit, const Event& event) {
-    // Only events show which of two threads that take turns at a vCPU has it.
+QuickExits::Slot* QuickExits::assign_slot(const kvmpt_record& exit, const Event& event) {
+    // Only events show which of two threads that share a vCPU has it.
     if (const auto other = vcpus_.find(key_of_vcpu(event.vm, event.vcpu)); other != vcpus_.end()) {
-        Place& place = places_.at(other->second);
-        store(area_.thread(place.index).vcpu, event.vcpu | KVMPT_STAYS_LOUD);
-        place.thread.note_vcpu_taken(exit.time);
+        Slot& slot = slots_.at(other->second);
+        store(area_.thread(slot.index).vcpu, event.vcpu | KVMPT_STAYS_LOUD);
+        slot.thread.note_vcpu_taken(exit.time);
         return nullptr;
     }
     if (free_.empty()) return nullptr;
@@ -46,7 +46,7 @@ QuickExits::Place* QuickExits::give_place(const kvmpt_record& exit, const Event&
     free_.pop_back();
     last_newcomer_ = event.time;
     vcpus_[key_of_vcpu(event.vm, event.vcpu)] = exit.tid;
-    return &places_.emplace(exit.tid, Place{index, QuietThread(shared, event)}).first->second;
+    return &slots_.emplace(exit.tid, Slot{index, QuietThread(shared, event)}).first->second;
 }
 
 void QuickExits::prepare_for(const kvmpt_record& record, const Event& event) {
@@ -56,18 +56,18 @@ void QuickExits::prepare_for(const kvmpt_record& record, const Event& event) {
         return;
     }
     // Its tid may be that of a thread whose end was lost.
-    auto known = places_.find(record.tid);
-    if (known != places_.end() && load(area_.mark(record.tid)) == KVMPT_HEARD) {
+    auto known = slots_.find(record.tid);
+    if (known != slots_.end() && load(area_.mark(record.tid)) == KVMPT_HEARD) {
         release(record.tid);
-        known = places_.end();
+        known = slots_.end();
     }
-    Place* place = known == places_.end() ? give_place(record, event) : &known->second;
-    if (!place || place->thread.whose().vm != event.vm || place->thread.whose().vcpu != event.vcpu)
+    Slot* slot = known == slots_.end() ? assign_slot(record, event) : &known->second;
+    if (!slot || slot->thread.whose().vm != event.vm || slot->thread.whose().vcpu != event.vcpu)
         return;
-    u16& row = area_.thread(place->index).rows[kvmpt_place_of(u32(record.value))];
+    u16& row = area_.thread(slot->index).rows[kvmpt_reason_slot(u32(record.value))];
     if (row) return;
     store(row, rows_.take({event.vm, event.vcpu, Reason::of(event)}, u32(record.value)));
-    if (row) place->rows.push_back(row);
+    if (row) slot->rows.push_back(row);
 }
 
 void QuickExits::take(const kvmpt_record& record, Event event) {
@@ -75,8 +75,8 @@ void QuickExits::take(const kvmpt_record& record, Event event) {
     if (!event.vm || record.type == KVMPT_MMIO) return;
     other_exits_ += record.type == KVMPT_EXIT && !(record.flags & KVMPT_F_COUNTED);
     event.flags = 0;
-    const auto place = places_.find(record.tid);
-    const QuietThread* thread = place == places_.end() ? nullptr : &place->second.thread;
+    const auto slot = slots_.find(record.tid);
+    const QuietThread* thread = slot == slots_.end() ? nullptr : &slot->second.thread;
     if (thread) thread->reconcile(record.time, event);
     append_step({record.time, u32(record.value), event.cpu, record.type, record.flags}, event,
                 round_.events);
@@ -88,66 +88,66 @@ void QuickExits::take(const kvmpt_record& record, Event event) {
 }
 
 void QuickExits::note_end(u32 tid) {
-    if (const auto place = places_.find(tid); place != places_.end()) place->second.is_dying = true;
+    if (const auto slot = slots_.find(tid); slot != slots_.end()) slot->second.is_dying = true;
 }
 
-void QuickExits::collect(const Place& place) {
-    for (const u16 row : place.rows) rows_.collect(row, round_.clock, counts_);
+void QuickExits::collect(const Slot& slot) {
+    for (const u16 row : slot.rows) rows_.collect(row, round_.clock, counts_);
 }
 
 void QuickExits::release(u32 tid) {
-    const auto place = places_.find(tid);
-    if (place == places_.end() || load(area_.mark(tid)) == place->second.index) return;
-    auto& [index, thread, rows, is_dying] = place->second;
-    thread.take_leave(round_);
-    collect(place->second);
+    const auto slot = slots_.find(tid);
+    if (slot == slots_.end() || load(area_.mark(tid)) == slot->second.index) return;
+    auto& [index, thread, rows, is_dying] = slot->second;
+    thread.finish(round_);
+    collect(slot->second);
     other_exits_ += area_.thread(index).counted;
     for (const u16 row : rows) rows_.give_back(row);
     vcpus_.erase(key_of_vcpu(thread.whose().vm, thread.whose().vcpu));
     free_.push_back(index);
-    places_.erase(place);
+    slots_.erase(slot);
 }
 
-void QuickExits::look(u64 now) {
+void QuickExits::scan(u64 now) {
     const perfdata::Clock& clock = round_.clock;
     round_.ticks = clock.to_tsc(now);
-    round_.glimpse_after = clock.to_tsc(clock.zero + counting_.glimpse_after);
-    for (auto& [tid, place] : places_) {
-        if (place.is_dying)
-            place.thread.take_leave(round_);
+    round_.show_after = clock.to_tsc(clock.zero + counting_.glimpse_after);
+    for (auto& [tid, slot] : slots_) {
+        if (slot.is_dying)
+            slot.thread.finish(round_);
         else
-            place.thread.look(round_);
+            slot.thread.scan(round_);
     }
 }
 
 // A thread's earlier records may be in a ring that is read after the one with its end.
 void QuickExits::pass_on() {
     for (const u32 tid : std::exchange(ended_, {})) release(tid);
-    round_.listener.on_open_exits(round_.glimpses);
+    round_.listener.on_open_exits(round_.open_exits);
     round_.listener.on_events(round_.events);
-    round_.glimpses.clear();
+    round_.open_exits.clear();
     round_.events.clear();
 }
 
 Rows QuickExits::take_counts() {
-    for (const auto& [tid, place] : places_) {
-        collect(place);
+    for (const auto& [tid, slot] : slots_) {
+        collect(slot);
         // The record of its end may have been lost.
-        if (load(area_.mark(tid)) != place.index) ended_.push_back(tid);
+        if (load(area_.mark(tid)) != slot.index) ended_.push_back(tid);
     }
     return std::exchange(counts_, {});
 }
 
-void QuickExits::hand_over_open_exits(u64 now) {
+void QuickExits::flush_open_exits(u64 now) {
     round_.ticks = round_.clock.to_tsc(now);
-    for (auto& [tid, place] : places_) place.thread.hand_over_open_exit(round_);
+    for (auto& [tid, slot] : slots_) slot.thread.flush_open_exit(round_);
     other_exits_ += std::ranges::count(round_.events, Kind::exit, &Event::kind);
     pass_on();
 }
 
 u64 QuickExits::exits() const {
     u64 sum = other_exits_;
-    for (const auto& [tid, place] : places_) sum += load(area_.thread(place.index).counted);
+    for (const auto& [tid, slot] : slots_) sum += load(area_.thread(slot.index).counted);
     return sum;
 }
 

@@ -9,8 +9,8 @@
 
 namespace kvmpt {
 
-// Our side of include/kvmpt_counting.h. It gives each thread and reason that the kernel hands over
-// a place, so that their quick exits are counted there from then on.
+// Our side of include/kvmpt_counting.h. It gives each thread and reason that the kernel sends
+// a counter slot, so that their quick exits are counted there from then on.
 class QuickExits {
 public:
     QuickExits(const Area& area, const Counting& counting, EventListener& listener, Losses& losses,
@@ -22,12 +22,12 @@ public:
     // A thread may take long to die, and the probes tell only when it first leaves its CPU.
     void note_end(u32 tid);
     // Call it before the rings are read: an exit that has left a log by then is in a ring.
-    void look(u64 now);
+    void scan(u64 now);
     // Call it after the rings are read.
     void pass_on();
     // Those since the last call.
     Rows take_counts();
-    void hand_over_open_exits(u64 now);
+    void flush_open_exits(u64 now);
 
     [[nodiscard]] u64 exits() const;
     [[nodiscard]] bool is_settling(u64 now) const {
@@ -35,16 +35,16 @@ public:
     }
 
 private:
-    struct Place {
+    struct Slot {
         u16 index;
         QuietThread thread;
         std::vector<u16> rows;
         bool is_dying = false;
     };
 
-    Place* give_place(const kvmpt_record& exit, const Event& event);
+    Slot* assign_slot(const kvmpt_record& exit, const Event& event);
     void prepare_for(const kvmpt_record& record, const Event& event);
-    void collect(const Place& place);
+    void collect(const Slot& slot);
     void release(u32 tid);
 
     const Area& area_;
@@ -52,12 +52,12 @@ private:
     QuietThread::Round round_;
     RowPool rows_;
     std::vector<u16> free_;
-    std::unordered_map<u32, Place> places_;  // by tid
-    std::unordered_map<u64, u32> vcpus_;     // each one's thread that has a place
-    std::vector<u32> ended_;                 // tids whose places are still to be released
+    std::unordered_map<u32, Slot> slots_;  // by tid
+    std::unordered_map<u64, u32> vcpus_;   // each one's thread that has a slot
+    std::vector<u32> ended_;               // tids whose slots are still to be released
     Rows counts_;
     u64 last_newcomer_;
-    u64 other_exits_ = 0;  // handed over, or of threads that have ended
+    u64 other_exits_ = 0;  // sent to us, or of threads that have ended
 };
 
 }  // namespace kvmpt

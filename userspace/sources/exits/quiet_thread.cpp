@@ -96,14 +96,14 @@ u64 QuietThread::wake_up_of(u64 head) const {
 
 // It must be cheap for the many that are in their guest, or simply idle.
 bool QuietThread::is_growing_old(const Round& round, u64 exit, u64 head) const {
-    if (round.ticks <= load(shared_.entered_at) + round.glimpse_after || !is_in_exit(exit, head))
+    if (round.ticks <= load(shared_.entered_at) + round.show_after || !is_in_exit(exit, head))
         return false;
     const kvmpt_step& last = step_at(head - 1);
     const bool is_halted = is_sleep(last) && last.value == KVMPT_HALT_SLEEP;
     const u64 woken_at = is_halted ? wake_up_of(head) : 0;
     const u64 awake_until = is_halted ? last.time : round.ticks;
     const u64 awake_again = woken_at ? round.ticks - std::min(round.ticks, woken_at) : 0;
-    return awake_until + awake_again > step_at(exit).time + round.glimpse_after;
+    return awake_until + awake_again > step_at(exit).time + round.show_after;
 }
 
 // For the recording: the exits before a stall, and its own events so far.
@@ -115,18 +115,17 @@ void QuietThread::show_context(Round& round) {
     if (round.events.size() > first) context_until_ = step_at(context_ - 1).time;
 }
 
-void QuietThread::glimpse(Round& round, u64 exit, u64 head) {
-    if (!glimpsed_exit_) {
-        glimpsed_exit_ = exit;
-        glimpsed_ = exit - 1;
+void QuietThread::show_open_exit(Round& round, u64 exit, u64 head) {
+    if (!shown_exit_) {
+        shown_exit_ = exit;
+        shown_until_ = exit - 1;
         earlier_pin_ = std::exchange(pin_, {round.clock, round.ticks});
     }
-    std::vector<Event>& events = round.glimpses;
+    std::vector<Event>& events = round.open_exits;
     const auto first = i64(events.size());
-    glimpsed_ = copy_steps(round, glimpsed_, events);
-    const u64 woken_at = glimpsed_ == head ? wake_up_of(head) : 0;
-    if (woken_at && woken_at <= round.ticks &&
-        std::exchange(glimpsed_wake_, woken_at) != woken_at) {
+    shown_until_ = copy_steps(round, shown_until_, events);
+    const u64 woken_at = shown_until_ == head ? wake_up_of(head) : 0;
+    if (woken_at && woken_at <= round.ticks && std::exchange(shown_wake_, woken_at) != woken_at) {
         append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
                events);
         std::ranges::stable_sort(events.begin() + first, events.end(), {}, &Event::time);
@@ -134,9 +133,9 @@ void QuietThread::glimpse(Round& round, u64 exit, u64 head) {
     if (round.ticks > step_at(exit).time + round.settings.longest_quick) show_context(round);
 }
 
-void QuietThread::end_glimpse(Round& round) {
-    if (std::exchange(glimpsed_exit_, 0))
-        append(round, {round.ticks, 0, 0, KVMPT_LEFT}, round.glimpses);
+void QuietThread::end_open_exit(Round& round) {
+    if (std::exchange(shown_exit_, 0))
+        append(round, {round.ticks, 0, 0, KVMPT_LEFT}, round.open_exits);
 }
 
 void QuietThread::report(Round& round, const kvmpt_run& run, bool has_ended) {
@@ -166,8 +165,8 @@ void QuietThread::report(Round& round, const kvmpt_run& run, bool has_ended) {
     round.listener.on_run(out, has_ended);
 }
 
-// A copy counts only if no run has ended meanwhile; otherwise the next look has it.
-void QuietThread::look_at_runs(Round& round, bool is_last) {
+// A copy counts only if no run has ended meanwhile; otherwise the next scan has it.
+void QuietThread::scan_runs(Round& round, bool is_last) {
     const u64 shortest = round.settings.shortest_storm;
     const u64 ended = load(shared_.ended_runs);
     if (ended == ended_runs_ && load(shared_.run.present.host) <= shortest) return;
@@ -186,21 +185,21 @@ void QuietThread::look_at_runs(Round& round, bool is_last) {
     if (present.present.host > shortest) report(round, present, has_died_down);
 }
 
-void QuietThread::look(Round& round) {
-    if (round.finds_storms) look_at_runs(round, false);
+void QuietThread::scan(Round& round) {
+    if (round.finds_storms) scan_runs(round, false);
     const u64 exit = load(shared_.exit), head = load(shared_.head);
-    const bool is_same = glimpsed_exit_ == exit && is_in_exit(exit, head);
-    if (!is_same) end_glimpse(round);
-    if (is_same || is_growing_old(round, exit, head)) glimpse(round, exit, head);
+    const bool is_same = shown_exit_ == exit && is_in_exit(exit, head);
+    if (!is_same) end_open_exit(round);
+    if (is_same || is_growing_old(round, exit, head)) show_open_exit(round, exit, head);
 }
 
-void QuietThread::take_leave(Round& round) {
-    if (round.finds_storms) look_at_runs(round, true);
-    end_glimpse(round);
+void QuietThread::finish(Round& round) {
+    if (round.finds_storms) scan_runs(round, true);
+    end_open_exit(round);
 }
 
-void QuietThread::hand_over_open_exit(Round& round) {
-    end_glimpse(round);
+void QuietThread::flush_open_exit(Round& round) {
+    end_open_exit(round);
     const u64 exit = load(shared_.exit), head = load(shared_.head);
     const bool was_taken = was_open_when_taken(traced_at(exit, head));
     if (!is_in_exit(exit, head) && !was_taken) return;

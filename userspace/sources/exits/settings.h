@@ -9,7 +9,7 @@ namespace kvmpt {
 
 // Which exits the kernel only counts.
 struct Counting {
-    u64 threshold = 0;      // slower ones are handed over, and longer runs may be storms
+    u64 threshold = 0;      // slower ones are sent to us, and longer runs may be storms
     u64 glimpse_after = 0;  // one that has not ended shows once it is this old
     bool finds_storms = false;
 };

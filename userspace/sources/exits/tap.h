@@ -12,7 +12,7 @@ public:
 
     // Null where the records come another way, and are never counted.
     virtual Area* area() = 0;
-    // Hands over every record that is complete now.
+    // Passes on every record that is complete now.
     virtual void read(const std::function<void(const Batch&)>& take) { area()->read(take); }
     virtual void follow_hotplug() {}
     // How many records were never made, so far.

@@ -25,7 +25,7 @@ static __always_inline __u8 nested_flag(struct kvm_vcpu* vcpu) {
 }
 
 // Where KVM has the reason when kvm_exit fires; 0 if that is not known. A nested guest has its own.
-static __always_inline __u64 place_of_reason(struct kvm_vcpu* vcpu) {
+static __always_inline __u64 reason_address(struct kvm_vcpu* vcpu) {
     const struct vcpu_svm* svm = (const void*)vcpu;
     const struct vcpu_vmx* vmx = 0;
     const struct vcpu_vmx___with_tdx* vt = 0;
@@ -41,10 +41,10 @@ static __always_inline __u64 place_of_reason(struct kvm_vcpu* vcpu) {
 
 // A cast makes it one load, where the helper takes 170 instructions. Any type will do that begins
 // with 32 bits.
-static __always_inline __u32 reason_at(__u64 place) {
-    const void* address = (const void*)place;
+static __always_inline __u32 reason_at(__u64 location) {
+    const void* address = (const void*)location;
     __u32 reason = KVMPT_REASON_UNKNOWN;
-    if (!place) return reason;
+    if (!location) return reason;
     if (can_cast) return *(__u32*)bpf_rdonly_cast(address, bpf_core_type_id_kernel(struct kref));
     bpf_probe_read_kernel(&reason, sizeof(reason), address);
     return reason;
@@ -75,9 +75,9 @@ static __always_inline struct kvmpt_record record_of(struct task_struct* task, _
 
 static __always_inline __u32 reason_of(struct kvmpt_reader* reader, struct kvm_vcpu* vcpu) {
     // Through memory, the verifier forgets that it was a pointer into the vCPU.
-    volatile __u64* place = &kvmpt_cpu_of(reader, bpf_get_smp_processor_id())->place_of_reason;
-    *place = place_of_reason(vcpu);
-    return reason_at(*place);
+    volatile __u64* address = &kvmpt_cpu_of(reader, bpf_get_smp_processor_id())->reason_address;
+    *address = reason_address(vcpu);
+    return reason_at(*address);
 }
 
 // A record of the running thread, the long way. `vcpu` may be null. An exit is timed before the
@@ -102,7 +102,7 @@ static __noinline int report(struct kvm_vcpu* vcpu, __u8 type, __u8 flags, __u64
 
     struct kvmpt_cpu* cpu = kvmpt_cpu_of(reader, bpf_get_smp_processor_id());
     cpu->vcpu = (__u64)vcpu;
-    cpu->place_of_reason = place_of_reason(vcpu);
+    cpu->reason_address = reason_address(vcpu);
     cpu->is_nested = nested_flag(vcpu);
     cpu->halts_in_vmm = !BPF_CORE_READ(vcpu, arch.apic);
     cpu->thread_offset = *kvmpt_mark_of(reader, record.tid) * sizeof(struct kvmpt_thread);
@@ -161,7 +161,7 @@ int BPF_PROG(on_exit, struct kvm_vcpu* vcpu) {
     const __u8 vendor = is_vmx ? KVMPT_F_VMX : KVMPT_F_SVM;
     if (!vcpu) return 0;
     if (cut.thread && kvmpt_has_room(cut.thread)) {
-        const __u32 reason = reason_at(cut.cpu->place_of_reason);
+        const __u32 reason = reason_at(cut.cpu->reason_address);
         kvmpt_log(cut.thread, step_now(cut, KVMPT_EXIT, vendor | cut.cpu->is_nested, reason));
         return 0;
     }
@@ -170,7 +170,7 @@ int BPF_PROG(on_exit, struct kvm_vcpu* vcpu) {
 
 // Newer kernels leave preemption on here. A halt in the VMM needs the long way, and only a vCPU
 // without an APIC in the kernel has one, so this goes without KVM's reason.
-static __always_inline bool hand_over_quickly(__u8 type, __u64 steps_before) {
+static __always_inline bool log_vmm_step(__u8 type, __u64 steps_before) {
     if (is_preemptible) bpf_preempt_disable();
     const struct short_cut cut = short_cut();
     const bool is_quick =
@@ -197,12 +197,12 @@ int BPF_PROG(on_to_vmm, __u32 reason, int error) {
 // so where the cost matters, it stands for the program above too.
 SEC("tp_btf/kvm_fpu")
 int BPF_PROG(on_fpu, int loads) {
-    if (!loads && (!counts() || hand_over_quickly(KVMPT_TO_VMM, 1))) return 0;
+    if (!loads && (!counts() || log_vmm_step(KVMPT_TO_VMM, 1))) return 0;
     struct task_struct* task = bpf_get_current_task_btf();
     const struct pt_regs* registers = (void*)bpf_task_pt_regs(task);
     // A 32-bit VMM has the request in the second.
     if ((__u32)registers->si != KVM_RUN && (__u32)registers->cx != KVM_RUN) return 0;
-    if (loads) return hand_over_quickly(KVMPT_FROM_VMM, 2) ? 0 : report(0, KVMPT_FROM_VMM, 0, 0);
+    if (loads) return log_vmm_step(KVMPT_FROM_VMM, 2) ? 0 : report(0, KVMPT_FROM_VMM, 0, 0);
     const struct kvm_vcpu* vcpu = loaded_vcpu(task);
     return report(0, KVMPT_TO_VMM, 0, BPF_CORE_READ(vcpu, run, exit_reason));
 }
@@ -266,9 +266,9 @@ int BPF_PROG(on_departure, bool is_preempted, struct task_struct* previous,
     if (!counts() || cpu >= cpu_count) return 0;
     kvmpt_cpu_of(reader, cpu)->thread_offset = 0;
     struct kvmpt_record record = record_of(next, KVMPT_SWITCH_IN, 0);
-    kvmpt_note_turn(reader, cpu,
-                    (struct kvmpt_turn){record.time, record.tid, record.pid, previous->pid,
-                                        previous->tgid, !sleeps});
+    kvmpt_note_switch(reader, cpu,
+                      (struct kvmpt_switch){record.time, record.tid, record.pid, previous->pid,
+                                            previous->tgid, !sleeps});
     if (*kvmpt_mark_of(reader, record.tid)) deliver(reader, &record);
     return 0;
 }

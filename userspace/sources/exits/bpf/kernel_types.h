@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// The few fields of the kernel and of KVM that the programs read. libbpf finds their places at
+// The few fields of the kernel and of KVM that the programs read. libbpf finds their offsets at
 // load.
 #pragma once
 

@@ -7,7 +7,7 @@
 // This needs what the one above defines.
 #include <kvmpt_split.h>
 
-#define READ_ONCE(place) (*(const volatile typeof(place)*)&(place))
+#define READ_ONCE(value) (*(const volatile typeof(value)*)&(value))
 
 // The recorder sets these before the load.
 const volatile struct kvmpt_settings settings = {};
@@ -131,7 +131,7 @@ static __always_inline bool write_record(struct kvmpt_reader* reader,
     return true;
 }
 
-// The verifier checks a global function once, and not at each turn of the loop that calls it.
+// The verifier checks a global function once, and not at each iteration of the loop that calls it.
 __noinline int send_any_record(const struct kvmpt_record* record) {
     struct kvmpt_reader* reader = the_reader();
     return reader && record && write_record(reader, record);
