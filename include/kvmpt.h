@@ -24,12 +24,12 @@ enum kvmpt_command {
 	KVMPT_CMD_PIN,
 	/*
 	 * Pins the module and starts making records, until this socket closes. Takes RING_SLOTS,
-	 * and may take OPTIONS. There is one subscriber at a time; the next gets EBUSY. Readers
-	 * that use OPEN do not count.
+	 * and may take OPTIONS. Each subscriber has rings of its own. A socket that is subscribed
+	 * gets EBUSY, and a reader past KVMPT_MAX_READERS gets EUSERS.
 	 */
 	KVMPT_CMD_SUBSCRIBE,
 	/*
-	 * A dump, for the subscriber. It holds every record that was complete when the request
+	 * A dump, for a subscriber. It holds every record that was complete when the request
 	 * was sent, in batches of CPU, SEQUENCE, DROPPED, DROPPED_EXITS and RECORDS.
 	 */
 	KVMPT_CMD_READ,
@@ -40,7 +40,7 @@ enum kvmpt_command {
 	KVMPT_CMD_FLUSH,
 	/*
 	 * For kvmpt's own program; see kvmpt_area.h. Takes SETTINGS, and replies with an FD whose
-	 * mapping has the records, until it is closed and unmapped.
+	 * mapping has counts of quick exits and records of the rest, until closed and unmapped.
 	 */
 	KVMPT_CMD_OPEN,
 };
@@ -68,7 +68,7 @@ enum kvmpt_attribute {
 
 #define KVMPT_MIN_RING_SLOTS	(1U << 6)
 #define KVMPT_MAX_RING_SLOTS	(1U << 20)
-#define KVMPT_MAX_READERS	16
+#define KVMPT_MAX_READERS	16	/* by SUBSCRIBE and OPEN together */
 
 #define KVMPT_WANT_TSC		(1U << 0)	/* times are TSC values, which cost less */
 #define KVMPT_WANT_GUEST_STATE	(1U << 1)	/* GUEST_REGISTERS, GUEST_FAULT and MMIO records */
@@ -79,9 +79,9 @@ enum kvmpt_attribute {
 #define KVMPT_FEATURE_AUX_PAUSE		(1U << 0)
 /* The CPU can trace while VMX is on. Always set on SVM. */
 #define KVMPT_FEATURE_PT_WITH_KVM	(1U << 1)
-/* There are KVMPT_PAGE_* records. Without them, a wait for a page reads as a halt. */
+/* There are KVMPT_PAGE_* records. Always set. */
 #define KVMPT_FEATURE_PAGE_WAITS	(1U << 2)
-/* There is OPEN, so several readers can run at once. */
+/* There is OPEN. Always set. */
 #define KVMPT_FEATURE_OPEN		(1U << 3)
 
 /* The values of KVM's own kvm_exit tracepoint. */

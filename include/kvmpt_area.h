@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * The memory that the probes share with one reader, be they the module's or the BPF programs.
- * It is no part of the netlink protocol: a change raises KVMPT_AREA_VERSION, and a program that
- * is refused subscribes as any other client does.
+ * It is no part of the netlink protocol: a change raises KVMPT_AREA_VERSION, and OPEN refuses a
+ * program that has another. The module maps it only for a reader that counts.
  *
  * The reader can write all of it, so the probes mask each index that they find here.
  * Times are ticks of the records' clock.

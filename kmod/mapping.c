@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The file through which a reader maps its area and its rings. */
+/* The file through which a reader that counts maps its area and its rings. */
 #include <linux/anon_inodes.h>
 #include <linux/mm.h>
 #include <linux/module.h>

@@ -12,18 +12,25 @@
 #include "pause.h"
 #include "pt_lookup.h"
 
-/* A socket that holds a reference on the module. */
+/*
+ * A socket that holds a reference on the module. A request or a dump holds its socket's file, so
+ * its own client cannot end under it. The port would be no key: another socket can bind it before
+ * the notifier has run for the first.
+ */
 struct client {
 	struct list_head node;
-	struct net *net;	/* only compared */
-	u32 port;
+	struct rcu_head rcu;
+	struct sock *socket;
+	/* Set once. Only this socket's dumps read the rings, and netlink runs those one at a time. */
+	struct kvmpt_reader *subscription;
 };
 
-/* Guards the next three, and the reading of the subscriber's rings. Process context only. */
+/*
+ * Guards changes to the list and to its clients, in process context. Dumps walk the list under
+ * RCU, because starting or ending another subscription can hold this for a grace period.
+ */
 static DEFINE_MUTEX(lock);
 static LIST_HEAD(clients);
-static struct client *subscriber;
-static struct kvmpt_reader *subscription;
 
 static struct genl_family family;
 
@@ -40,20 +47,33 @@ static int check_caller(const struct sk_buff *skb, const struct nlmsghdr *header
 	return 0;
 }
 
-static struct client *find_client(struct net *net, u32 port)
+static struct client *sender_of(const struct sk_buff *request)
 {
 	struct client *client;
 
-	list_for_each_entry(client, &clients, node) {
-		if (net_eq(client->net, net) && client->port == port)
+	list_for_each_entry_rcu(client, &clients, node, lockdep_is_held(&lock)) {
+		if (client->socket == NETLINK_CB(request).sk)
 			return client;
 	}
 	return NULL;
 }
 
-static int pin(struct genl_info *info)
+static struct kvmpt_reader *subscription_of(const struct sk_buff *request)
 {
-	struct client *client = find_client(genl_info_net(info), info->snd_portid);
+	struct kvmpt_reader *reader;
+	struct client *client;
+
+	rcu_read_lock();
+	client = sender_of(request);
+	/* Pairs with the release in subscribe(). */
+	reader = client ? smp_load_acquire(&client->subscription) : NULL;
+	rcu_read_unlock();
+	return reader;
+}
+
+static int pin(struct sk_buff *skb, struct genl_info *info)
+{
+	struct client *client = sender_of(skb);
 
 	if (client)
 		return 0;
@@ -64,9 +84,8 @@ static int pin(struct genl_info *info)
 		kfree(client);
 		return refuse(info->extack, -ENODEV, "the module is being unloaded");
 	}
-	client->net = genl_info_net(info);
-	client->port = info->snd_portid;
-	list_add_tail(&client->node, &clients);
+	client->socket = NETLINK_CB(skb).sk;
+	list_add_tail_rcu(&client->node, &clients);
 	return 0;
 }
 
@@ -88,7 +107,14 @@ static bool is_within_limits(const struct nlattr *attribute, struct netlink_ext_
 	return !nla_validate(attribute, attribute->nla_len, KVMPT_A_MAX, limits, extack);
 }
 
-static int subscribe(struct genl_info *info)
+static int refuse_reader(struct genl_info *info, int err)
+{
+	if (err == -EUSERS)
+		NL_SET_ERR_MSG(info->extack, "there are 16 readers already");
+	return err;
+}
+
+static int subscribe(struct sk_buff *skb, struct genl_info *info)
 {
 	struct nlattr *slots = info->attrs[KVMPT_A_RING_SLOTS];
 	struct nlattr *options = info->attrs[KVMPT_A_OPTIONS];
@@ -103,19 +129,19 @@ static int subscribe(struct genl_info *info)
 	if (!slots || !is_within_limits(slots, info->extack) || !is_power_of_2(nla_get_u32(slots)))
 		return refuse(info->extack, -EINVAL,
 			      "RING_SLOTS must be a power of two from 64 to 1048576");
-	if (subscriber)
-		return refuse(info->extack, -EBUSY, "another recorder is subscribed");
+	if (subscription_of(skb))
+		return refuse(info->extack, -EBUSY, "this socket is subscribed already");
 
 	settings.ring_slots = nla_get_u32(slots);
 	settings.options = options ? nla_get_u32(options) : 0;
-	err = pin(info);
+	err = pin(skb, info);
 	if (err)
 		return err;
 	reader = kvmpt_reader_start(&settings);
 	if (IS_ERR(reader))
-		return PTR_ERR(reader);
-	subscription = reader;
-	subscriber = find_client(genl_info_net(info), info->snd_portid);
+		return refuse_reader(info, PTR_ERR(reader));
+	/* A dump that finds the reader finds it whole. */
+	smp_store_release(&sender_of(skb)->subscription, reader);
 	return 0;
 }
 
@@ -132,8 +158,6 @@ static bool are_safe(const struct kvmpt_settings *settings)
 	if ((settings->options & ~KVMPT_WANT_ALL) || !is_power_of_2(settings->ring_slots) ||
 	    settings->ring_slots < KVMPT_MIN_RING_SLOTS || settings->ring_slots > KVMPT_MAX_RING_SLOTS)
 		return false;
-	if (!settings->threads)
-		return !settings->rows;
 	return is_table_size(settings->threads) && is_table_size(settings->rows) &&
 	       settings->row_size % 64 == 0 &&
 	       settings->row_size >= least_row && settings->row_size <= KVMPT_MAX_ROW_SIZE &&
@@ -153,7 +177,7 @@ static int reply_with_fd(struct genl_info *info, int fd)
 	return genlmsg_reply(reply, info);
 }
 
-/* A request runs in its sender, who gets the descriptor. */
+/* For a reader that counts. A request runs in its sender, who gets the descriptor. */
 static int open_mapping(struct genl_info *info)
 {
 	struct nlattr *attribute = info->attrs[KVMPT_A_SETTINGS];
@@ -170,10 +194,8 @@ static int open_mapping(struct genl_info *info)
 	if (!are_safe(&settings))
 		return refuse(info->extack, -EINVAL, "SETTINGS are out of range");
 	file = kvmpt_open_mapping(&settings);
-	if (file == ERR_PTR(-EUSERS))
-		return refuse(info->extack, -EUSERS, "there are 16 readers already");
 	if (IS_ERR(file))
-		return PTR_ERR(file);
+		return refuse_reader(info, PTR_ERR(file));
 	fd = get_unused_fd_flags(O_CLOEXEC);
 	err = fd < 0 ? fd : reply_with_fd(info, fd);
 	if (!err) {
@@ -186,23 +208,25 @@ static int open_mapping(struct genl_info *info)
 	return err;
 }
 
-/* Unregistering the notifier waits for this function, so it may drop the last reference. */
+/*
+ * A socket is dead by the time that this runs for it, and is freed only afterwards. Unregistering
+ * the notifier waits for this function, so it may drop the last reference.
+ */
 static int on_socket_release(struct notifier_block *block, unsigned long state, void *data)
 {
-	struct netlink_notify *socket = data;
-	struct client *client;
+	struct netlink_notify *released = data;
+	struct client *client, *next;
 
-	if (state != NETLINK_URELEASE || socket->protocol != NETLINK_GENERIC)
+	if (state != NETLINK_URELEASE || released->protocol != NETLINK_GENERIC)
 		return NOTIFY_DONE;
 	mutex_lock(&lock);
-	client = find_client(socket->net, socket->portid);
-	if (client) {
-		if (client == subscriber) {
-			kvmpt_reader_stop(subscription);
-			subscriber = NULL;
-		}
-		list_del(&client->node);
-		kfree(client);
+	list_for_each_entry_safe(client, next, &clients, node) {
+		if (!sock_flag(client->socket, SOCK_DEAD))
+			continue;
+		if (client->subscription)
+			kvmpt_reader_stop(client->subscription);
+		list_del_rcu(&client->node);
+		kfree_rcu(client, rcu);
 		module_put(THIS_MODULE);
 	}
 	mutex_unlock(&lock);
@@ -261,35 +285,43 @@ static int handle_request(struct sk_buff *skb, struct genl_info *info)
 	if (info->genlhdr->cmd == KVMPT_CMD_OPEN)
 		return open_mapping(info);
 	mutex_lock(&lock);
-	err = info->genlhdr->cmd == KVMPT_CMD_PIN ? pin(info) : subscribe(info);
+	err = info->genlhdr->cmd == KVMPT_CMD_PIN ? pin(skb, info) : subscribe(skb, info);
 	mutex_unlock(&lock);
 	return err;
 }
 
 /* Where a dump goes on. Each ring is read only up to @end, so a busy CPU cannot prolong it. */
 struct cursor {
+	struct kvmpt_reader *reader;
 	unsigned int cpu;
 	bool started;
 	u64 end;
 };
 
-/* Returns whether the CPU is finished; if not, @skb is full. */
+static void next_cpu(struct cursor *cursor)
+{
+	cursor->cpu = cpumask_next(cursor->cpu, cpu_possible_mask);
+	cursor->started = false;
+}
+
+/* Moves @cursor on, to the next CPU if this one is finished. Returns false if @skb is full. */
 static bool put_batch(struct sk_buff *skb, struct netlink_callback *cb, struct cursor *cursor)
 {
-	struct ring *ring = per_cpu_ptr(subscription->rings, cursor->cpu);
+	struct ring *ring = per_cpu_ptr(cursor->reader->rings, cursor->cpu);
 	struct kvmpt_cpu *shared = ring->shared;
 	/* Both pair with the releases in the ring's writer. */
 	u64 head = smp_load_acquire(&shared->head), dropped = smp_load_acquire(&shared->dropped);
-	u64 tail = shared->tail;
-	struct kvmpt_record *records;
+	u64 tail = shared->tail, slots = cursor->reader->settings.ring_slots;
 	void *header;
-	u32 count, i;
+	u32 count;
 
 	if (!cursor->started)
 		cursor->end = head;
 	cursor->started = true;
-	if (tail >= cursor->end && dropped == ring->reported_drops)
+	if (tail >= cursor->end && dropped == ring->reported_drops) {
+		next_cpu(cursor);
 		return true;
+	}
 
 	header = genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &family,
 			     NLM_F_MULTI, KVMPT_CMD_READ);
@@ -298,52 +330,49 @@ static bool put_batch(struct sk_buff *skb, struct netlink_callback *cb, struct c
 	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED, dropped, KVMPT_A_PAD) ||
 	    nla_put_u64_64bit(skb, KVMPT_A_DROPPED_EXITS, READ_ONCE(shared->dropped_exits),
 			      KVMPT_A_PAD) ||
-	    skb_tailroom(skb) < nla_total_size(sizeof(*records))) {
+	    skb_tailroom(skb) < nla_total_size(sizeof(*ring->slots))) {
 		genlmsg_cancel(skb, header);
 		return false;
 	}
-	count = (min_t(int, skb_tailroom(skb), U16_MAX) - NLA_HDRLEN) / sizeof(*records);
-	count = min_t(u64, count, head - tail);
-	records = nla_data(nla_reserve(skb, KVMPT_A_RECORDS, count * sizeof(*records)));
-	for (i = 0; i < count; i++)
-		memcpy(records + i, ring_slot(subscription, ring, tail + i), sizeof(*records));
+	count = (min_t(int, skb_tailroom(skb), U16_MAX) - NLA_HDRLEN) / sizeof(*ring->slots);
+	/* A batch ends where the ring wraps, so that it is one copy. */
+	count = min3((u64)count, head - tail, slots - (tail & (slots - 1)));
+	nla_put(skb, KVMPT_A_RECORDS, count * sizeof(*ring->slots),
+		ring_slot(cursor->reader, ring, tail));
 	genlmsg_end(skb, header);
 	ring->reported_drops = dropped;
-	/* Hands the slots back to the writer. */
+	/* Gives the slots back to the writer. */
 	smp_store_release(&shared->tail, tail + count);
-	return tail + count >= cursor->end;
+	if (tail + count >= cursor->end)
+		next_cpu(cursor);
+	return true;
 }
 
 static int start_read(struct netlink_callback *cb)
 {
+	struct cursor *cursor = (struct cursor *)cb->ctx;
 	int err = check_caller(cb->skb, cb->nlh, cb->extack);
 
+	BUILD_BUG_ON(sizeof(*cursor) > sizeof(cb->ctx));
 	if (err)
 		return err;
-	mutex_lock(&lock);
-	if (subscriber &&
-	    subscriber == find_client(sock_net(cb->skb->sk), NETLINK_CB(cb->skb).portid))
-		/* For hot-added CPUs. If it fails, their records are counted as dropped. */
-		kvmpt_reader_cover_cpus(subscription);
-	else
-		err = refuse(cb->extack, -ENOTCONN, "subscribe first");
-	mutex_unlock(&lock);
-	return err;
+	cursor->reader = subscription_of(cb->skb);
+	if (!cursor->reader)
+		return refuse(cb->extack, -ENOTCONN, "subscribe first");
+	/* For hot-added CPUs. If it fails, their records are counted as dropped. */
+	kvmpt_reader_cover_cpus(cursor->reader);
+	return 0;
 }
 
-/* The subscription cannot end under a dump: both end with the socket. */
 static int read_records(struct sk_buff *skb, struct netlink_callback *cb)
 {
 	struct cursor *cursor = (struct cursor *)cb->ctx;
 
-	BUILD_BUG_ON(sizeof(*cursor) > sizeof(cb->ctx));
-	mutex_lock(&lock);
-	for (; cursor->cpu < nr_cpu_ids; cursor->cpu++, cursor->started = false) {
-		if (cpu_possible(cursor->cpu) && !put_batch(skb, cb, cursor))
-			break;
+	while (cursor->cpu < nr_cpu_ids) {
+		if (!put_batch(skb, cb, cursor))
+			return skb->len;
 	}
-	mutex_unlock(&lock);
-	return cursor->cpu < nr_cpu_ids ? skb->len : 0;
+	return 0;
 }
 
 static const struct nla_policy policy[KVMPT_A_MAX + 1] = {

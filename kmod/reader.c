@@ -13,7 +13,7 @@ static DEFINE_PER_CPU(struct ring, closed_rings);
 struct kvmpt_reader *kvmpt_readers __read_mostly;
 struct ring __percpu *kvmpt_lone_rings __read_mostly = &closed_rings;
 
-/* Guards changes to the list and to the rings' @slots, the count, and the record probes. */
+/* Guards changes to the list, the count, and the record probes. Process context only. */
 static DEFINE_MUTEX(lock);
 static unsigned int reader_count;
 
@@ -25,20 +25,22 @@ static void *allocate(size_t size)
 
 int kvmpt_reader_cover_cpus(struct kvmpt_reader *reader)
 {
+	struct kvmpt_record *slots;
 	struct ring *ring;
 	unsigned int cpu;
-	int err = 0;
 
-	mutex_lock(&lock);
 	for_each_present_cpu(cpu) {
 		ring = per_cpu_ptr(reader->rings, cpu);
-		/* Pairs with the acquire in kvmpt_ring_write(). */
-		smp_store_release(&ring->slots, ring->slots ?: allocate(ring_size(reader)));
-		if (!ring->slots)
-			err = -ENOMEM;
+		if (READ_ONCE(ring->slots))
+			continue;
+		slots = allocate(ring_size(reader));
+		if (!slots)
+			return -ENOMEM;
+		/* Pairs with the acquire in kvmpt_ring_write(). Two mmap() calls can race here. */
+		if (cmpxchg_release(&ring->slots, NULL, slots))
+			vfree(slots);
 	}
-	mutex_unlock(&lock);
-	return err;
+	return 0;
 }
 
 static void free_reader(struct kvmpt_reader *reader)
@@ -81,8 +83,7 @@ static int enlist(struct kvmpt_reader *reader)
 	int err = 0;
 
 	mutex_lock(&lock);
-	/* The subscriber, whose settings have no version, is never refused for this. */
-	if (reader_count >= KVMPT_MAX_READERS && reader->settings.version)
+	if (reader_count >= KVMPT_MAX_READERS)
 		err = -EUSERS;
 	else if (!reader_count)
 		err = kvmpt_attach(KVMPT_RECORD_PROBES);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Someone who gets records: the subscriber, or a program that has them mapped. */
+/* Someone who gets records: a subscriber, or a program that maps what the probes count. */
 #ifndef KVMPT_READER_H
 #define KVMPT_READER_H
 

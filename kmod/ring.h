@@ -40,7 +40,7 @@ struct ring {
 	struct kvmpt_record *slots;
 	bool has_dropped, is_held;
 	u32 unpublished;
-	/* netlink.c's own, for the subscriber. */
+	/* Used only by a subscriber's dumps, on any CPU, in process context. */
 	u64 reported_drops;
 };
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // Several readers at once, with the module and without, and the recorder's share of the CPUs.
+#include <fcntl.h>
 #include <kvmpt_area.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -41,6 +42,34 @@ static uint64_t stop_service(pid_t service) {
 
 static void run_guests(void) { must("test-vmm -guest mixed -vcpus 2 -rounds %d", repeats(150)); }
 
+// Leaves the address of the area in the output, in decimal.
+static bool maps_modules_file(pid_t reader) {
+    return run("at=$(grep -m1 ' 00000000 .*anon_inode:.kvmpt' /proc/%d/maps) && echo "
+               "$((0x${at%%%%-*}))",
+               reader) == 0;
+}
+
+// By the first counter slot of a reader's area.
+static uint64_t counted_in_kernel(pid_t reader) {
+    char path[32];
+    struct kvmpt_thread thread;
+
+    if (!maps_modules_file(reader)) errx(1, "the reader has no area");
+    const off_t at = (off_t)(number_after("") + kvmpt_thread_offset(KVMPT_FIRST_THREAD));
+    snprintf(path, sizeof(path), "/proc/%d/mem", reader);
+    const int memory = open(path, O_RDONLY | O_CLOEXEC);
+    if (pread(memory, &thread, sizeof(thread), at) != sizeof(thread)) err(1, "%s", path);
+    close(memory);
+    return thread.counted;
+}
+
+// By the saved ftrace.
+static uint64_t bytes_from_sockets(pid_t reader) {
+    must("awk -F 'len=' '/-%d .*skb_copy_datagram/ { sum += $2 } END { print sum + 0 }' ftrace",
+         reader);
+    return number_after("");
+}
+
 #define SERVICE "--slower-than 2s --aux-size 64K"
 #define NEEDS_BPF() \
     NEEDS_RIG();    \
@@ -61,6 +90,30 @@ SCENE(each_of_three_readers_counts_every_exit) {
     wait_until_traced(1);
     EXPECT_EQ(count_of(here->kernel_exits), stop_top(top));
     EXPECT_EQ(count_of(here->kernel_exits), stop_service(service));
+}
+
+SCENE(two_recordings_at_once_come_over_netlink) {
+    const pid_t top = start_top("");
+    const pid_t other = spawn("kvmpt record --no-pt -o other.data 2>other-log");
+    wait_for_lines("other-log", "recording exits", 1);
+    start_recorder(here, "--snapshot --aux-size 64K");
+    const pid_t recorders[] = {other, here->recorder};
+    start_ftrace("skb_copy_datagram_iovec");
+    run_guests();
+    EXPECT_TRUE(maps_modules_file(top));
+    for (int i = 0; i < 2; i++) EXPECT_FALSE(maps_modules_file(recorders[i]));
+    ASSERT_EQ(0, finish(other, SIGINT));
+    stop_recorder(here, SIGINT);
+    EXPECT_TRUE(said("nothing lost"));
+    save_ftrace();
+
+    const uint64_t exits = count_of(here->kernel_exits);
+    for (int i = 0; i < 2; i++)
+        EXPECT_GE(bytes_from_sockets(recorders[i]), exits * 2 * sizeof(struct kvmpt_record));
+    must("kvmpt report -i other.data --json --slowest 0");
+    EXPECT_EQ(exits, number_after("{\"exits\":"));
+    EXPECT_EQ(exits, stop_top(top));
+    scene_conclude(here);
 }
 
 ONCE(killing_any_reader_leaves_the_others_whole) {
@@ -102,8 +155,7 @@ SCENE(quick_and_unwanted_exits_stay_in_the_kernel) {
     const pid_t other = spawn("taskset -c 0 test-vmm");
     move_to_cpu(0, 1);
     start_guests(here, "");
-    advance_guests(here, 1000);
-    usleep(500000);
+    WAIT_FOR(counted_in_kernel(here->recorder) > 1000);
     freeze(here->recorder);
     advance_guests(here, repeats(17000));
     kill(here->recorder, SIGCONT);
@@ -188,10 +240,22 @@ SCENE(scribbled_area_harms_nobody) {
 }
 
 ONCE(readers_have_a_limit) {
-    const struct kvmpt_settings settings = {.version = KVMPT_AREA_VERSION, .ring_slots = 64};
-    for (int i = 0; i < KVMPT_MAX_READERS; i++) ASSERT_GE(open_area(&settings), 0);
+    const struct request subscribe = {KVMPT_CMD_SUBSCRIBE, .attribute = KVMPT_A_RING_SLOTS,
+                                      .value = 64};
+    struct nl_sock* last = NULL;
+
+    for (int i = 0; i < KVMPT_MAX_READERS / 2; i++) {
+        ASSERT_GE(open_area(&small_area), 0);
+        last = connect_to_module();
+        ASSERT_EQ(0, ask(last, subscribe));
+    }
+    EXPECT_EQ(EUSERS, ask(connect_to_module(), subscribe));
     EXPECT_EQ(2, run("kvmpt top -n 1"));
     EXPECT_TRUE(said("16 readers"));
+    EXPECT_EQ(2, run("kvmpt record --no-pt --duration 1ms"));
+    EXPECT_TRUE(said("16 readers"));
+    nl_socket_free(last);
+    EXPECT_EQ(0, run("kvmpt record --no-pt --duration 1ms"));
 }
 
 // Without the watchdog, an ordinary task would get nothing at all here.
@@ -244,16 +308,26 @@ SCENE(recorders_threads_do_not_inherit_its_slice) {
     EXPECT_TRUE(said("20 of 20 are ordinary"));
 }
 
-ONCE(recorder_keeps_off_the_cpu_of_a_pinned_vcpu) {
-    start_recorder(here, "--no-pt --slower-than 20s");
+static void follow_pinned_vcpus(struct scene* scene, const char* options) {
+    start_recorder(scene, options);
     for (int cpu = 0; cpu < 2; cpu++) {
-        here->guests = spawn("taskset -c %d test-vmm", cpu);
-        WAIT_FOR(run("grep -x 'Cpus_allowed_list:.%d' /proc/%d/status", 1 - cpu, here->recorder) ==
+        scene->guests = spawn("taskset -c %d test-vmm", cpu);
+        WAIT_FOR(run("grep -x 'Cpus_allowed_list:.%d' /proc/%d/status", 1 - cpu, scene->recorder) ==
                  0);
-        stop_guests(here);
+        stop_guests(scene);
     }
-    WAIT_FOR(run("grep -x 'Cpus_allowed_list:.0-1' /proc/%d/status", here->recorder) == 0);
+    WAIT_FOR(run("grep -x 'Cpus_allowed_list:.0-1' /proc/%d/status", scene->recorder) == 0);
+}
+
+ONCE(recorder_keeps_off_the_cpu_of_a_pinned_vcpu) {
+    follow_pinned_vcpus(here, "--no-pt --slower-than 20s");
     scene_conclude(here);
+}
+
+ONCE(subscriber_keeps_off_the_cpu_of_a_vcpu_that_it_does_not_record) {
+    follow_pinned_vcpus(here, "--no-pt -p 2");
+    stop_recorder(here, SIGINT);
+    EXPECT_EQ(0, accounted_exits());
 }
 
 TEST_HARNESS_MAIN

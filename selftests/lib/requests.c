@@ -7,6 +7,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+const struct kvmpt_settings small_area = {.version = KVMPT_AREA_VERSION,
+                                          .ring_slots = 64,
+                                          .threads = 4,
+                                          .rows = 4,
+                                          .row_size = 1024,
+                                          .mult = 1 << KVMPT_CLOCK_SHIFT,
+                                          .longest_quick = 1000};
 char refusal[256];
 FILE* replies;
 static int family;
@@ -31,11 +38,14 @@ static struct nl_msg* begin(uint8_t command, uint8_t version) {
     return message;
 }
 
-static int exchange(struct nl_sock* socket, struct nl_msg* message) {
-    static uint64_t reply[8192];
-
+static void send_message(struct nl_sock* socket, struct nl_msg* message) {
     if (nl_send_auto(socket, message) < 0) errx(1, "cannot send a request");
     nlmsg_free(message);
+}
+
+int await_answer(struct nl_sock* socket) {
+    static uint64_t reply[8192];
+
     for (int size = 0; (size = (int)recv(nl_socket_get_fd(socket), reply, sizeof(reply), 0)) > 0;)
         for (struct nlmsghdr* part = (void*)reply; nlmsg_ok(part, size);
              part = nlmsg_next(part, &size)) {
@@ -50,11 +60,16 @@ static int exchange(struct nl_sock* socket, struct nl_msg* message) {
     err(1, "recv");
 }
 
-int ask(struct nl_sock* socket, struct request request) {
+void send_request(struct nl_sock* socket, struct request request) {
     struct nl_msg* message = begin(request.command, request.version ?: KVMPT_GENL_VERSION);
 
     if (request.attribute) nla_put(message, request.attribute, request.size ?: 4, &request.value);
-    return exchange(socket, message);
+    send_message(socket, message);
+}
+
+int ask(struct nl_sock* socket, struct request request) {
+    send_request(socket, request);
+    return await_answer(socket);
 }
 
 int open_area(const struct kvmpt_settings* settings) {
@@ -65,7 +80,8 @@ int open_area(const struct kvmpt_settings* settings) {
 
     close(descriptor);
     nla_put(message, KVMPT_A_SETTINGS, sizeof(*settings), settings);
-    const int error = exchange(socket, message);
+    send_message(socket, message);
+    const int error = await_answer(socket);
     nl_socket_free(socket);
     return error ? -error : descriptor;
 }
@@ -80,5 +96,6 @@ void send_noise(struct nl_sock* socket) {
                 (int)(random() % 2 ? 4 : random() % 12), value);
     }
     if (random() % 4 == 0) nlmsg_hdr(message)->nlmsg_len -= random() % 5;
-    exchange(socket, message);
+    send_message(socket, message);
+    await_answer(socket);
 }

@@ -14,6 +14,9 @@ struct request {
     uint32_t value;
 };
 
+// Settings that OPEN takes.
+extern const struct kvmpt_settings small_area;
+
 // Why the last request was refused.
 extern char refusal[256];
 
@@ -23,6 +26,9 @@ extern FILE* replies;
 struct nl_sock* connect_to_module(void);
 // Returns 0 or an errno.
 int ask(struct nl_sock* socket, struct request request);
+// The two halves of ask(). A dump stands still between them.
+void send_request(struct nl_sock* socket, struct request request);
+int await_answer(struct nl_sock* socket);
 // Returns the descriptor, or an errno below 0.
 int open_area(const struct kvmpt_settings* settings);
 // Draws its bytes from random().

@@ -7,7 +7,6 @@
 
 #include <bit>
 
-#include "sources/exits/context_switches.h"
 #include "sources/exits/quick_exits.h"
 #include "sources/exits/record_translator.h"
 

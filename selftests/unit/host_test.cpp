@@ -18,8 +18,7 @@ Host ready() {
     return {.kernel = "6.12.1-amd64",
             .has_kvm = true,
             .module_loaded = true,
-            .module = ModuleInfo{KVMPT_RELEASE, KVMPT_FEATURE_PT_WITH_KVM |
-                                                    KVMPT_FEATURE_PAGE_WAITS | KVMPT_FEATURE_OPEN},
+            .module = ModuleInfo{KVMPT_RELEASE, KVMPT_FEATURE_PT_WITH_KVM},
             .can_monitor = true,
             .is_admin = true,
             .can_lock_memory = true,
@@ -44,7 +43,7 @@ TEST(Checks, NameTheCauseAndTheRemedy) {
     EXPECT_THAT(complaints([](Host& host) { host.has_kvm = false; }),
                 HasSubstr("modprobe kvm_intel"));
     EXPECT_THAT(complaints([](Host& host) { host.pt_for_guests = true; }), HasSubstr("pt_mode=0"));
-    EXPECT_THAT(complaints([](Host& host) { host.module = ModuleInfo(); }),
+    EXPECT_THAT(complaints([](Host& host) { host.module->features = 0; }),
                 HasSubstr("while VMX is on"));
     EXPECT_THAT(complaints([](Host& host) { host.stable_tsc = false; }), HasSubstr("tsc=reliable"));
     EXPECT_THAT(complaints([](Host& host) { host.pt = PtUnit{.cpus_without = {4, 5, 6}}; }),
@@ -80,9 +79,11 @@ TEST(Checks, CallAKernelUntestedButLetItRecord) {
     EXPECT_THAT(verdict_on("10.0.1"), HasSubstr("is untested, and newer"));
 }
 
-TEST(Checks, SayThatTheOldModuleMissesWaitsForPages) {
-    EXPECT_THAT(complaints([](Host& host) { host.module->features = KVMPT_FEATURE_PT_WITH_KVM; }),
-                HasSubstr("waits for a page"));
+TEST(Checks, RefuseTheModuleOfAnotherRelease) {
+    Host host = ready();
+    host.module->release = "0.2.0";
+    EXPECT_REFUSAL(require(check_basics(host)), "module is of kvmpt 0.2.0");
+    EXPECT_REFUSAL(require(check_basics(host)), "sudo modprobe -r kvmpt");
 }
 
 TEST(Checks, SayThatSkylakeSharesPtWithLbr) {

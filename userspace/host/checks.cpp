@@ -70,7 +70,7 @@ Check with_stand_in(Check absence, const Host& host) {
     if (absence.name == "module")
         absence.text +=
             "\nExits come from BPF in its place. The module would make them a third as "
-            "dear, give Intel PT on every kernel and under --slower-than, and give all "
+            "costly, give Intel PT on every kernel and under --slower-than, and give all "
             "of --guest-state.";
     return absence;
 }
@@ -129,18 +129,14 @@ Check check_module(const Host& host) {
         return {"module", failed, "the kvmpt module is not loaded", "Load it: sudo modprobe kvmpt"};
     if (!host.module && host.can_monitor) return {"module", failed, host.module_refusal};
     if (!host.module) return {"module", ok, "the module is loaded"};
+    if (host.module->release != KVMPT_RELEASE)
+        return {"module", failed,
+                fmt::format("the loaded module is of kvmpt {}, and this program of " KVMPT_RELEASE,
+                            host.module->release),
+                reload_remedy};
     if (host.module->unpaused_entries)
         return {"module", limited, describe_unpaused(host.module->unpaused_entries),
                 "Do not use perf record --aux-sample while VMs run."};
-    if (!(host.module->features & KVMPT_FEATURE_PAGE_WAITS))
-        return {"module", limited,
-                fmt::format("module {} takes a vCPU that waits for a page for an idle one",
-                            host.module->release),
-                "Stop all recorders, and load the new module: sudo modprobe -r kvmpt"};
-    if (!(host.module->features & KVMPT_FEATURE_OPEN))
-        return {"module", limited,
-                "the loaded module has one reader at a time, and hands every exit over",
-                "Stop all recorders, and load the new module: sudo modprobe -r kvmpt"};
     return {"module", ok,
             fmt::format(
                 "module {} is loaded, and pauses by {}", host.module->release,

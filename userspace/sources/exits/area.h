@@ -7,6 +7,9 @@
 #include <functional>
 
 #include "base/files.h"
+#include "base/interval.h"
+#include "model/event.h"
+#include "perfdata/format.h"
 #include "sources/exits/batch.h"
 
 namespace kvmpt {
@@ -27,10 +30,15 @@ class Area {
 public:
     // `cpus` counts the possible ones.
     Area(const kvmpt_settings& settings, u32 cpus, Mapping tables, Mapping rings);
+    Area(const kvmpt_settings& settings, u32 cpus, Fd file_of_module);
 
-    void replace_rings(Mapping rings) { rings_ = std::move(rings); }
+    // Maps the rings of CPUs that have been added.
+    void follow_hotplug();
     // Passes on every record that is complete now.
     void read(const std::function<void(const Batch&)>& take);
+    // The latest `most` within `when`, and the one before them.
+    [[nodiscard]] std::vector<ContextSwitch> switches(const perfdata::Clock& clock, u32 number,
+                                                      Interval when, u64 most) const;
 
     [[nodiscard]] const kvmpt_settings& settings() const { return settings_; }
     [[nodiscard]] u32 cpus() const { return u32(reported_drops_.size()); }
@@ -46,9 +54,6 @@ public:
         return {&at<u32>(kvmpt_row_offset(&settings_, row) + sizeof(kvmpt_row)),
                 (settings_.row_size - sizeof(kvmpt_row)) / sizeof(u32)};
     }
-    [[nodiscard]] const kvmpt_switch& context_switch(u32 cpu, u64 position) const {
-        return at<kvmpt_switch>(kvmpt_switch_offset(&settings_, cpu, position));
-    }
 
 private:
     template <typename T>
@@ -59,6 +64,7 @@ private:
     kvmpt_settings settings_;
     Mapping tables_, rings_;
     std::vector<u64> reported_drops_;  // by CPU
+    Fd file_of_module_;
 };
 
 // Throws if it fails.

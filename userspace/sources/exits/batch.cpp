@@ -26,8 +26,7 @@ Batch parse_batch(Bytes message) {
         !found[KVMPT_A_DROPPED_EXITS] || !found[KVMPT_A_RECORDS] ||
         nla_len(found[KVMPT_A_RECORDS]) % sizeof(kvmpt_record) != 0 ||
         nla_get_u32(found[KVMPT_A_CPU]) >= max_cpus)
-        throw Error(
-            "the module sent a malformed batch; install the module of kvmpt " KVMPT_RELEASE);
+        throw Error("the module sent a malformed batch; please report it");
     return {nla_get_u32(found[KVMPT_A_CPU]),
             nla_get_u64(found[KVMPT_A_SEQUENCE]),
             nla_get_u64(found[KVMPT_A_DROPPED]),

@@ -39,7 +39,7 @@ void check_bpf(int result, const char* what) {
 
 void BpfTap::Destroy::operator()(exits_bpf* programs) const { exits_bpf__destroy(programs); }
 
-BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
+BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) : settings_(settings), cpus_(cpus) {
     programs_.reset(exits_bpf__open());
     check_bpf(programs_ ? 0 : -1, "open");
     const auto& maps = programs_->maps;
@@ -55,8 +55,7 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
         programs_->rodata->can_cast =
             btf__find_by_name_kind(kernel.get(), "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
     }
-    const u64 area_size = kvmpt_area_size(&settings, cpus);
-    bpf_map__set_value_size(maps.area, area_size);
+    bpf_map__set_value_size(maps.area, kvmpt_area_size(&settings, cpus));
     bpf_map__set_max_entries(maps.rings, cpus * settings.ring_slots);
     const bool wants_guest_state = settings.options & KVMPT_WANT_GUEST_STATE;
     for (bpf_program* one : {programs.on_guest_state, programs.on_mmio, programs.on_fast_mmio})
@@ -64,9 +63,6 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
     bpf_program__set_autoload(programs.on_to_vmm, !settings.threads);
     check_bpf(exits_bpf__load(programs_.get()), "load");
 
-    area_.emplace(settings, cpus, map_shared(bpf_map__fd(maps.area), area_size),
-                  map_shared(bpf_map__fd(maps.rings),
-                             u64(cpus) * settings.ring_slots * sizeof(kvmpt_record)));
     // A tracepoint runs its programs in the order of their attaching.
     if (wants_guest_state) {
         bpf_program__set_autoattach(programs.on_guest_state, false);
@@ -76,7 +72,12 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) {
     check_bpf(exits_bpf__attach(programs_.get()), "attach");
 }
 
-BpfTap::~BpfTap() = default;
+Area BpfTap::map_area() const {
+    const u64 size_of_rings = u64(cpus_) * settings_.ring_slots * sizeof(kvmpt_record);
+    return {settings_, cpus_,
+            map_shared(bpf_map__fd(programs_->maps.area), kvmpt_area_size(&settings_, cpus_)),
+            map_shared(bpf_map__fd(programs_->maps.rings), size_of_rings)};
+}
 
 // The kernel skips a program that is under way on the same CPU, as it is when it was preempted.
 u64 BpfTap::misses() const {

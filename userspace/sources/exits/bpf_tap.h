@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "sources/exits/tap.h"
+#include "sources/exits/area.h"
 
 struct exits_bpf;
 
 namespace kvmpt {
 
-// The same records from BPF programs, for a host without the module. Their clock is
+// The module's records from BPF programs, for a host without the module. Their clock is
 // CLOCK_MONOTONIC.
-class BpfTap : public Tap {
+class BpfTap {
 public:
     // Throws if the kernel refuses the programs.
     BpfTap(const kvmpt_settings& settings, u32 cpus);
-    ~BpfTap() override;
 
-    Area* area() override { return &*area_; }
-    [[nodiscard]] u64 misses() const override;
+    [[nodiscard]] Area map_area() const;
+    // How many records were never made, so far.
+    [[nodiscard]] u64 misses() const;
 
 private:
     struct Destroy {
@@ -24,7 +24,8 @@ private:
     };
 
     std::unique_ptr<exits_bpf, Destroy> programs_;
-    std::optional<Area> area_;
+    kvmpt_settings settings_;
+    u32 cpus_;
 };
 
 }  // namespace kvmpt

@@ -17,36 +17,22 @@ constexpr size_t reply_size = 32 * kib;
 
 const char* remedy_for(int error) {
     switch (error) {
-        case EBUSY:
-            return "\nThis module has one reader at a time. Stop the other, which pgrep -a kvmpt "
-                   "shows, and load the new module: sudo modprobe -r kvmpt";
-        case EUSERS: return "\nStop one of them; pgrep -a kvmpt shows them.";
-        case EPERM: return "\nRun kvmpt with sudo, on the host and outside any container.";
+        case EUSERS: return "Stop one of them; pgrep -a kvmpt shows them.";
+        case EPERM: return "Run kvmpt with sudo, on the host and outside any container.";
         case EPROTONOSUPPORT:
-            // Ours is the first version.
-            return "\nThe module is newer than this program. Upgrade kvmpt.";
-        case EINVAL:
-        case EOPNOTSUPP:
-            return "\nUpgrade the module to " KVMPT_RELEASE
-                   " and reload it: sudo modprobe -r kvmpt";
+        case EOPNOTSUPP: return reload_remedy;
         default: return "";
     }
 }
-
-struct Unsupported : Error {
-    using Error::Error;
-};
 
 // An acknowledgement is an error message with no error.
 void throw_if_refusal(nlmsghdr* message) {
     const int error = -static_cast<const nlmsgerr*>(nlmsg_data(message))->error;
     if (!error) return;
     nlattr* reason = nlmsg_find_attr(message, sizeof(nlmsgerr), NLMSGERR_ATTR_MSG);
-    const std::string text =
-        fmt::format("the module refused: {}{}", reason ? nla_get_string(reason) : strerror(error),
-                    remedy_for(error));
-    if (error == EOPNOTSUPP) throw Unsupported("{}", text);
-    throw Error("{}", text);
+    const char* remedy = remedy_for(error);
+    throw Error("the module refused: {}{}{}", reason ? nla_get_string(reason) : strerror(error),
+                *remedy ? "\n" : "", remedy);
 }
 
 }  // namespace
@@ -102,14 +88,14 @@ ModuleInfo Channel::info() {
             return attribute;
         };
         info = {nla_get_string(find(KVMPT_A_RELEASE)), nla_get_u32(find(KVMPT_A_FEATURES)),
-                nla_get_u32(find(KVMPT_A_ISA)), nla_get_u64(find(KVMPT_A_UNPAUSED))};
+                nla_get_u64(find(KVMPT_A_UNPAUSED))};
     });
     return info;
 }
 
 void Channel::pin() { request(KVMPT_CMD_PIN, {}); }
 
-Fd Channel::open(const kvmpt_settings& settings) try {
+Fd Channel::open(const kvmpt_settings& settings) {
     pin();
     Fd file;
     request(KVMPT_CMD_OPEN, {{KVMPT_A_SETTINGS, bytes_of(settings)}}, [&](nlmsghdr* reply) {
@@ -117,8 +103,6 @@ Fd Channel::open(const kvmpt_settings& settings) try {
             file = Fd(int(nla_get_u32(fd)));
     });
     return file;
-} catch (const Unsupported&) {
-    return Fd();
 }
 
 void Channel::subscribe(u32 ring_slots, u32 options) {

@@ -13,9 +13,14 @@
 
 namespace kvmpt {
 
+// The program works only with the module of its own release.
+constexpr const char* reload_remedy =
+    "Install the module of kvmpt " KVMPT_RELEASE
+    ", stop all recorders, and unload the old one: sudo modprobe -r kvmpt";
+
 struct ModuleInfo {
     std::string release;
-    u32 features = 0, isa = 0;
+    u32 features = 0;
     u64 unpaused_entries = 0;
 };
 
@@ -28,10 +33,11 @@ public:
 
     ModuleInfo info();
     void pin();
-    // Is false if the module is of a release that shares its memory in another way, or not at all.
+    // For a reader that counts: the file of its Area.
     Fd open(const kvmpt_settings& settings);
+    // For a reader of all exits.
     void subscribe(u32 ring_slots, u32 options);
-    // Passes on every record that is complete now.
+    // Passes on every record that is complete now. `take` must not use this channel.
     void read(const std::function<void(const Batch&)>& take);
     void flush_pt(u32 cpu);
 

@@ -2,8 +2,8 @@
 // Joins the kernel's records with perf's sideband, and tells VMs apart.
 #include "sources/exits/live_source.h"
 
-#include "sources/exits/bpf_tap.h"
-#include "sources/exits/context_switches.h"
+#include <sched.h>
+
 #include "sources/vm_names.h"
 #include "store/layout.h"
 
@@ -24,13 +24,13 @@ LiveSource::LiveSource(const Options& options, Losses& losses)
       counting_(options.counting),
       sideband_(options.code != ProcessTable::Code::of_none, clock_.is_monotonic()),
       processes_(options.target.pids, options.code) {
-    open_tap(options);
+    attach_probes(options);
     saw_uevent();
     if (!options.knows_ended_vmms) processes_.read_vm_names_at_exec();
     processes_.scan();
 }
 
-void LiveSource::open_tap(const Options& options) {
+void LiveSource::attach_probes(const Options& options) {
     u32 wanted = 0;
     if (clock_.of_tsc() && options.uses_module) wanted |= KVMPT_WANT_TSC;
     if (options.guest_state) wanted |= KVMPT_WANT_GUEST_STATE;
@@ -38,16 +38,21 @@ void LiveSource::open_tap(const Options& options) {
     const kvmpt_settings settings =
         settings_for(wanted, counting_, clock_.of_records(), online_cpus().size());
     const u32 cpus = *possible_cpus().rbegin() + 1;
-    if (options.uses_module) {
-        auto tap = std::make_unique<ModuleTap>(settings, cpus);
-        module_ = &tap->channel();
-        tap_ = std::move(tap);
-    } else {
-        tap_ = std::make_unique<BpfTap>(settings, cpus);
-    }
-    if (!tap_->area()) counting_.reset();
+    if (!options.uses_module)
+        area_ = bpf_.emplace(settings, cpus).map_area();
+    else if (counting_)
+        area_.emplace(settings, cpus, module_.emplace().open(settings));
+    else
+        module_.emplace().subscribe(settings.ring_slots, settings.options);
     for (u32 cpu = 0; counting_ && cpu < cpus; ++cpu)
-        store(tap_->area()->cpu(cpu).is_left_out, !target_.has_cpu(cpu));
+        store(area_->cpu(cpu).is_left_out, !target_.has_cpu(cpu));
+}
+
+void LiveSource::read_batches(const std::function<void(const Batch&)>& take) {
+    if (area_)
+        area_->read(take);
+    else
+        module_->read(take);
 }
 
 void LiveSource::set_clock() {
@@ -64,12 +69,12 @@ u64 LiveSource::start(EventListener& listener) {
     listener_ = &listener;
     translator_.emplace(listener, losses_, std::bind_front(&LiveSource::identify, this), Clock());
     if (counting_) {
-        quick_.emplace(*tap_->area(), *counting_, listener, losses_, present());
+        quick_.emplace(*area_, *counting_, listener, losses_, present());
         translator_->divert(std::bind_front(&QuickExits::take, &*quick_));
     }
     now_ = present();
-    tap_->read([&](const Batch& batch) { translator_->discard(batch); });
-    misses_ = tap_->misses();
+    read_batches([&](const Batch& batch) { translator_->discard(batch); });
+    if (bpf_) misses_ = bpf_->misses();
     sweep_timer_.start(now_);
     return now_;
 }
@@ -154,19 +159,19 @@ void LiveSource::follow_host() {
     if (!saw_uevent()) return;
     drain_sideband();
     const std::set<u32> fresh = sideband_.follow_hotplug();
-    if (!fresh.empty()) tap_->follow_hotplug();
+    if (area_ && !fresh.empty()) area_->follow_hotplug();
     losses_[Loss::hotplug] += fresh.size();
     listener_->on_host_change(fresh);
 }
 
 void LiveSource::count_misses() {
-    const u64 misses = tap_->misses();
+    const u64 misses = bpf_ ? bpf_->misses() : 0;
     losses_[Loss::records] += misses - std::exchange(misses_, misses);
 }
 
 void LiveSource::read_records() {
     drain_sideband();
-    tap_->read([&](const Batch& batch) {
+    read_batches([&](const Batch& batch) {
         translator_->translate(batch, quick_ || target_.has_cpu(batch.cpu));
     });
     translator_->end_dump();
@@ -206,17 +211,18 @@ void LiveSource::stop() {
 
 std::vector<ContextSwitch> LiveSource::switches(u32 cpu, Interval when, u64 most) const {
     if (!counting_) return {};
-    return context_switches(*tap_->area(), record_clock_, cpu, when, most);
+    return area_->switches(record_clock_, cpu, when, most);
 }
 
 u64 LiveSource::exits() const { return quick_ ? quick_->exits() : translator_->exits(); }
 
-std::vector<VcpuThread> LiveSource::vcpu_threads() const {
+std::vector<VcpuThread> LiveSource::vcpu_threads() {
+    std::map<u32, u32>& pids = translator_->pids_of_vcpu_threads();
+    std::erase_if(pids, [](const auto& thread) {
+        return sched_getscheduler(pid_t(thread.first)) < 0 && errno == ESRCH;
+    });
     std::vector<VcpuThread> threads;
-    const Area* area = tap_->area();
-    for (const auto& [pid, process] : processes_.all())
-        for (const auto& [tid, name] : process.thread_names)
-            if (area && load(area->mark(tid))) threads.push_back({pid, tid});
+    for (const auto& [tid, pid] : pids) threads.push_back({pid, tid});
     return threads;
 }
 

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/periodic.h"
+#include "sources/exits/bpf_tap.h"
+#include "sources/exits/channel.h"
 #include "sources/exits/host_clock.h"
-#include "sources/exits/module_tap.h"
 #include "sources/exits/quick_exits.h"
 #include "sources/exits/record_translator.h"
 #include "sources/process_table.h"
@@ -50,10 +51,10 @@ public:
     // any more.
     [[nodiscard]] bool is_settling() const { return quick_ && quick_->is_settling(now_); }
     // Those of all VMs, recorded or not.
-    [[nodiscard]] std::vector<VcpuThread> vcpu_threads() const;
+    [[nodiscard]] std::vector<VcpuThread> vcpu_threads();
 
     // Null without the module.
-    Channel* module() { return module_; }
+    Channel* module() { return module_ ? &*module_ : nullptr; }
     ProcessTable& processes() { return processes_; }
     [[nodiscard]] const std::optional<perfdata::Clock>& clock() const { return clock_.of_tsc(); }
 
@@ -64,7 +65,8 @@ private:
         std::map<u32, u32> serials;  // by the module's token
     };
 
-    void open_tap(const Options& options);
+    void attach_probes(const Options& options);
+    void read_batches(const std::function<void(const Batch&)>& take);
     void set_clock();
     void drain_sideband();
     void on_switch(Event event);
@@ -82,8 +84,9 @@ private:
     HostClock clock_;
     perfdata::Clock record_clock_;
     std::optional<Counting> counting_;
-    std::unique_ptr<Tap> tap_;
-    Channel* module_ = nullptr;
+    std::optional<Channel> module_;
+    std::optional<BpfTap> bpf_;  // stands in for the module
+    std::optional<Area> area_;   // empty if the records come over netlink
     Sideband sideband_;
     ProcessTable processes_;
     std::optional<RecordTranslator> translator_;

@@ -20,7 +20,7 @@ static_assert(flag_vmx == KVMPT_F_VMX && flag_svm == KVMPT_F_SVM);
 static_assert(isa_vmx == KVMPT_ISA_VMX && isa_svm == KVMPT_ISA_SVM);
 static_assert(unknown_reason == KVMPT_REASON_UNKNOWN);
 
-// Not MMIO, which only adds to a fault, nor the types of a later module.
+// Not MMIO, which only adds to a fault.
 bool is_event(u8 type) {
     switch (type) {
         case KVMPT_ENTRY:
@@ -137,6 +137,8 @@ void RecordTranslator::translate(const Batch& batch, bool selected) {
             known.token = record.vm;
             known.vm = identify_(record.pid, record.vm);
         }
+        if (record.type == KVMPT_EXIT && std::exchange(known.exiting_tid, record.tid) != record.tid)
+            pids_of_vcpu_threads_[record.tid] = record.pid;
         const u32 vm = selected || record.type == KVMPT_WAKE ? known.vm : 0;
         const Event event{.time = clock_.to_time(record.time),
                           .value = take_step_ ? u32(record.value) : record.value,

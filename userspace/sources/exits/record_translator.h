@@ -9,7 +9,7 @@
 
 namespace kvmpt {
 
-// Turns a tap's batches into events.
+// Turns the probes' batches into events.
 class RecordTranslator {
 public:
     // Gives a VM's serial from its pid and the module's token, or 0 if it is not to be recorded.
@@ -33,6 +33,8 @@ public:
     void end_dump();
 
     [[nodiscard]] u64 exits() const { return exits_; }
+    // By the tid of each that had an exit, wanted or not. The caller removes those that end.
+    std::map<u32, u32>& pids_of_vcpu_threads() { return pids_of_vcpu_threads_; }
 
 private:
     struct Cpu {
@@ -43,7 +45,7 @@ private:
     };
     // What records that follow each other mostly have in common.
     struct Origin {
-        u32 pid = 0, token = 0, vm = 0;
+        u32 pid = 0, token = 0, vm = 0, exiting_tid = 0;
         u16 cpu = 0;
     };
     struct HeldFault {
@@ -68,6 +70,7 @@ private:
     std::vector<Event> events_;
     // By tid. Whether a fault is MMIO shows only in a later record.
     std::unordered_map<u32, HeldFault> faults_;
+    std::map<u32, u32> pids_of_vcpu_threads_;
     u64 exits_ = 0;
 };
 
