@@ -298,6 +298,14 @@ struct cursor {
 	u64 end;
 };
 
+/* Newer kernels' memcpy() is a loop of moves on a CPU without FSRM, even for 32 KiB. */
+static void copy_records(void *to, const struct kvmpt_record *from, size_t count)
+{
+	size_t words = count * sizeof(*from) / sizeof(u64);
+
+	asm volatile("rep movsq" : "+D" (to), "+S" (from), "+c" (words) : : "memory");
+}
+
 static void next_cpu(struct cursor *cursor)
 {
 	cursor->cpu = cpumask_next(cursor->cpu, cpu_possible_mask);
@@ -337,8 +345,8 @@ static bool put_batch(struct sk_buff *skb, struct netlink_callback *cb, struct c
 	count = (min_t(int, skb_tailroom(skb), U16_MAX) - NLA_HDRLEN) / sizeof(*ring->slots);
 	/* A batch ends where the ring wraps, so that it is one copy. */
 	count = min3((u64)count, head - tail, slots - (tail & (slots - 1)));
-	nla_put(skb, KVMPT_A_RECORDS, count * sizeof(*ring->slots),
-		ring_slot(cursor->reader, ring, tail));
+	copy_records(nla_data(nla_reserve(skb, KVMPT_A_RECORDS, count * sizeof(*ring->slots))),
+		     ring_slot(cursor->reader, ring, tail), count);
 	genlmsg_end(skb, header);
 	ring->reported_drops = dropped;
 	/* Gives the slots back to the writer. */

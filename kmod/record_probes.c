@@ -55,7 +55,8 @@ static void open_short_cut(struct kvmpt_reader *reader, struct kvm_vcpu *vcpu,
 		if (thread->limit && exit + KVMPT_USUAL_STEPS <= KVMPT_LOG_STEPS)
 			cut->stage = KVMPT_IN_GUEST;
 	} else if (ring->slots && !ring->has_dropped) {
-		cut->entry = *entry;
+		cut->pid_and_tid = entry->pid | (u64)entry->tid << 32;
+		cut->vm_and_vcpu = entry->vm | (u64)entry->vcpu << 32;
 		cut->next = ring_slot(reader, ring, head);
 		cut->end = min(cut->next + ring_room(ring, head),
 			       ring->slots + reader->settings.ring_slots);

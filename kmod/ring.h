@@ -23,9 +23,9 @@ struct short_cut {
 	struct kvmpt_thread *thread;
 	struct kvmpt_step *exit;
 	enum kvmpt_stage stage;
-	/* For any other, free slots of the ring, and the entry's record. */
+	/* For any other, free slots of the ring, and the last two words of the thread's records. */
 	struct kvmpt_record *next, *end;
-	struct kvmpt_record entry;
+	u64 pid_and_tid, vm_and_vcpu;
 	/* These are only compared. */
 	struct kvm_vcpu *vcpu;
 	struct vmcb *vmcb;

@@ -24,22 +24,26 @@ static __always_inline void restore_irqs(unsigned long flags)
 		native_irq_enable();
 }
 
-/* With IRQs off, so that a ring is in time order. */
+/*
+ * With IRQs off, so that a ring is in time order. Like local_clock(), it reads the TSC with no
+ * fence. The compiler does not join the stores of the small fields, so they go as two words.
+ */
 static __always_inline bool write_quickly(struct ring *ring, u8 type, u8 flags, u32 value)
 {
 	bool of_vcpu = type == KVMPT_ENTRY || type == KVMPT_EXIT;
 	struct kvmpt_record *record = ring->cut.next;
+	u64 *words = (u64 *)record;
 
+	BUILD_BUG_ON(offsetof(struct kvmpt_record, pid) != 16 ||
+		     offsetof(struct kvmpt_record, type) != 30);
 	if (unlikely(record >= ring->cut.end))
 		return false;
-	record->time = rdtsc_ordered();
+	record->time = rdtsc();
 	record->value = value;
-	record->pid = ring->cut.entry.pid;
-	record->tid = ring->cut.entry.tid;
-	record->vm = of_vcpu ? ring->cut.entry.vm : 0;
-	record->vcpu = of_vcpu ? ring->cut.entry.vcpu : 0;
-	record->type = type;
-	record->flags = flags;
+	words[2] = ring->cut.pid_and_tid;
+	words[3] = (of_vcpu ? ring->cut.vm_and_vcpu : 0) | (u64)type << 48;
+	if (of_vcpu)
+		WRITE_ONCE(record->flags, flags);
 	ring->cut.next = record + 1;
 	barrier();
 	ring->shared->head++;

@@ -72,7 +72,7 @@ ExitSample exit_sample(const Event& event, u32 slot) {
 }
 
 // A record, as the hot loop compares it.
-struct Words {
+struct [[gnu::packed, gnu::may_alias]] Words {
     u64 time, value, thread, rest;
 
     static Words of(const kvmpt_record& record) { return std::bit_cast<Words>(record); }
@@ -176,8 +176,7 @@ size_t RecordingWriter::add_run(Repeats& repeats, size_t most) {
     const u8* next = begin;
     u64 exits = 0;
     for (const u8* const end = begin + most * sizeof(Words); next != end; next += sizeof(Words)) {
-        Words record;
-        memcpy(&record, next, sizeof(record));
+        const Words& record = *reinterpret_cast<const Words*>(next);
         if (record.thread != is_exit.thread) break;
         const u64 time = zero + u64(__uint128_t(record.time << 4) * scale >> 64);
         if (record.rest == is_entry.rest) {
