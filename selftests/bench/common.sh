@@ -29,7 +29,7 @@ measure() { # NAME COMMAND...
 }
 
 # perf would list every module's file, which is slow here.
-mount -t tmpfs none /lib/modules/
+[[ ! -d /lib/modules ]] || mount -t tmpfs none /lib/modules/
 rmmod kvmpt
 # The kernel's work from its start must not count as the first guest's.
 sleep 10

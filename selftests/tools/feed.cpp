@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
-// Usage: feed exits|trace|write COUNT FILE
+// Usage: feed exits|shared|trace|write COUNT FILE
 // Feeds the recorder's parser and writer natively, and prints exits or bytes a second.
-// "exits" sends netlink batches; "trace" copies COUNT MiB of PT; "write" is plain write() of them.
+// "exits" sends netlink batches with one vCPU a CPU, which the writer's hot loop takes. In "shared"
+// the vCPU changes at every exit, so that it takes none.
+// "trace" copies COUNT MiB of PT; "write" is plain write() of them.
 #include <fmt/format.h>
 #include <kvmpt.h>
 #include <linux/genetlink.h>
 #include <linux/kvm.h>
+#include <sys/socket.h>
 
 #include <random>
 
@@ -38,19 +41,20 @@ struct ToFile : EventListener {
 };
 
 // Every exit goes to the VMM, which makes the most records.
-std::vector<u8> batch_for(u32 cpu, u64 number, std::minstd_rand& random) {
+std::vector<u8> batch_for(u32 cpu, u64 number, bool is_shared, std::minstd_rand& random) {
     std::array<kvmpt_record, 4 * exits_per_batch> records{};
     u64 time = (number + 1) * millisecond;
     for (size_t i = 0; i < records.size(); ++i) {
         const u8 type = i % 4 + 1;
+        const u32 vcpu = is_shared && (i + 3) / 4 % 2 ? cpu + cpus : cpu;
         const u64 value =
             type == KVMPT_EXIT ? std::array{1, 10, 30, 48, 49}[random() % 5] : KVM_EXIT_IO;
         records[i] = {time += random() % 1000,
                       value,
                       first_tid,
-                      first_tid + cpu,
+                      first_tid + vcpu,
                       type <= KVMPT_EXIT,
-                      u16(type <= KVMPT_EXIT ? cpu : 0),
+                      u16(type <= KVMPT_EXIT ? vcpu : 0),
                       type,
                       u8(type == KVMPT_EXIT ? KVMPT_F_VMX : 0)};
     }
@@ -68,15 +72,22 @@ std::vector<u8> batch_for(u32 cpu, u64 number, std::minstd_rand& random) {
         .bytes();
 }
 
-// Returns the time taken, that of making up the batches aside.
-u64 feed_exits(u64 count, ToFile& file) {
+// Returns the time taken, that of making up the batches aside. A socket pair stands in for the
+// dump, which also allocates each message and copies it twice in the recorder's own time.
+u64 feed_exits(u64 count, bool is_shared, ToFile& file) {
+    std::array<int, 2> ends{};
+    check(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()), "make a socket pair");
+    const Fd sender(ends[0]), receiver(ends[1]);
+    std::vector<u8> reply(32 * kib);
     RecordTranslator translator(file, file.losses, [](u32, u32) { return 1; }, {});
     std::minstd_rand random(1);
     u64 spent = 0;
     for (u64 i = 0; translator.exits() < count; ++i) {
-        const std::vector<u8> message = batch_for(i % cpus, i / cpus, random);
+        const std::vector<u8> message = batch_for(i % cpus, i / cpus, is_shared, random);
         const u64 start = monotonic_now();
-        translator.translate(parse_batch(message));
+        check(send(sender.get(), message.data(), message.size(), 0), "send");
+        const auto size = check(recv(receiver.get(), reply.data(), reply.size(), 0), "receive");
+        translator.translate(parse_batch(Bytes(reply).first(size)));
         if (i % 512 == 511) file.output.end_round(), file.output.checkpoint();
         spent += monotonic_now() - start;
     }
@@ -104,7 +115,8 @@ int main(int, char** arguments) try {
     const u64 count = to_number(arguments[2]).value();
     ToFile file(mode == "write" ? "/dev/null" : arguments[3]);
     const Fd plain(mode == "write" ? open(arguments[3], O_WRONLY | O_CREAT | O_TRUNC, 0600) : -1);
-    const u64 time = mode == "exits" ? feed_exits(count, file) : copy_trace(count, file, plain);
+    const u64 time = mode == "exits" || mode == "shared" ? feed_exits(count, mode == "shared", file)
+                                                         : copy_trace(count, file, plain);
     file.output.finish();
     if (file.output.error()) throw Error("cannot write: {}", strerror(file.output.error()));
     fmt::print("{:.0f}\n", double(count) * second / double(time));
