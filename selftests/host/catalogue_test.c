@@ -246,9 +246,16 @@ static void last_pass_of_migration(void) {
 
 // The monitor opens a pipe that nobody reads.
 static void hang(void) {
+    // A capture has no recording.
+    const bool is_recorded = run("stat -c %%s perf.data/data") == 0;
+    const uint64_t size = is_recorded ? number_after("") : 0;
     qemu_send(&qemu, "pmemsave 0 1 dump");
     let_it_last();
     let_it_last();
+    // Only a VM that lives can show its threads, and the emulator may still be saving a catch.
+    // Its stack tells the excerpt from others. Its time would not: the exit may predate the
+    // command.
+    WAIT_FOR(!is_recorded || run("tail -c +%lu perf.data/data | grep -aq fifo_open", size) == 0);
 }
 
 static void note(const char* name, uint64_t began) {
@@ -368,9 +375,6 @@ static void record_catalogue(struct scene* in, const char* options) {
     start_free_recorder(in, options);
     play_catalogue();
     if (!is_off_the_vms_cpus(in->recorder)) errx(1, "the recorder shares a CPU with the VM");
-    // Only a VM that lives can show its threads, and the emulator may still be saving a catch.
-    // No other stall has this function on a stack.
-    WAIT_FOR(run("kvmpt explain --json --slowest 100 | grep -q fifo_open") == 0);
     finish(qemu.pid, SIGKILL);
     finish(bystander, SIGKILL);
     stop_recorder(in, SIGINT);

@@ -5,7 +5,7 @@
 #include <rapidcheck.h>
 
 #include "expect.h"
-#include "store/wall_clock.h"
+#include "store/facts.h"
 
 namespace kvmpt {
 namespace {

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 // Hosts that the emulators cannot be.
+#include "host/host.h"
+
 #include <bpf/btf.h>
 
 #include "base/temporary_directory.h"
 #include "expect.h"
 #include "host/checks.h"
-#include "host/prototypes.h"
 #include "recorder/placement.h"
 #include "sources/cpus.h"
 

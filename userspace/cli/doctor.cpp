@@ -39,7 +39,7 @@ void print_checks(const std::vector<Check>& checks) {
 
 class Doctor : public Command {
 public:
-    Doctor() : Command("doctor", "Check this host, and say how to mend it") {}
+    Doctor() : Command("doctor", "Check this host, and say how to fix it") {}
 
     void declare(Options& options) override {
         options.flag("--load", load_, "Load the module; fail only if nothing can be recorded");

@@ -21,7 +21,7 @@ namespace kvmpt {
 namespace {
 
 constexpr u64 wait = 20 * millisecond, slice = 2 * millisecond;
-constexpr Counting counting{.threshold = 100 * millisecond, .glimpse_after = 1 * millisecond};
+constexpr Counting counting{.threshold = 100 * millisecond, .show_after = 1 * millisecond};
 
 void print_update(const Summary& summary, size_t order, bool json) {
     if (json) {

@@ -13,8 +13,7 @@
 #include <fstream>
 
 #include "base/text.h"
-#include "host/prototypes.h"
-#include "pt/steering.h"
+#include "pt/pt_events.h"
 #include "sources/cpus.h"
 #include "sources/perf_ring.h"
 #include "sources/procfs.h"

@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "host/prototypes.h"
-
 #include <bpf/btf.h>
 #include <fmt/ranges.h>
 #include <kvmpt_tracepoints.h>
@@ -8,6 +6,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "host/host.h"
 
 namespace kvmpt {
 namespace {

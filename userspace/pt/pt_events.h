@@ -3,11 +3,30 @@
 
 #include <functional>
 
+#include "base/files.h"
 #include "model/losses.h"
-#include "pt/steering.h"
+#include "pt/pt_unit.h"
 #include "sources/perf_ring.h"
 
 namespace kvmpt {
+
+// Without the module, the kernel's own aux_pause keeps guests out of the trace: two tracepoint
+// events in each PT event's group pause and resume it.
+// Why that cannot be done on this host; empty if it can.
+std::string obstacle_to_steering(const PtUnit& unit);
+
+class Steering {
+public:
+    // Adds the two to the group of `pt`, which must be disabled. Throws if it cannot.
+    Steering(const Fd& pt, u32 cpu);
+
+    // A BPF program on kvm_entry can keep that tracepoint from perf's events, and so undo the
+    // pause.
+    [[nodiscard]] bool is_sure() const;
+
+private:
+    Fd pause_, resume_;
+};
 
 // What the buffers of all CPUs share.
 struct PtSetup {

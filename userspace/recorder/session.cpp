@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "host/checks.h"
 #include "pt/pt_capture.h"
-#include "recorder/archive/file_setup.h"
 #include "recorder/pacer.h"
 #include "recorder/placement.h"
 #include "recorder/recorder.h"
@@ -68,6 +67,37 @@ ProcessTable::Code code_for(const Host& host, bool takes_stacks) {
 std::optional<Counting> counting_for(const RecordOptions& options) {
     if (!options.slower_than) return {};
     return Counting{options.slower_than, Sampler::sample_after(options.slower_than), true};
+}
+
+// perf kvm stat names exits by this vendor, so it follows KVM and not the CPU.
+std::string cpu_id(const CpuModel& cpu, u8 isa) {
+    return fmt::format("{},{},{},{}", isa == isa_vmx ? "GenuineIntel" : "AuthenticAMD", cpu.family,
+                       cpu.model, cpu.stepping);
+}
+
+// What the header of each of a recording's files says about the host and the options.
+RecordingWriter::Setup describe_file(const RecordOptions& options, const Host& host, u8 isa,
+                                     std::optional<perfdata::Clock> clock) {
+    using namespace perfdata;
+    RecordingWriter::Setup setup{.info = {.run = wall_clock_now(),
+                                          .slower_than = options.slower_than,
+                                          .pt = host.pt.has_value(),
+                                          .guest_state = options.guest_state,
+                                          .trace_guest = options.trace_guest},
+                                 .isa = isa,
+                                 .clock = clock};
+    if (host.pt && clock) {
+        setup.pt_attr = host.pt->attr(options.trace_guest);
+        setup.pt_info = host.pt->info(*clock, options.snapshot || options.slower_than);
+    }
+    const u32 cpu_count = *possible_cpus().rbegin() + 1;
+    setup.features = {{feature_hostname, encode_text(read_line("/proc/sys/kernel/hostname"))},
+                      {feature_osrelease, encode_text(host.kernel)},
+                      {feature_arch, encode_text("x86_64")},
+                      {feature_nrcpus, Builder().put(cpu_count, u32(host.cpus)).bytes()},
+                      {feature_cpudesc, encode_text(cpu_name())},
+                      {feature_cpuid, encode_text(cpu_id(host.cpu, isa))}};
+    return setup;
 }
 
 class Session {

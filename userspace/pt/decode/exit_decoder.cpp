@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "pt/decode/unlisted.h"
-
 namespace kvmpt {
 namespace {
 

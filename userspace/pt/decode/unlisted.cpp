@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "pt/decode/unlisted.h"
+#include "pt/decode/exit_decoder.h"
 
 namespace kvmpt {
 namespace {

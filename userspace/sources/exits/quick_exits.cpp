@@ -111,7 +111,7 @@ void QuickExits::release(u32 tid) {
 void QuickExits::scan(u64 now) {
     const perfdata::Clock& clock = round_.clock;
     round_.ticks = clock.to_tsc(now);
-    round_.show_after = clock.to_tsc(clock.zero + counting_.glimpse_after);
+    round_.show_after = clock.to_tsc(clock.zero + counting_.show_after);
     for (auto& [tid, slot] : slots_) {
         if (slot.is_dying)
             slot.thread.finish(round_);

@@ -3,9 +3,9 @@
 
 #include <unordered_map>
 
+#include "sources/exits/area.h"
 #include "sources/exits/quiet_thread.h"
 #include "sources/exits/row_pool.h"
-#include "sources/exits/settings.h"
 
 namespace kvmpt {
 
