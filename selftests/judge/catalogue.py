@@ -86,7 +86,8 @@ def unpacked(kernel, directory):
 def replay(kernel, base, *fault):
     """Returns the directory within `base` that it leaves, and what it prints."""
     directory = base / "-".join(map(str, ["replay", kernel, *fault]))
-    return directory, run(TOOLS / "replay-capture", unpacked(kernel, base), directory, *fault).stdout
+    done = run(TOOLS / "replay-capture", unpacked(kernel, base), directory, *fault)
+    return directory, done.stdout
 
 
 @functools.cache

@@ -25,7 +25,7 @@ def root_causes(catalogue):
 
 
 def is_true_as_far_as_it_goes(cause, scene):
-    """An interrupt is known only by its end. Until then, the task that it interrupted has the CPU."""
+    """An interrupt is known only by its end. Until then, the interrupted task has the CPU."""
     if scene == "long_interrupt" and "behind catalogue_test" in cause["text"]:
         return True
     return cause["kind"] in {CAUSES[scene][0], *NO_BLAME} and "bystander" not in cause["text"]
@@ -96,7 +96,8 @@ def test_vm_killed_at_each_poll_keeps_its_stall(scene, base):
     kernel = list(CAPTURES)[number % len(CAPTURES)]
     whole = replayed(kernel, base).stalls(scene)[0]
     began = whole["end_ns"] - whole["latency_ns"]
-    kills = [json.loads(line) for line in replay(kernel, base, "kill", number, scene)[1].splitlines()]
+    _, printed = replay(kernel, base, "kill", number, scene)
+    kills = [json.loads(line) for line in printed.splitlines()]
     checked = 0
     for kill in kills:
         stalls = {one["id"]: one for one in kill["explained"]["exits"]}
