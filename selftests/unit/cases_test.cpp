@@ -132,6 +132,33 @@ TEST_F(Polls, KilledVmIsShownAsItWasJustBefore) {
     EXPECT_THAT(told, at_milliseconds(510));
 }
 
+TEST_F(Polls, KillFromBeforeTheStallDatesNoSnapshot) {
+    probes.events.push_back(
+        {.time = origin, .tid = vmm, .pid = vmm, .type = PROBE_WAKE, .source = PROBE_BY_KILL});
+    hang_for(threshold + period);
+    EXPECT_EQ(excerpts.size(), 1U);
+    EXPECT_EQ(scope.snapshot_time, 0U);
+}
+
+TEST_F(Polls, HangThatEndedIsNotListedAsOpenWhileItsVerdictIsAwaited) {
+    hang_for(6 * second);
+    cases.on_verdict({vcpu, origin}, Catch::Verdict{"unasked"});
+    EXPECT_EQ(cases.unfinished().at(0).cause.kind, "");
+    gives_verdicts = false;
+    end(stall_since(origin));
+    poll();
+    EXPECT_EQ(cases.all().size(), 1U);
+    EXPECT_THAT(cases.unfinished(), IsEmpty());
+}
+
+TEST_F(Polls, StallWithoutStretchesIsSampledAndNotAskedAbout) {
+    Stall stall = stall_since(now - threshold / 2);
+    stall.stretches.clear();
+    poll({stall});
+    EXPECT_NE(probes.sample_period, 0U);
+    EXPECT_THAT(probes.requests, IsEmpty());
+}
+
 TEST_F(Polls, CatchIsToldOnlyOnceItIsSaved) {
     saves = false;
     now += second;

@@ -3,6 +3,7 @@
 #include "recorder/recorder.h"
 
 #include <linux/kvm.h>
+#include <sys/resource.h>
 
 #include "events.h"
 #include "expect.h"
@@ -301,6 +302,34 @@ TEST_F(Recordings, HangIsFoundAtAnyOfItsMoments) {
         EXPECT_EQ(report({.at = day_time(time)}).slowest.size(), 1U) << time;
     }
     EXPECT_EQ(told.size(), 1U);
+}
+
+TEST_F(Recordings, EachCatchGetsOneVerdictHoweverManyWait) {
+    const Vms vms;
+    Examiner examiner(open_archive(vms), vms, std::launch::async);
+    Case one{.stall = {{.begin = origin, .end = origin + second}}};
+    one.stall.split[Phase::vmm] = second;
+    for (size_t i = 0; i <= Examiner::most_jobs; ++i) examiner.add(one);
+    const std::vector<Examiner::Verdict> verdicts = examiner.take_all(3600 * second);
+    const auto has_cause = [](const auto& verdict) { return verdict.second.has_value(); };
+    EXPECT_EQ(verdicts.size(), Examiner::most_jobs + 1);
+    EXPECT_EQ(size_t(std::ranges::count_if(verdicts, has_cause)), Examiner::most_jobs);
+}
+
+TEST(BackgroundThreads, AreHurriedOnlyAfterALongWait) {
+    std::vector<int> niceness;
+    bool may_raise = false;
+    std::thread([&] {
+        BackgroundThread thread;
+        thread.enter();
+        for (const u64 waited : {BackgroundThread::longest_wait, forever}) {
+            thread.hurry_if_due(waited);
+            niceness.push_back(getpriority(PRIO_PROCESS, gettid()));
+        }
+        may_raise = setpriority(PRIO_PROCESS, gettid(), 0) == 0;
+    }).join();
+    if (!may_raise) GTEST_SKIP() << "raising a thread's priority takes CAP_SYS_NICE";
+    EXPECT_THAT(niceness, testing::ElementsAre(19, 0));
 }
 
 TEST_F(Recordings, IndexCoversOnlyWhatWasRecorded) {

@@ -40,7 +40,7 @@ inline std::string_view as_text(Bytes bytes) {
 }
 
 template <typename Map>
-const typename Map::mapped_type& find_or_empty(const Map& map, const typename Map::key_type& key) {
+const Map::mapped_type& find_or_empty(const Map& map, const typename Map::key_type& key) {
     static const typename Map::mapped_type empty{};
     const auto found = map.find(key);
     return found == map.end() ? empty : found->second;

@@ -31,6 +31,7 @@ std::optional<Stall> Storms::storm_of(const Known& known) const {
     const kvmpt_tally& tally = run.lead >= run.best_lead ? run.present : run.best;
     if (tally.exits < least_exits) return {};
     const u64 not_of_reason = run.reason_since + run.other_reasons;
+    // One exit reason has two thirds of a storm's time.
     const bool is_storm = tally.host > threshold_ && 3 * not_of_reason <= run.present.host &&
                           !guest_is_merely_busy(tally, run.begin);
     if (!is_storm && !known.was_shown) return {};

@@ -2,6 +2,7 @@
 #include "diagnose/follow.h"
 
 #include <csignal>
+#include <functional>
 
 namespace kvmpt {
 namespace {

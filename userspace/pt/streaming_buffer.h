@@ -11,8 +11,8 @@ public:
     // In the order of how much they may interrupt the CPU.
     enum class Effort : u8 {
         routine,  // passes on trace if there is a worthwhile amount
-        check,    // passes on all that the driver has handed over, and sees that tracing goes on
-        flush,    // makes the driver hand over the rest too
+        check,    // passes on all that the driver has published, and sees that tracing goes on
+        flush,    // makes the driver publish the rest too
     };
 
     using PtEvents::PtEvents;

@@ -8,6 +8,7 @@ namespace {
 constexpr u64 longest_sampling = 30 * second, longest_sampling_of_storm = 3 * second;
 // Most stalls end before this, and are then told with their whole length.
 constexpr u64 longest_wait_for_end = 5 * second;
+// Working out a cause reads programs, whose disk may be what hangs.
 constexpr u64 longest_wait_for_verdict = 60 * second;
 // The record of a stall's end can be lost.
 constexpr u64 longest_silence = 600 * second;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <memory>
+
 #include "model/catch.h"
 #include "model/losses.h"
 #include "model/stall.h"
@@ -46,6 +48,7 @@ public:
         bool saves_trace = false, takes_excerpt = false;
     };
 
+    // Each catch costs stacks and trace, so a host in trouble must not cause them without end.
     static constexpr u64 burst = 20, refill_period = 3 * second;
 
     Cases(u64 threshold, Losses& losses) : threshold_(threshold), losses_(losses) {}

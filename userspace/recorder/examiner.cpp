@@ -11,9 +11,6 @@ namespace kvmpt {
 namespace {
 
 constexpr int lowest_priority = 19, ordinary_priority = 0;
-constexpr size_t most_jobs = 256;
-// Where vCPUs keep every CPU busy, the lowest priority gets a seventieth of one.
-constexpr u64 time_at_lowest_priority = 5 * second;
 
 // The recording's own copy of a file may not be there yet, and its process may be gone.
 std::shared_ptr<const Excerpt> with_live_files(const UnwoundExcerpt& unwound) {
@@ -27,6 +24,16 @@ std::shared_ptr<const Excerpt> with_live_files(const UnwoundExcerpt& unwound) {
 }
 
 }  // namespace
+
+void BackgroundThread::enter() {
+    setpriority(PRIO_PROCESS, gettid(), lowest_priority);
+    tid_ = gettid();
+}
+
+void BackgroundThread::hurry_if_due(u64 waited) {
+    if (waited <= longest_wait) return;
+    if (const pid_t tid = tid_.exchange(0)) setpriority(PRIO_PROCESS, tid, ordinary_priority);
+}
 
 Facts Examiner::facts_of(const Case& one) const {
     Facts facts{.info = archive_.info()};
@@ -69,10 +76,7 @@ void Examiner::add(const Case& one) {
 
 std::vector<Examiner::Verdict> Examiner::examine(const std::vector<Job>& jobs,
                                                  const fs::path& recording) {
-    if (launch_ == std::launch::async) {
-        setpriority(PRIO_PROCESS, gettid(), lowest_priority);
-        slow_thread_ = gettid();
-    }
+    if (launch_ == std::launch::async) batch_thread_.enter();
     StackNames names(recording, {});
     std::vector<Verdict> verdicts;
     for (const auto& [facts, stall, excerpts] : jobs) {
@@ -86,16 +90,14 @@ std::vector<Examiner::Verdict> Examiner::examine(const std::vector<Job>& jobs,
             continue;  // an image could not be read
         }
     }
-    slow_thread_ = 0;
+    batch_thread_.leave();
     return verdicts;
 }
 
 std::vector<Examiner::Verdict> Examiner::take(u64 now) {
     if (batch_.valid() && batch_.wait_for(std::chrono::seconds(0)) != std::future_status::timeout)
         std::ranges::move(batch_.get(), std::back_inserter(done_));
-    if (now - batch_began_ > time_at_lowest_priority)
-        if (const pid_t thread = slow_thread_.exchange(0))
-            setpriority(PRIO_PROCESS, thread, ordinary_priority);
+    batch_thread_.hurry_if_due(now - batch_began_);
     if (!batch_.valid() && !waiting_.empty()) {
         batch_began_ = now == forever ? 0 : now;
         batch_ = std::async(launch_, &Examiner::examine, this, std::exchange(waiting_, {}),

@@ -9,12 +9,30 @@
 
 namespace kvmpt {
 
+// A thread that works at the lowest priority, until another has waited too long for it.
+class BackgroundThread {
+public:
+    // Where vCPUs keep every CPU busy, the lowest priority gets a seventieth of one.
+    static constexpr u64 longest_wait = 5 * second;
+
+    // The thread itself calls these two.
+    void enter();
+    void leave() { tid_ = 0; }
+    void hurry_if_due(u64 waited);
+
+private:
+    std::atomic<pid_t> tid_ = 0;  // while its priority is low
+};
+
 // Diagnoses catches while the recorder runs. That reads the symbols of programs, so it is done on a
 // thread with the lowest priority, which may be starved and so shares no lock with the caller.
 class Examiner {
 public:
     // The cause is empty if none could be worked out.
     using Verdict = std::pair<Cases::Key, std::optional<Catch::Verdict>>;
+
+    // With more waiting than this, a catch keeps the cause of its brief.
+    static constexpr size_t most_jobs = 256;
 
     // `launch` may defer the work to take().
     Examiner(Archive& archive, const Vms& vms, std::launch launch)
@@ -45,7 +63,7 @@ private:
     std::vector<Job> waiting_;
     std::vector<Verdict> done_;
     u64 batch_began_ = 0;
-    std::atomic<pid_t> slow_thread_ = 0;  // the batch's, which sets it, until the caller hurries it
+    BackgroundThread batch_thread_;
     std::future<std::vector<Verdict>> batch_;
 };
 

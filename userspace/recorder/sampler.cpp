@@ -17,6 +17,7 @@ constexpr u64 samples_for_each_age = 32, longest_tick = 10 * millisecond;
 // A host where exits often come near the threshold is sampled for a tenth of its time.
 constexpr u64 time_for_each_near_miss = 10;
 constexpr u64 longest_quota_period = 1 * second;
+// Bounds the snapshots in one poll.
 constexpr size_t most_attended = 64;
 
 }  // namespace

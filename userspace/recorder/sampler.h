@@ -10,7 +10,7 @@ namespace kvmpt {
 // Decides when stacks and snapshots are taken, and how much of the timeline is read and kept.
 class Sampler {
 public:
-    // How long an exit lasts before it is suspected.
+    // How long an exit lasts before it is suspected: early enough for stacks of most of a stall.
     static u64 sample_after(u64 threshold) { return std::min(threshold / 4, 50 * millisecond); }
 
     Sampler(KernelSource& source, u64 threshold, std::set<u32> tickless_cpus);

@@ -23,6 +23,7 @@
 namespace kvmpt {
 namespace {
 
+// Between polls.
 constexpr u64 usual_wait = 10 * millisecond, shortest_wait = 2 * millisecond,
               longest_wait = 20 * millisecond;
 // The recorder keeps no vCPU off its CPU for much longer than a slice.

@@ -29,7 +29,7 @@ public:
     // Before the source starts.
     virtual void prepare() {}
     virtual void start(u64 /*now*/) {}
-    // All up to `now` has been handed over.
+    // All up to `now` has been passed to this sink.
     virtual void tick(u64 /*now*/, const OpenStalls&) {}
     // The last events have been read. A little of the sideband may follow.
     virtual void stop() {}

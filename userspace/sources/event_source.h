@@ -90,7 +90,7 @@ public:
                                                               u64 /*most*/) const {
         return {};
     }
-    // How many it has handed over, or counted.
+    // How many it has passed on, or counted.
     [[nodiscard]] virtual u64 exits() const = 0;
     [[nodiscard]] virtual const Vms& vms() const = 0;
 };

@@ -2,6 +2,7 @@
 // The index is lines of JSON. The first has a fixed size, and is rewritten at each checkpoint.
 #include "store/catch_index.h"
 
+#include <fmt/format.h>
 #include <sys/file.h>
 
 #include "base/text.h"

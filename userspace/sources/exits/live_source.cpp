@@ -222,6 +222,7 @@ std::vector<VcpuThread> LiveSource::vcpu_threads() {
         return sched_getscheduler(pid_t(thread.first)) < 0 && errno == ESRCH;
     });
     std::vector<VcpuThread> threads;
+    threads.reserve(pids.size());
     for (const auto& [tid, pid] : pids) threads.push_back({pid, tid});
     return threads;
 }
