@@ -337,6 +337,29 @@ TEST(KernelSources, TrimTheBusiestThreadAndSayWhatIsUnknown) {
     EXPECT_EQ(timeline.spans(2, {1, 100}).at(0).state, ThreadState::unknown);
 }
 
+TEST(KernelSources, BlameNobodyForTheTimeThatAPauseDiscarded) {
+    ScriptedProbes probes;
+    const u32 hog = 1, bystander = 2;
+    const auto switch_at = [&](u64 time, u32 from, u32 to) {
+        probes.events.push_back({.time = time,
+                                 .tid = from,
+                                 .pid = from,
+                                 .other = to,
+                                 .other_pid = to,
+                                 .type = PROBE_SWITCH});
+        probes.now = time + 1;
+        probes.source.read_events(0);
+    };
+    switch_at(10, 0, hog);
+    switch_at(1000, hog, bystander);
+    probes.source.pause({});
+    switch_at(1010, bystander, 0);
+    const Timeline& timeline = probes.source.timeline();
+    EXPECT_EQ(timeline.holders({Resource::Kind::cpu, 0}, {10, 1000}).at(0).tid, std::nullopt);
+    EXPECT_EQ(timeline.spans(bystander, {10, 1000}).at(0).state, ThreadState::unknown);
+    EXPECT_EQ(timeline.spans(bystander, {1001, 1010}).at(0).state, ThreadState::running);
+}
+
 TEST(StackBuffers, ThinOutWithinTheirBudgetAndKeepASignalsSender) {
     StackBuffer buffer;
     buffer.add({{.type = PROBE_SENDER, .tid = 1}});

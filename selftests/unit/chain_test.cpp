@@ -2,6 +2,7 @@
 // From the scheduler's events to root causes, with no kernel.
 #include <csignal>
 
+#include "diagnose/follow.h"
 #include "expect.h"
 #include "recorder/excerpts.h"
 #include "scripted_probes.h"
@@ -525,6 +526,29 @@ TEST_F(Chains, OfAHangWithTooManyEventsKeepTheLastPart) {
     const u64 end = retry(second, most_excerpt_events, 10, 0, 1);
     EXPECT_THAT(told(end, true), HasSubstr("timer: "));
     EXPECT_EQ(stored.excerpts.at(0)->scope.covered.end, end);
+}
+
+TEST_F(Chains, CountOverlappingStretchesOnce) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    wake(vcpu, 5000, 0, PROBE_BY_DISK);
+    stretches.assign(3, {1000, 5000, Phase::blocked});
+    diagnose_until(5000);
+    EXPECT_EQ(diagnosis.explained_time(), 4000U);
+}
+
+TEST_F(Chains, GiveUpOnEventsThatWouldTakeQuadraticTime) {
+    constexpr u64 count = 20'000, end = 1000 + 10 * count;
+    for (u64 time = 1000; time < end; time += 10) {
+        sleep(vcpu, time);
+        see(first, time, PROBE_RUNNING);
+        wake(vcpu, time + 10, first);
+    }
+    probes.source.read_events(0);
+    Reach reach;
+    const Chain chain = follow({{.begin = 1000, .end = end, .pid = vmm, .tid = vcpu}},
+                               {vcpu, 1000, {1000, end}}, probes.source.timeline(), reach);
+    EXPECT_EQ(chain.time(), end - 1000);
+    EXPECT_EQ(std::ranges::count(chain.hops.at(0).behind, Hop::Kind::unknown, &Hop::kind), 1);
 }
 
 // Threads sleep and wake each other at random, and some events are lost.

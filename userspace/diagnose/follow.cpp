@@ -11,6 +11,8 @@ using Hops = std::vector<Hop>;
 
 // Past these, time counts as unknown.
 constexpr size_t deepest = 12, most_hops = 1000, most_siblings = 200;
+// Of events and stacks looked at. Only a damaged file comes near it.
+constexpr size_t most_steps = 50'000'000;
 constexpr size_t most_signals = 6, most_threads_listed = 100;
 
 struct Part {
@@ -23,7 +25,8 @@ std::vector<Part> parts_of(const Stall& stall, Interval covered) {
     std::vector<Part> parts;
     u64 reached = stall.begin;
     const auto add_until = [&](u64 end, bool is_for_page) {
-        const Interval when = Interval{std::exchange(reached, end), end}.within(covered);
+        const Interval when = Interval{reached, end}.within(covered);
+        reached = std::max(reached, end);
         if (!when.length()) return;
         if (!parts.empty() && parts.back().when.end == when.begin &&
             parts.back().is_for_page == is_for_page)
@@ -34,7 +37,7 @@ std::vector<Part> parts_of(const Stall& stall, Interval covered) {
     for (const Stretch& stretch : stall.stretches) {
         add_until(stretch.begin, false);
         if (info_of(stretch.phase).is_idle)
-            reached = stretch.end;
+            reached = std::max(reached, stretch.end);
         else
             add_until(stretch.end, stretch.is_for_page);
     }
@@ -152,10 +155,11 @@ private:
     [[nodiscard]] bool is_on_path(u32 tid) const { return std::ranges::count(path_, tid); }
 
     void follow(u32 tid, Interval when, Hops& into) {
-        if (is_on_path(tid) || path_.size() >= deepest) {
+        if (is_on_path(tid) || path_.size() >= deepest || steps_ > most_steps) {
             charge(into, {.tid = tid}, when);
             return;
         }
+        steps_ += timeline_.events_around(tid, when).size();
         path_.push_back(tid);
         for (const Span& span : timeline_.spans(tid, when)) add_span(tid, span, into);
         path_.pop_back();
@@ -228,7 +232,9 @@ private:
     }
 
     // Null if none of that kind and user call site fits.
-    const Stack* nearest_stack(u32 tid, const StackEvent& wanted, const auto& fits) const {
+    const Stack* nearest_stack(u32 tid, const StackEvent& wanted, const auto& fits) {
+        steps_ += timeline_.thread(tid).stacks.size();
+        if (steps_ > most_steps) return nullptr;
         const Stack* nearest = nullptr;
         u64 least_distance = forever;
         for (const StackEvent& event : timeline_.thread(tid).stacks) {
@@ -243,7 +249,7 @@ private:
     }
 
     // A sleep's two halves are often taken at different times.
-    [[nodiscard]] Stack stack_of_sleep(u32 tid, CallSite site, u64 time) const {
+    Stack stack_of_sleep(u32 tid, CallSite site, u64 time) {
         const StackEvent wanted{time, StackEvent::Kind::sleep, site};
         const auto has_kernel_half = [&](const StackEvent& event, const Stack& stack) {
             return event.site == site && !stack.kernel.empty();
@@ -413,7 +419,7 @@ private:
     std::map<std::pair<u32, CallSite>, size_t> key_by_site_;
     std::map<Stack, size_t> key_by_stack_;
     std::map<Stack, u32> stack_indices_;
-    size_t hop_count_ = 0;
+    size_t hop_count_ = 0, steps_ = 0;
     u64 first_signal_ = forever;
 };
 

@@ -85,6 +85,8 @@ void to_json(json& out, const Stall& stall) {
 
 void from_json(const json& in, Stall& stall) {
     in.get_to<HostTime>(stall);
+    if (stall.stretches.size() > 4 * Stall::max_stretches)
+        throw Corruption("it has a corrupt exit");
     const u32 exits = in.value("exits", 1U);
     if (exits > 1) stall.subject = PageWait{exits};
     if (!in.contains("storm") || in["storm"].is_null()) return;

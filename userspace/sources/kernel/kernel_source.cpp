@@ -88,6 +88,7 @@ void KernelSource::read_events(u64 since) {
         set_known_since(since);
     }
     probes_.read_events(*reading_since_, *this);
+    read_until_ = clock_.now();
     match_pages();
 }
 
@@ -98,15 +99,21 @@ u64 KernelSource::snapshot(u32 pid) {
 
 void KernelSource::add(u32 tid, u32 pid, const ThreadEvent& event) {
     if (!tid) return;
-    Timeline::Thread& thread = timeline_.threads[tid];
+    Timeline::Thread& thread = thread_of(tid);
     thread.task.pid = pid;
     insert_in_order(thread.events, event);
     ++entries_;
 }
 
+Timeline::Thread& KernelSource::thread_of(u32 tid) {
+    const auto [entry, is_new] = timeline_.threads.try_emplace(tid);
+    if (is_new) entry->second.known_since = discarded_until_;
+    return entry->second;
+}
+
 CpuHistory& KernelSource::history_of(u16 cpu) {
-    return timeline_.cpus.try_emplace(cpu, CpuHistory{.known_since = timeline_.known_since})
-        .first->second;
+    const u64 known_since = std::max(timeline_.known_since, discarded_until_);
+    return timeline_.cpus.try_emplace(cpu, CpuHistory{.known_since = known_since}).first->second;
 }
 
 void KernelSource::add_switch(const probe_event& event) {
@@ -114,7 +121,7 @@ void KernelSource::add_switch(const probe_event& event) {
     add(event.other, event.other_pid,
         {event.time, ThreadEvent::Kind::switch_in, ThreadState::running, event.cpu,
          event.other_switches});
-    if (event.other) timeline_.threads[event.other].task.priority = int(event.detail);
+    if (event.other) thread_of(event.other).task.priority = int(event.detail);
     insert_in_order(history_of(event.cpu).switches,
                     {.time = event.time,
                      .from = event.tid,
@@ -162,12 +169,12 @@ void KernelSource::on_event(const probe_event& raw) {
             add(event.tid, event.pid, thread_event(event, ThreadEvent::Kind::snapshot));
             break;
         case PROBE_LONG_HANDLER:
-            insert_in_order(timeline_.threads[event.tid].interrupts,
+            insert_in_order(thread_of(event.tid).interrupts,
                             {event.time,
                              event.detail * microsecond,
                              {Resource::Kind::handler, event.standing.object}});
             break;
-        default: insert_in_order(page_events_, event); break;
+        default: page_events_.push_back(event); break;
     }
     if (event.state == PROBE_THROTTLED) throttlings_[event.pid] = event.time;
     if (++entries_ > most_entries) trim();
@@ -176,6 +183,7 @@ void KernelSource::on_event(const probe_event& raw) {
 // A page is asked for on one CPU and fetched on another, so this waits until all have been read.
 void KernelSource::match_pages() {
     if (page_waiters_.size() > most_pages) page_waiters_.clear();
+    std::ranges::stable_sort(page_events_, {}, &probe_event::time);
     for (const probe_event& event : std::exchange(page_events_, {})) {
         if (event.type == PROBE_PAGE_ASKED)
             page_waiters_[event.standing.object].insert(
@@ -189,7 +197,7 @@ void KernelSource::match_pages() {
 void KernelSource::on_running(u16 cpu, const probe_cpu& running) {
     if (!running.is_known) return;
     history_of(cpu).running = running.tid;
-    if (running.tid) timeline_.threads[running.tid].task = {running.pid, int(running.priority)};
+    if (running.tid) thread_of(running.tid).task = {running.pid, int(running.priority)};
 }
 
 void KernelSource::on_stack(RawStack stack) {
@@ -267,6 +275,7 @@ void KernelSource::forget_before(u64 time, const std::set<u32>& kept_pids) {
 
 void KernelSource::pause(const std::set<u32>& kept_pids) {
     if (!std::exchange(reading_since_, {})) return;
+    discarded_until_ = read_until_;
     forget_events_before(forever, kept_pids);
     timeline_.cpus.clear();
     page_waiters_.clear();

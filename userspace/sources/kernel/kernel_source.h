@@ -45,6 +45,7 @@ private:
     void on_cgroup(const probe_cgroup& cgroup) override;
 
     void add(u32 tid, u32 pid, const ThreadEvent& event);
+    Timeline::Thread& thread_of(u32 tid);
     CpuHistory& history_of(u16 cpu);
     void add_switch(const probe_event& event);
     void add_wake_up(const probe_event& event);
@@ -60,6 +61,8 @@ private:
     Timeline timeline_;
     StackBuffer stacks_;
     std::optional<u64> reading_since_;
+    // What a pause has discarded cannot be read from the rings again.
+    u64 read_until_ = 0, discarded_until_ = 0;
     size_t entries_ = 0;                              // about as many as the timeline has
     std::unordered_map<u32, u64> throttlings_;        // by pid
     std::vector<probe_event> page_events_;            // of the present reading
