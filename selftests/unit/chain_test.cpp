@@ -2,173 +2,15 @@
 // From the scheduler's events to root causes, with no kernel.
 #include <csignal>
 
+#include "chains.h"
 #include "diagnose/follow.h"
-#include "expect.h"
-#include "recorder/excerpts.h"
-#include "scripted_probes.h"
-#include "store/notes.h"
-#include "wording/names.h"
-#include "wording/story.h"
 
 namespace kvmpt {
 namespace {
 
-using Root = Cause::Kind;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::Not;
-using testing::Pair;
 using testing::UnorderedElementsAre;
-
-constexpr u32 vmm = 100, vcpu = 101, first = 102, second_holder = 103, third = 104, bystander = 200;
-constexpr u64 big_lock = 0x1000, other_lock = 0x2000;
-
-// Each thread has a CPU to itself, which has its number, unless a test says otherwise.
-class Chains : public testing::Test {
-protected:
-    static u32 pid_of(u32 tid) { return tid < bystander ? vmm : tid; }
-
-    void switch_on(u16 cpu, u64 time, u32 from, u8 state, u32 to, u64 object = 0) {
-        probes.events.push_back({.time = time,
-                                 .standing = {object, user_site, kernel_site},
-                                 .tid = from,
-                                 .pid = pid_of(from),
-                                 .other = to,
-                                 .other_pid = pid_of(to),
-                                 .detail = priorities.contains(to) ? priorities[to] : 120,
-                                 .cpu = cpu,
-                                 .switches = ++switches[from],
-                                 .other_switches = switches[to],
-                                 .type = PROBE_SWITCH,
-                                 .state = state});
-    }
-
-    void sleep(u32 tid, u64 time, u8 state = PROBE_ASLEEP, u64 object = 0) {
-        sleeps[tid] = {state, object};
-        switch_on(tid, time, tid, state, 0, object);
-    }
-
-    void wake(u32 tid, u64 time, u32 waker, u8 source = PROBE_BY_TASK, bool runs = true) {
-        probes.events.push_back({.time = time,
-                                 .standing = {sleeps[tid].second, user_site, kernel_site},
-                                 .tid = tid,
-                                 .pid = pid_of(tid),
-                                 .other = waker,
-                                 .other_pid = pid_of(waker),
-                                 .detail = waker,
-                                 .cpu = u16(tid),
-                                 .switches = switches[tid],
-                                 .other_switches = switches[waker],
-                                 .type = PROBE_WAKE,
-                                 .state = sleeps[tid].first,
-                                 .source = source});
-        if (runs) switch_on(tid, time, 0, PROBE_READY, tid);
-    }
-
-    void see(u32 tid, u64 time, u8 state) {
-        probes.events.push_back({.time = time,
-                                 .tid = tid,
-                                 .pid = pid_of(tid),
-                                 .cpu = u16(tid),
-                                 .switches = switches[tid],
-                                 .type = PROBE_SNAPSHOT,
-                                 .state = state});
-    }
-
-    void find_holder(u32 tid, u32 holder) {
-        probes.stacks.push_back(RawStack{.head = {.type = PROBE_SLEEP,
-                                                  .tid = tid,
-                                                  .pid = vmm,
-                                                  .switches = switches[tid],
-                                                  .time = 4000},
-                                         .lock_holder = holder});
-    }
-
-    // Of a sleep in the present call site. `functions` has the frame's name.
-    void take_stack(u32 tid, u64 time, u64 frame) {
-        probes.stacks.push_back(RawStack{.head = {.type = PROBE_SLEEP,
-                                                  .tid = tid,
-                                                  .user_site = user_site,
-                                                  .kernel_site = kernel_site,
-                                                  .kernel_frames = 1,
-                                                  .time = time,
-                                                  .kernel = {frame}}});
-    }
-
-    // Sleeps on a timer for `asleep`, and runs for `running`, again and again. Returns the end.
-    u64 retry(u64 time, u32 times, u64 asleep, u64 running, u64 frame) {
-        for (u32 i = 0; i < times; ++i, time += asleep + running) {
-            kernel_site = frame * times + i;
-            sleep(vcpu, time);
-            take_stack(vcpu, time + asleep, frame);
-            wake(vcpu, time + asleep, 0, PROBE_BY_TIMER);
-        }
-        return time;
-    }
-
-    // The stall from 1000 to `end`, by way of an excerpt in a file.
-    void diagnose_until(u64 end, bool is_unfinished = false) {
-        Stall stall{{.begin = 1000, .end = end, .pid = vmm, .tid = vcpu, .stretches = stretches}};
-        if (is_unfinished) stall.ending = Exit::Ending::open;
-        stall.split[phase] = end - 1000;
-        probes.source.read_events(0);
-        probes.source.read_stacks();
-        const Scope scope{vcpu, 1000, {1000, end}, is_unfinished ? end : 0};
-        ProcessTable processes({}, ProcessTable::Code::of_none);
-        Unwinders unwinders(std::launch::deferred);
-        unwinders.add(cut_excerpt(stall, scope, probes.source).value_or(RawExcerpt()),
-                      probes.source, processes);
-        note = encode_note(unwinders.take(0).at(0).excerpt);
-        stored.excerpts.push_back(std::make_shared<Excerpt>(std::get<Excerpt>(decode_note(note))));
-        StackNames names({}, {});
-        diagnosis = diagnose(stall, stored, facts, names, absence_namer(facts));
-    }
-
-    // Each cause's kind and thread, with its time.
-    std::map<std::pair<Root, u32>, u64> roots(u64 end, bool is_unfinished = false) {
-        diagnose_until(end, is_unfinished);
-        std::map<std::pair<Root, u32>, u64> times;
-        for (const Cause& cause : diagnosis.causes) {
-            // Whether the vCPU's own code has stacks is not what these tests are about.
-            const Root kind = cause.kind == Root::own_code_unseen ? Root::own_code : cause.kind;
-            for (const Share& share : cause.neighbours)
-                times[{kind, share.party.tid}] += share.time;
-            if (cause.neighbours.empty()) times[{kind, cause.path.back()->tid}] += cause.time;
-        }
-        return times;
-    }
-
-    // The root cause's key and text.
-    std::string told(u64 end = 5000, bool is_unfinished = false) {
-        diagnose_until(end, is_unfinished);
-        const Story story = story_of(diagnosis);
-        return fmt::format("{}: {}", story.key, story.text);
-    }
-
-    void signal_vcpu(u64 time) {
-        probes.events.push_back({.time = time,
-                                 .tid = vcpu,
-                                 .pid = vmm,
-                                 .other = first,
-                                 .other_pid = vmm,
-                                 .detail = SIGUSR1,
-                                 .type = PROBE_SIGNAL});
-    }
-
-    static auto has(Root kind, u32 tid, u64 time) { return Pair(Pair(kind, tid), time); }
-
-    ScriptedProbes probes;
-    std::map<u32, u16> switches;
-    std::map<u32, u32> priorities;
-    std::map<u32, std::pair<u8, u64>> sleeps;
-    u32 user_site = 0, kernel_site = 0;  // of the sleeps from now on
-    Phase phase = Phase::vmm;            // of all the stall
-    std::vector<Stretch> stretches;
-    std::string note;
-    CatchEvents stored;
-    Facts facts;
-    Diagnosis diagnosis;
-};
 
 TEST_F(Chains, GoThroughOtherProcessesToADisk) {
     sleep(300, 500, PROBE_ASLEEP_FOR_IO);
@@ -481,51 +323,6 @@ TEST_F(Chains, KeepAnEarlierExcerptWhereTheLastIsMostlyUnknown) {
     wake(vcpu, 90'000, bystander);
     EXPECT_EQ(told(90'000), "asleep: still waiting for a disk");
     EXPECT_EQ(diagnosis.explained_time(), 4000U);
-}
-
-TEST_F(Chains, AreStoredWithNoAddress) {
-    constexpr u64 futex = 987'654'321'000, handler = 876'543'210'000;
-    user_site = 765'432'100;
-    kernel_site = 654'321'000;
-    switch_on(first, 100, 0, PROBE_READY, first);
-    sleep(vcpu, 1000, PROBE_ASLEEP_ON_LOCK, futex);
-    take_stack(vcpu, 1000, handler);
-    probes.events.push_back({.time = 4000,
-                             .standing = {handler},
-                             .tid = first,
-                             .detail = 3,
-                             .type = PROBE_LONG_HANDLER});
-    wake(vcpu, 5000, first);
-    EXPECT_THAT(told(), HasSubstr("in a host interrupt, in slow_handler"));
-    for (const u64 address : {futex, handler, u64(user_site), u64(kernel_site)})
-        EXPECT_THAT(note, Not(HasSubstr(std::to_string(address / 1000))));
-}
-
-TEST_F(Chains, StoreNothingOfThreadsThatTheStallDoesNotReach) {
-    sleep(vcpu, 1000);
-    sleep(bystander, 2000);
-    wake(bystander, 3000, 0, PROBE_BY_TIMER);
-    wake(vcpu, 5000, 0, PROBE_BY_TIMER);
-    diagnose_until(5000);
-    EXPECT_THAT(stored.excerpts.at(0)->timeline.threads, ElementsAre(testing::Key(vcpu)));
-}
-
-TEST_F(Chains, OfTooManyEventsKeepTheLongestPartThatFits) {
-    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
-    wake(vcpu, second, 0, PROBE_BY_DISK);
-    const u64 end = retry(second, most_excerpt_events, 10, 10, 1);
-    EXPECT_EQ(told(end), "disk: waiting for disk sda");
-    const Timeline::Thread& kept = stored.excerpts.at(0)->timeline.thread(vcpu);
-    EXPECT_LE(kept.events.size(), most_excerpt_events);
-    EXPECT_LT(diagnosis.explained_time(), end - 1000);
-}
-
-TEST_F(Chains, OfAHangWithTooManyEventsKeepTheLastPart) {
-    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
-    wake(vcpu, second, 0, PROBE_BY_DISK);
-    const u64 end = retry(second, most_excerpt_events, 10, 0, 1);
-    EXPECT_THAT(told(end, true), HasSubstr("timer: "));
-    EXPECT_EQ(stored.excerpts.at(0)->scope.covered.end, end);
 }
 
 TEST_F(Chains, CountOverlappingStretchesOnce) {
