@@ -38,6 +38,8 @@ constexpr u8 flag_preempted = 1 << 7;   // on switch_out
 constexpr u16 unknown_vcpu = 0xffff;
 constexpr u16 every_cpu = 0xffff;  // of a gap
 
+// As it is shown.
+constexpr int vcpu_number(u16 vcpu) { return vcpu == unknown_vcpu ? -1 : vcpu; }
 constexpr u64 key_of_vcpu(u32 vm, u16 vcpu) { return u64(vm) << 16 | vcpu; }
 
 struct Event {
@@ -51,9 +53,6 @@ struct Event {
 
     [[nodiscard]] bool is_entry_or_exit() const {
         return kind == Kind::entry || kind == Kind::exit;
-    }
-    [[nodiscard]] bool is_vmm_crossing() const {
-        return kind == Kind::to_vmm || kind == Kind::from_vmm;
     }
 };
 

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "base/files.h"
-#include "base/text.h"
 
 namespace kvmpt {
 namespace {

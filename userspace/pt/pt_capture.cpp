@@ -76,9 +76,9 @@ void PtCapture::retire(u32 cpu) {
 }
 
 // Null if the CPU or the threads are gone.
-PtEvents* PtCapture::open(u32 cpu, const std::vector<u32>* threads, u64 offset) {
+PtEvents* PtCapture::open(u32 cpu, const std::vector<u32>* threads) {
     const auto open_in = [&](auto& buffers) -> PtEvents* {
-        const auto place = buffers.try_emplace(cpu, setup_, cpu, threads, offset).first;
+        const auto place = buffers.try_emplace(cpu, setup_, cpu, threads, offsets_[cpu]).first;
         if (place->second) return &place->second;
         buffers.erase(place);
         return nullptr;
@@ -98,7 +98,7 @@ void PtCapture::add_cpus(const std::set<u32>& cpus) {
         retire(cpu);
         missing_.insert(cpu);
         if (lent_.contains(cpu)) continue;
-        if (PtEvents* buffer = open(cpu, is_per_task ? &threads : nullptr, offsets_[cpu])) {
+        if (PtEvents* buffer = open(cpu, is_per_task ? &threads : nullptr)) {
             added.push_back(buffer);
             missing_.erase(cpu);
         }

@@ -55,7 +55,7 @@ private:
     void retire(u32 cpu);
     void follow_borrowers(u64 now);
     bool keeps_guests_out();
-    PtEvents* open(u32 cpu, const std::vector<u32>* threads, u64 offset);
+    PtEvents* open(u32 cpu, const std::vector<u32>* threads);
     void for_each_buffer(const std::function<void(PtEvents&)>& act);
     [[nodiscard]] StreamingBuffer::Effort effort_at_checkpoint(u32 cpu,
                                                                const std::set<u32>& isolated) const;

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "sources/perf_ring.h"
 
 namespace kvmpt {
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "diagnose/diagnose.h"
-#include "report/finding.h"
 #include "report/query.h"
 #include "report/recording.h"
 

@@ -89,7 +89,7 @@ void Query::take_stock(const Recording& recording) {
     losses_.add(facts.losses);
     for (const std::string& text : facts.damage)
         damage_.push_back(fmt::format("{}: {}", recording.name(), text));
-    const auto [begin, end] = selection_.clamp(facts, {facts.first_time, facts.last_time});
+    const auto [begin, end] = selection_.clamp(facts, facts.span());
     if (facts.is_flight() && begin <= end)
         threshold_ = std::max(threshold_, facts.info->slower_than);
 }

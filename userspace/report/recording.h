@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <deque>
-
 #include "detect/exit_tracker.h"
 #include "pt/decode/exit_decoder.h"
 #include "store/facts.h"

@@ -144,14 +144,14 @@ Interval Selection::clamp(const Facts& facts, Interval span) const {
 }
 
 bool Selection::touches(const Facts& facts) const {
-    const auto [begin, end] = clamp(facts, {facts.first_time, facts.last_time});
+    const auto [begin, end] = clamp(facts, facts.span());
     return !has_time_of_day() || begin <= end;
 }
 
 void Selection::cover(const Facts& facts) {
     if (facts.first_time > facts.last_time) return;
     start_ = std::min(start_, facts.first_time);
-    const Interval whole{facts.first_time, facts.last_time};
+    const Interval whole = facts.span();
     const auto add_days = [&](Interval span) {
         std::ranges::copy(facts.wall_clock.during(span), std::back_inserter(days_recorded_));
     };
@@ -164,11 +164,10 @@ void Selection::cover(const Facts& facts) {
     }
     coalesce(days_recorded_, second);
     // A rotated file begins where the one before it ends.
-    if (!spans_.empty() && facts.first_time >= spans_.back().begin &&
-        facts.first_time <= spans_.back().end)
-        spans_.back().end = std::max(spans_.back().end, facts.last_time);
+    if (!spans_.empty() && whole.begin >= spans_.back().begin && whole.begin <= spans_.back().end)
+        spans_.back().end = std::max(spans_.back().end, whole.end);
     else
-        spans_.push_back({facts.first_time, facts.last_time});
+        spans_.push_back(whole);
 }
 
 std::vector<Interval> Selection::days_covered() const {

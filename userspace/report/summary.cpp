@@ -54,8 +54,7 @@ private:
             out_.waited_behind[name_of(party, facts)] += time;
 
         const auto [begin, end] = counted_span(facts);
-        const auto [asked_begin, asked_end] =
-            query_.selection().clamp(facts, {facts.first_time, facts.last_time});
+        const auto [asked_begin, asked_end] = query_.selection().clamp(facts, facts.span());
         if (begin <= end) {
             out_.duration += end - begin;
             out_.counted.begin = std::min(out_.counted.begin, begin);
@@ -67,7 +66,7 @@ private:
             out_.counts_another_span |= begin != asked_begin || end != asked_end;
         out_.start = query_.selection().start();
         out_.is_ours = facts.info.has_value();
-        elapsed_ += facts.last_time - std::min(facts.first_time, facts.last_time);
+        elapsed_ += facts.span().length();
         periods_ = no_periods;
     }
 
@@ -169,7 +168,7 @@ Summary summarize(const Rows& rows, const Vms& vms) {
     u32 last_serial = 0;
     for (const auto& [key, row] : rows) {
         if (std::exchange(last_serial, key.vm) != key.vm)
-            out.vms.push_back(vms.contains(key.vm) ? vms.at(key.vm) : Vm());
+            out.vms.push_back(find_or_empty(vms, key.vm));
         out.rows[{u32(out.vms.size() - 1), key.vcpu, key.reason}] = row;
         out.total.add(row);
     }

@@ -19,10 +19,6 @@ namespace {
 
 constexpr u64 head_size = 2 * kib, largest_index = 1 * gib;
 
-std::string line_of(const json& value) {
-    return value.dump(-1, ' ', false, json::error_handler_t::replace);
-}
-
 template <typename T>
 T note_in(const json& head, const char* key) {
     return std::get<T>(decode_note(head.at(key).dump()));

@@ -85,6 +85,7 @@ struct Facts {
     Losses losses;
     std::vector<std::string> damage;  // what could not be read, worded to follow the file's name
 
+    [[nodiscard]] Interval span() const { return {first_time, last_time}; }
     [[nodiscard]] bool is_flight() const { return info && info->slower_than; }
     // A flight recording has such exits only where they surround one that it caught.
     [[nodiscard]] bool is_below_threshold(const HostTime& exit) const {

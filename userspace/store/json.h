@@ -20,6 +20,10 @@ namespace kvmpt {
 
 using nlohmann::json;
 
+inline std::string line_of(const json& value) {
+    return value.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
 // A field may be added, and none renamed.
 #define STORE_BY_NAME NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
 

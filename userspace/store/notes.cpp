@@ -6,7 +6,6 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "store/catch_notes.h"
 #include "store/json.h"
 
@@ -133,7 +132,7 @@ std::string encode_note(const Note& note) {
             if constexpr (std::is_convertible_v<T, json>) out[note_names[note.index()]] = content;
         },
         note);
-    return out.dump(-1, ' ', false, json::error_handler_t::replace);
+    return line_of(out);
 }
 
 Note decode_note(std::string_view text) try {

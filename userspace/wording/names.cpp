@@ -10,7 +10,6 @@
 namespace kvmpt {
 namespace {
 
-constexpr const char* page_fault_text = "in a host page fault on guest memory";
 constexpr const char* throttled_text = "waiting for a CPU, throttled by a quota";
 
 std::string text_of(const Wait& wait, const Facts& facts) {
@@ -60,7 +59,7 @@ const char* text_of_owner(const OwnTime& own) {
 
 const char* text_of_kind(const OwnTime& own) {
     switch (own.kind) {
-        case OwnTime::Kind::page_fault: return page_fault_text;
+        case OwnTime::Kind::page_fault: return "in a host page fault on guest memory";
         case OwnTime::Kind::interrupt: return "in a host interrupt";
         case OwnTime::Kind::vmm_exception: return "in a page fault or exception of the VMM";
         case OwnTime::Kind::lock: return "on a lock in the VMM";

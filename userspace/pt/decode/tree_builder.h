@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
 #include "pt/decode/call_nodes.h"

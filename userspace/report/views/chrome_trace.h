@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdio>
-#include <set>
 
 #include "report/finding.h"
 #include "report/query.h"

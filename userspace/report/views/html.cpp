@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "report/views/html.h"
 
-#include "base/calendar.h"
 #include "pages.h"
 #include "report/views/json.h"
 #include "report/views/json_parts.h"

@@ -97,8 +97,6 @@ Json describe(const TimeSplit& split) {
     return out;
 }
 
-int vcpu_number(u16 vcpu) { return vcpu == unknown_vcpu ? -1 : vcpu; }
-
 Json describe_moment(u64 wall_time) { return wall_time ? Json(format_iso(wall_time)) : Json(); }
 
 Json describe_days(const std::vector<Interval>& days) {

@@ -12,7 +12,6 @@ using Json = nlohmann::ordered_json;
 
 // One line of ASCII.
 std::string dump(const Json& value);
-int vcpu_number(u16 vcpu);
 // Local time in the form of ISO 8601, or null for 0.
 Json describe_moment(u64 wall_time);
 Json describe_days(const std::vector<Interval>& days);

@@ -100,7 +100,7 @@ void print_slowest(const Summary& summary, size_t width) {
         const Stall& exit = finding.stall;
         print_wrapped(
             fmt::format("  {:>7}  {}  {} of {} vCPU {}{}", format_time(exit.latency()), exit.id(),
-                        exit.reason.name(), printable(finding.vm().label()), vcpu_text(exit.vcpu),
+                        exit.reason.name(), printable(finding.vm().label()), vcpu_number(exit.vcpu),
                         exit.ending == Exit::Ending::open ? ", unfinished" : ""),
             width);
         if (!summary.is_ours) continue;
@@ -126,14 +126,12 @@ void print_addresses(const Summary& summary, std::string_view title,
 
 }  // namespace
 
-std::string vcpu_text(u16 vcpu) { return vcpu == unknown_vcpu ? "-1" : std::to_string(vcpu); }
-
 std::string row_heading() {
     return fmt::format("{:>4} {:<20}{}", "vCPU", "REASON", heading_of_figures());
 }
 
 std::string row_text(const RowKey& key, const Row& row, u64 duration) {
-    return fmt::format("{:>4} {:<20}{}", vcpu_text(key.vcpu), key.reason.name(),
+    return fmt::format("{:>4} {:<20}{}", vcpu_number(key.vcpu), key.reason.name(),
                        figures_of(row, duration));
 }
 

@@ -24,7 +24,6 @@ void print_folded(const std::string& stack, const Call& call);
 // The columns that report and top share.
 std::string row_heading();
 std::string row_text(const RowKey& key, const Row& row, u64 duration);
-std::string vcpu_text(u16 vcpu);
 // A line for each power of two, or for several if `lines` would not be enough.
 std::vector<std::string> histogram_lines(const Histogram& histogram, size_t lines, size_t width);
 

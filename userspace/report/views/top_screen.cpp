@@ -105,7 +105,7 @@ void TopScreen::draw(int move_by) {
         const RowKey& key = keys[selected];
         put_line(line++,
                  fmt::format("Latency of {} exits, {} vCPU {}", key.reason.name(),
-                             summary_.vms[key.vm].label(), vcpu_text(key.vcpu)),
+                             summary_.vms[key.vm].label(), vcpu_number(key.vcpu)),
                  A_BOLD);
         for (const std::string& bar :
              histogram_lines(summary_.rows.at(key).latency, chart_lines, COLS))

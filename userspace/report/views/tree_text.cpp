@@ -130,7 +130,7 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
     const std::string others =
         exit.exits() > 1 ? fmt::format(" and the next {}", grouped(exit.exits() - 1)) : "";
     const std::string place =
-        fmt::format("  VM {}, vCPU {}{}, exit {}{}", finding.vm().label(), vcpu_text(exit.vcpu),
+        fmt::format("  VM {}, vCPU {}{}, exit {}{}", finding.vm().label(), vcpu_number(exit.vcpu),
                     exit.nested ? " (nested guest)" : "", exit.id(), others);
     const std::string when =
         wall_time ? format_moment(wall_time) + " " + zone_at(wall_time) + "; " : "";
