@@ -52,9 +52,8 @@ void OpenExit::start_stretch(const Event& event, Phase phase) {
 
 // Keeps the start and the latest part, and only the sums of what lies between.
 void OpenExit::forget_middle() {
-    std::vector<Stretch>& stretches = stretches_;
-    const auto from = stretches.begin() + i64(stretches.size() / 4);
-    const auto to = stretches.begin() + i64(stretches.size() * 3 / 4);
+    const auto from = stretches_.begin() + i64(stretches_.size() / 4);
+    const auto to = stretches_.begin() + i64(stretches_.size() * 3 / 4);
     Exit middle;
     cut_at_halts({from, to}, to->begin, middle);
     exit_.split.add(middle.split);
@@ -66,7 +65,7 @@ void OpenExit::forget_middle() {
     std::erase_if(halts_, [&](const Halt& halt) {
         return halt.begin >= from->begin && halt.end <= to->begin;
     });
-    stretches.erase(from, to);
+    stretches_.erase(from, to);
 }
 
 void OpenExit::cut_at_halts(std::span<const Stretch> stretches, u64 end, Exit& into) const {

@@ -63,7 +63,7 @@ std::vector<Case*> Cases::unfinished_like(const Stall& stall) {
 }
 
 Case& Cases::update(const Stall& stall) {
-    Case& one = cases_[{stall.tid, stall.begin}];
+    Case& one = cases_[key_of(stall)];
     const Stall earlier = std::exchange(one.stall, stall);
     // The guest states that showed a storm's target may be gone by now.
     if (Storm* storm = one.stall.storm(); storm && earlier.storm()) {

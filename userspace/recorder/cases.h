@@ -42,6 +42,7 @@ struct Case {
 class Cases {
 public:
     using Key = std::pair<u32, u64>;  // the thread, and the stall's begin
+    static Key key_of(const Stall& stall) { return {stall.tid, stall.begin}; }
     // Each calls for a note of the stall, and then for one on_verdict().
     struct Action {
         Case& on;

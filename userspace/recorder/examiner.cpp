@@ -57,8 +57,7 @@ void Examiner::brief(Case& one, u64 now) const {
 }
 
 void Examiner::add(const Case& one) {
-    if (waiting_.size() >= most_jobs)
-        return done_.push_back({{one.stall.tid, one.stall.begin}, {}});
+    if (waiting_.size() >= most_jobs) return done_.push_back({Cases::key_of(one.stall), {}});
     std::set<u32> tids, pids;
     for (const auto& [wait, time] : one.stall.waits()) tids.insert(wait.other.tid);
     for (const auto& unwound : one.excerpts) {
@@ -80,7 +79,7 @@ std::vector<Examiner::Verdict> Examiner::examine(const std::vector<Job>& jobs,
     StackNames names(recording, {});
     std::vector<Verdict> verdicts;
     for (const auto& [facts, stall, excerpts] : jobs) {
-        Verdict& verdict = verdicts.emplace_back(Cases::Key{stall.tid, stall.begin}, std::nullopt);
+        Verdict& verdict = verdicts.emplace_back(Cases::key_of(stall), std::nullopt);
         CatchEvents events;
         for (const auto& unwound : excerpts) events.excerpts.push_back(with_live_files(*unwound));
         try {

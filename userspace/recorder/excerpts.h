@@ -6,7 +6,6 @@
 #include <future>
 
 #include "model/stall.h"
-#include "recorder/excerpts.h"
 #include "sources/kernel/kernel_source.h"
 #include "sources/process_table.h"
 

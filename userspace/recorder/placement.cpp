@@ -49,7 +49,7 @@ std::set<u32> cpus_to_use(const std::set<u32>& allowed, const std::set<std::set<
     return !unpinned.empty() ? unpinned : !shared.empty() ? shared : allowed;
 }
 
-Placement::Placement(std::function<std::vector<VcpuThread>()> vcpu_threads)
+Placement::Placement(VcpuThreads vcpu_threads)
     : vcpu_threads_(std::move(vcpu_threads)),
       allowed_(cpus_in(mask_of(0), possible_cpus())),
       present_(allowed_) {}
@@ -58,7 +58,7 @@ void Placement::tick(u64 now, const OpenStalls&) {
     if (!timer_.fire(now)) return;
     const std::set<u32> online = online_cpus();
     std::set<u32> vcpus, main_threads;
-    for (const auto& [pid, tid] : vcpu_threads_()) {
+    for (const auto& [tid, pid] : vcpu_threads_()) {
         vcpus.insert(tid);
         main_threads.insert(pid);
     }

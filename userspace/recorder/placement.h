@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <map>
 #include <set>
-#include <vector>
 
 #include "base/periodic.h"
 #include "recorder/sink.h"
@@ -17,13 +17,15 @@ std::set<u32> cpus_to_use(const std::set<u32>& allowed, const std::set<std::set<
 // the VMMs' main threads, since vCPUs wait for the locks that those hold.
 class Placement : public Sink {
 public:
-    explicit Placement(std::function<std::vector<VcpuThread>()> vcpu_threads);
+    using VcpuThreads = std::function<std::map<u32, u32>()>;  // their pids by their tids
+
+    explicit Placement(VcpuThreads vcpu_threads);
 
     void on_vm(const Vm&) override { timer_.start(0); }
     void tick(u64 now, const OpenStalls&) override;
 
 private:
-    std::function<std::vector<VcpuThread>()> vcpu_threads_;
+    VcpuThreads vcpu_threads_;
     std::set<u32> allowed_, present_;
     Periodic timer_{1 * second};
 };

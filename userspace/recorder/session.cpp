@@ -77,7 +77,7 @@ std::string cpu_id(const CpuModel& cpu, u8 isa) {
 }
 
 // What the header of each of a recording's files says about the host and the options.
-RecordingWriter::Setup describe_file(const RecordOptions& options, const Host& host, u8 isa,
+RecordingWriter::Setup describe_file(const RecordOptions& options, const Host& host,
                                      std::optional<perfdata::Clock> clock) {
     using namespace perfdata;
     RecordingWriter::Setup setup{.info = {.run = wall_clock_now(),
@@ -85,19 +85,18 @@ RecordingWriter::Setup describe_file(const RecordOptions& options, const Host& h
                                           .pt = host.pt.has_value(),
                                           .guest_state = options.guest_state,
                                           .trace_guest = options.trace_guest},
-                                 .isa = isa,
+                                 .isa = host.isa,
                                  .clock = clock};
     if (host.pt && clock) {
         setup.pt_attr = host.pt->attr(options.trace_guest);
         setup.pt_info = host.pt->info(*clock, options.snapshot || options.slower_than);
     }
-    const u32 cpu_count = *possible_cpus().rbegin() + 1;
     setup.features = {{feature_hostname, encode_text(read_line("/proc/sys/kernel/hostname"))},
                       {feature_osrelease, encode_text(host.kernel)},
                       {feature_arch, encode_text("x86_64")},
-                      {feature_nrcpus, Builder().put(cpu_count, u32(host.cpus)).bytes()},
+                      {feature_nrcpus, Builder().put(possible_cpu_count(), u32(host.cpus)).bytes()},
                       {feature_cpudesc, encode_text(cpu_name())},
-                      {feature_cpuid, encode_text(cpu_id(host.cpu, isa))}};
+                      {feature_cpuid, encode_text(cpu_id(host.cpu, host.isa))}};
     return setup;
 }
 
@@ -162,7 +161,7 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
 
     // After all that can be refused, because it moves an earlier recording aside.
     if (isatty(STDERR_FILENO)) show_status("Saving the kernel's code and the processes' mappings");
-    archive_.emplace(Archive::Setup{.file = describe_file(options, host, host.isa, source_.clock()),
+    archive_.emplace(Archive::Setup{.file = describe_file(options, host, source_.clock()),
                                     .guests = std::move(guests),
                                     .with_kernel_text = host.pt && host.can_read_kcore &&
                                                         host.sees_kernel_addresses,

@@ -16,6 +16,7 @@ std::set<u32> online_cpus();
 std::string cpu_name();
 
 std::set<u32> possible_cpus();
+inline u32 possible_cpu_count() { return *possible_cpus().rbegin() + 1; }
 // Those of isolcpus=, of nohz_full= and of isolated cpuset partitions.
 std::set<u32> isolated_cpus(const fs::path& sysfs = "/sys");
 // isa_vmx or isa_svm.

@@ -58,10 +58,6 @@ public:
     virtual void on_host_change(const std::set<u32>& /*cpus*/) {}
 };
 
-struct VcpuThread {
-    u32 pid = 0, tid = 0;
-};
-
 class EventSource {
 public:
     virtual ~EventSource() = default;

@@ -14,11 +14,11 @@ namespace kvmpt {
 using namespace perfdata;
 
 ProcessTable::ProcessTable(std::set<u32> targets, Code code)
-    : targets_(std::move(targets)), code_(code), wants_all_(targets_.empty()) {}
+    : targets_(std::move(targets)), code_(code) {}
 
 ProcessTable::Process& ProcessTable::operator[](u32 pid) {
     Process& process = table_[pid];
-    if (wants_all_) process.is_placed = process.is_target = true;
+    if (targets_.empty()) process.is_placed = process.is_target = true;
     return process;
 }
 
@@ -51,7 +51,7 @@ void ProcessTable::scan() {
         Process& process = (*this)[pid];
         process.is_placed = true;
         process.is_target |= targets_.contains(pid);
-        for (const u32 tid : numbered_entries(fmt::format("/proc/{}/task", pid)))
+        for (const u32 tid : threads_of(pid))
             process.thread_names[tid] = read_line(fmt::format("/proc/{}/task/{}/comm", pid, tid));
         process.command = process.thread_names[pid];
         if (code_ == Code::of_all || (code_ == Code::of_targets && process.is_target))
@@ -132,9 +132,7 @@ void ProcessTable::Process::add_code(const CodeMapping& mapping) {
 std::vector<u32> ProcessTable::target_threads() const {
     std::vector<u32> threads;
     for (const auto& [pid, process] : table_)
-        if (process.is_target)
-            std::ranges::copy(numbered_entries(fmt::format("/proc/{}/task", pid)),
-                              std::back_inserter(threads));
+        if (process.is_target) std::ranges::copy(threads_of(pid), std::back_inserter(threads));
     return threads;
 }
 

@@ -49,7 +49,7 @@ private:
 
     std::set<u32> targets_;
     Code code_;
-    bool wants_all_, reads_vm_names_ = false;
+    bool reads_vm_names_ = false;
     std::unordered_map<u32, Process> table_;
     // Names, of this sweep and the last.
     std::array<std::unordered_map<u32, std::string>, 2> ended_;

@@ -83,7 +83,7 @@ char state_of_thread(u32 tid) {
 }
 
 bool has_seccomp_filter(u32 pid) {
-    return std::ranges::any_of(numbered_entries(fmt::format("/proc/{}/task", pid)), [](u32 tid) {
+    return std::ranges::any_of(threads_of(pid), [](u32 tid) {
         return status_number(tid, "Seccomp:") == SECCOMP_MODE_FILTER;
     });
 }
@@ -95,6 +95,8 @@ std::vector<u32> numbered_entries(const std::string& directory) {
         if (const auto id = to_number(entry->path().filename().native())) ids.push_back(*id);
     return ids;
 }
+
+std::vector<u32> threads_of(u32 pid) { return numbered_entries(fmt::format("/proc/{}/task", pid)); }
 
 u32 process_of(u32 task) {
     if (const auto pid = status_number(task, "Tgid:")) return *pid;

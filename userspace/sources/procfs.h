@@ -16,6 +16,7 @@ char state_of_thread(u32 tid);
 bool has_seccomp_filter(u32 pid);
 // The numbered entries of a directory in /proc.
 std::vector<u32> numbered_entries(const std::string& directory);
+std::vector<u32> threads_of(u32 pid);
 // Whether one of its descriptors links to `target`, as /proc shows it.
 bool has_descriptor(u32 pid, std::string_view target);
 // Takes a pid or the id of any of its threads. Throws if there is no such process.

@@ -196,7 +196,7 @@ void FlightSink::examine(const Case& one) {
     if (options_.tell)
         examiner_.add(one);
     else
-        cases_.on_verdict({one.stall.tid, one.stall.begin}, {});
+        cases_.on_verdict(Cases::key_of(one.stall), {});
 }
 
 void FlightSink::take_verdicts(const std::vector<Examiner::Verdict>& verdicts, u64 now) {

@@ -37,10 +37,8 @@ void check_bpf(int result, const char* what) {
 
 }  // namespace
 
-void BpfTap::Destroy::operator()(exits_bpf* programs) const { exits_bpf__destroy(programs); }
-
-BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus) : settings_(settings), cpus_(cpus) {
-    programs_.reset(exits_bpf__open());
+BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus)
+    : programs_(exits_bpf__open(), exits_bpf__destroy), settings_(settings), cpus_(cpus) {
     check_bpf(programs_ ? 0 : -1, "open");
     const auto& maps = programs_->maps;
     const auto& programs = programs_->progs;

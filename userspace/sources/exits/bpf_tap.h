@@ -19,11 +19,7 @@ public:
     [[nodiscard]] u64 misses() const;
 
 private:
-    struct Destroy {
-        void operator()(exits_bpf* programs) const;
-    };
-
-    std::unique_ptr<exits_bpf, Destroy> programs_;
+    std::unique_ptr<exits_bpf, void (*)(exits_bpf*)> programs_;
     kvmpt_settings settings_;
     u32 cpus_;
 };

@@ -5,8 +5,6 @@
 #include <netlink/genl/ctrl.h>
 #include <netlink/genl/genl.h>
 
-#include <array>
-
 #include "base/error.h"
 
 namespace kvmpt {

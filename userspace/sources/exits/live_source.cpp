@@ -37,7 +37,7 @@ void LiveSource::attach_probes(const Options& options) {
     if (options.guest_clock) wanted |= KVMPT_WANT_GUEST_CLOCK;
     const kvmpt_settings settings =
         settings_for(wanted, counting_, clock_.of_records(), online_cpus().size());
-    const u32 cpus = *possible_cpus().rbegin() + 1;
+    const u32 cpus = possible_cpu_count();
     if (!options.uses_module)
         area_ = bpf_.emplace(settings, cpus).map_area();
     else if (counting_)
@@ -216,15 +216,12 @@ std::vector<ContextSwitch> LiveSource::switches(u32 cpu, Interval when, u64 most
 
 u64 LiveSource::exits() const { return quick_ ? quick_->exits() : translator_->exits(); }
 
-std::vector<VcpuThread> LiveSource::vcpu_threads() {
+const std::map<u32, u32>& LiveSource::vcpu_threads() {
     std::map<u32, u32>& pids = translator_->pids_of_vcpu_threads();
     std::erase_if(pids, [](const auto& thread) {
         return sched_getscheduler(pid_t(thread.first)) < 0 && errno == ESRCH;
     });
-    std::vector<VcpuThread> threads;
-    threads.reserve(pids.size());
-    for (const auto& [tid, pid] : pids) threads.push_back({pid, tid});
-    return threads;
+    return pids;
 }
 
 bool LiveSource::is_runnable(u32 tid) const { return state_of_thread(tid) == 'R'; }

@@ -50,8 +50,8 @@ public:
     // Threads have lately been new to us. Until the next poll, the kernel sends all exits of
     // any more.
     [[nodiscard]] bool is_settling() const { return quick_ && quick_->is_settling(now_); }
-    // Those of all VMs, recorded or not.
-    [[nodiscard]] std::vector<VcpuThread> vcpu_threads();
+    // Their pids by their tids, for all VMs, recorded or not.
+    [[nodiscard]] const std::map<u32, u32>& vcpu_threads();
 
     // Null without the module.
     Channel* module() { return module_ ? &*module_ : nullptr; }

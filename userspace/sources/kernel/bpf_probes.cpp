@@ -72,12 +72,11 @@ std::string disk_name(u64 device) {
 
 }  // namespace
 
-void BpfProbes::Destroy::operator()(probes_bpf* programs) const { probes_bpf__destroy(programs); }
-void BpfProbes::Destroy::operator()(ring_buffer* ring) const { ring_buffer__free(ring); }
-
 BpfProbes::BpfProbes(u64 long_sleep)
-    : cpu_count_(*possible_cpus().rbegin() + 1),
+    : cpu_count_(possible_cpu_count()),
       ring_slots_(ring_slots_for(cpu_count_)),
+      programs_(nullptr, probes_bpf__destroy),
+      messages_(nullptr, ring_buffer__free),
       tails_(cpu_count_) {
     programs_.reset(probes_bpf__open());
     check(programs_ ? 0 : -1, "open the BPF programs");

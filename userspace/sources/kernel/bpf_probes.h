@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <functional>
-
 #include "base/files.h"
 #include "sources/kernel/probes.h"
 
@@ -31,11 +29,6 @@ public:
     [[nodiscard]] std::string command_line_of(u32 pid) const;
 
 private:
-    struct Destroy {
-        void operator()(probes_bpf* programs) const;
-        void operator()(ring_buffer* ring) const;
-    };
-
     void find_direct_map();
     Fd begin_snapshot(u32 pid, u32 only_tid, bool has_stacks);
     void read_ring(u32 cpu, u64 since, Listener& into);
@@ -43,8 +36,8 @@ private:
     std::string kernel_function(u64 address);
 
     u32 cpu_count_, ring_slots_;
-    std::unique_ptr<probes_bpf, Destroy> programs_;
-    std::unique_ptr<ring_buffer, Destroy> messages_;
+    std::unique_ptr<probes_bpf, void (*)(probes_bpf*)> programs_;
+    std::unique_ptr<ring_buffer, void (*)(ring_buffer*)> messages_;
     Mapping cpus_, events_;
     std::vector<u64> tails_;
     Listener* listener_ = nullptr;   // for the length of read_stacks()
