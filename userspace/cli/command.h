@@ -68,12 +68,10 @@ public:
     const char* const job;
 };
 
-using Commands = std::vector<std::unique_ptr<Command>>;
-
 struct Program {
     const char *job, *footer;
     std::function<std::string()> version;
-    Commands commands;
+    std::vector<std::unique_ptr<Command>> commands;
 };
 
 // Parses `words`, which lack the program's name, and runs the command that they name.

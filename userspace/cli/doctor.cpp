@@ -76,15 +76,8 @@ public:
             "kvmpt record will fail until that is mended."};
         constexpr const char* untried =
             "Run by root, kvmpt record loads the module. To try that now: sudo kvmpt doctor --load";
-        if (json_) {
-            fmt::print("{}\n", json_of(checks, ok));
-        } else {
-            print_checks(checks);
-            fmt::print("\n{}\n", load_ || host.module_loaded || host.signatures_enforced
-                                     ? verdicts[size_t(worst_of(checks))]
-                                     : untried);
-        }
-        return ok ? 0 : status_finding;
+        const bool is_certain = load_ || host.module_loaded || host.signatures_enforced;
+        return conclude(checks, ok, is_certain ? verdicts[size_t(worst_of(checks))] : untried);
     }
 
 private:
@@ -93,13 +86,20 @@ private:
         const bool can_trace = worst_of(checks) <= Grade::limited;
         if (can_trace) std::ranges::move(trial::run(output_), std::back_inserter(checks));
         const bool ok = worst_of(checks) <= Grade::limited;
+        const char* verdict = ok          ? "kvmpt traced a VM here, and the result is right."
+                              : can_trace ? "kvmpt traced a VM here, and the result is WRONG."
+                                          : "No VM was traced, for the reasons above.";
+        return conclude(checks, ok, verdict);
+    }
+
+    // Prints the result, and returns the exit status.
+    [[nodiscard]] int conclude(const std::vector<Check>& checks, bool ok,
+                               const char* verdict) const {
         if (json_) {
             fmt::print("{}\n", json_of(checks, ok));
         } else {
             print_checks(checks);
-            fmt::print("\n{}\n", ok          ? "kvmpt traced a VM here, and the result is right."
-                                 : can_trace ? "kvmpt traced a VM here, and the result is WRONG."
-                                             : "No VM was traced, for the reasons above.");
+            fmt::print("\n{}\n", verdict);
         }
         return ok ? 0 : status_finding;
     }

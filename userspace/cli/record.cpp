@@ -43,8 +43,7 @@ void choose_tracing(const RecordArguments& arguments, Host& host, std::optional<
     std::vector<Check> checks = check_pt(host, options.aux_size);
     if (const auto obstacle = std::ranges::find(checks, Check::Grade::no_pt, &Check::grade);
         obstacle != checks.end()) {
-        if (arguments.require_pt || arguments.options.trace_guest)
-            throw Error("{}", obstacle->message());
+        if (arguments.require_pt || options.trace_guest) throw Error("{}", obstacle->message());
         if (wants_pt) notice("{}; recording exits alone\n{}", obstacle->text, obstacle->remedy);
         host.pt.reset();
         loan.reset();

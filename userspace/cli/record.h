@@ -2,7 +2,6 @@
 // What kvmpt record shares with kvmpt service.
 #pragma once
 
-#include "cli/record.h"
 #include "cli/target.h"
 #include "recorder/options.h"
 

@@ -150,9 +150,8 @@ Draft draft(const CodeMapping& mapping, u16 cpumode) {
             out.text(mapping.path).align().bytes()};
 }
 
-Draft draft(const Comm& comm, bool is_exec) {
-    return {PERF_RECORD_COMM, u16(is_exec ? PERF_RECORD_MISC_COMM_EXEC : 0),
-            Builder().put(comm.pid, comm.tid).text(comm.name).align().bytes()};
+Draft draft(const Comm& comm) {
+    return {PERF_RECORD_COMM, 0, Builder().put(comm.pid, comm.tid).text(comm.name).align().bytes()};
 }
 
 Draft draft(const TextPoke& poke) {

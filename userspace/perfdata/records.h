@@ -96,7 +96,7 @@ struct Draft {
 
 Draft draft(const Record& record);
 Draft draft(const CodeMapping& mapping, u16 cpumode);
-Draft draft(const Comm& comm, bool is_exec = false);
+Draft draft(const Comm& comm);
 Draft draft(const TextPoke& poke);
 // As out-of-line text, the one kind whose code perf takes from text pokes.
 Draft draft(const KernelSymbol& symbol);

@@ -29,8 +29,7 @@ struct Tracepoint {
     std::map<std::string, Field> fields;
 
     [[nodiscard]] Field field(const std::string& field_name) const {
-        const auto found = fields.find(field_name);
-        return found == fields.end() ? Field{} : found->second;
+        return find_or_empty(fields, field_name);
     }
 };
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "symbols/code_paths.h"
 
 namespace kvmpt {
@@ -128,16 +127,11 @@ const CodeMapping* HostCode::mapping_at(u64 address, u32 pid, u64 time, Excerpt&
     return nullptr;
 }
 
-const Image& HostCode::image_of(const CodeMapping& mapping) {
-    return images_.try_emplace(mapping.build_id + mapping.path, recording_, mapping, debug_paths_)
-        .first->second;
-}
-
 SourceLines HostCode::source_at(u64 address, u32 pid, u64 time) {
     const std::scoped_lock hold(lock_);
     Excerpt unused;
     const CodeMapping* mapping = mapping_at(address, pid, time, unused);
-    return mapping ? image_of(*mapping).source_at(mapping->offset_of(address)) : SourceLines();
+    return mapping ? images_.of(*mapping).source_at(mapping->offset_of(address)) : SourceLines();
 }
 
 void HostCode::read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt) {
@@ -146,7 +140,7 @@ void HostCode::read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt) {
         excerpt.function = intern({"[unmapped]", "unmapped code", Function::Home::library});
         return;
     }
-    const Image& image = image_of(*mapping);
+    const Image& image = images_.of(*mapping);
     const u64 offset = mapping->offset_of(address);
     const Symbol symbol = image.symbol_at(offset);
     excerpt.size = image.read(offset, excerpt.bytes);

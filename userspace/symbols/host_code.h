@@ -31,7 +31,7 @@ public:
     };
 
     HostCode(fs::path recording, std::vector<fs::path> debug_paths)
-        : recording_(std::move(recording)), debug_paths_(std::move(debug_paths)) {}
+        : recording_(std::move(recording)), images_(recording_, std::move(debug_paths)) {}
     // Takes every record.
     void learn(const perfdata::Record& record, const perfdata::Reader& reader);
     // After the last record, any thread may call this.
@@ -53,7 +53,6 @@ private:
     void read_kernel(u64 address, u64 time, Excerpt& excerpt);
     const Function* function_of(const Symbol& symbol);
     void name_kernel(u64 address, u64 time, Excerpt& excerpt);
-    const Image& image_of(const perfdata::CodeMapping& mapping);
     void read_user(u64 address, u32 pid, u64 time, Excerpt& excerpt);
     const perfdata::CodeMapping* mapping_at(u64 address, u32 pid, u64 time, Excerpt& excerpt) const;
     const Function* intern(Function function) {
@@ -61,7 +60,6 @@ private:
     }
 
     fs::path recording_;
-    std::vector<fs::path> debug_paths_;
     std::unordered_map<u64, std::vector<Poke>> pokes_;  // by page, each in time order
     std::unordered_map<u64, std::multimap<u64, perfdata::KernelSymbol>>
         new_symbols_;  // by page and time
@@ -70,7 +68,7 @@ private:
     std::mutex lock_;  // guards the rest, which is loaded on demand
     std::optional<ElfFile> kcore_;
     std::vector<Symbol> kallsyms_;
-    std::map<std::string, Image> images_;
+    Images images_;
     std::set<Function> functions_;
     std::unordered_map<const Symbol*, const Function*> kernel_functions_;
 };

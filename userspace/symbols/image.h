@@ -44,6 +44,24 @@ private:
     std::vector<u64> starts_;
 };
 
+// The images of one recording, each loaded when it is first asked for.
+class Images {
+public:
+    Images(fs::path recording, std::vector<fs::path> debug_paths)
+        : recording_(std::move(recording)), debug_paths_(std::move(debug_paths)) {}
+
+    const Image& of(const perfdata::CodeMapping& mapping) {
+        return loaded_
+            .try_emplace(mapping.build_id + mapping.path, recording_, mapping, debug_paths_)
+            .first->second;
+    }
+
+private:
+    fs::path recording_;
+    std::vector<fs::path> debug_paths_;
+    std::map<std::string, Image> loaded_;
+};
+
 // What a VMM's program says of its own release, without being run. Empty if it says nothing.
 std::string version_in(const ElfFile& program);
 

@@ -16,10 +16,7 @@ Function kernel_function(std::string_view frame) {
 }  // namespace
 
 Function StackNames::function_at(const CodeFile& file, u64 offset) {
-    const perfdata::CodeMapping mapping{.path = file.path, .build_id = file.build_id};
-    const Image& image =
-        images_.try_emplace(file.build_id + file.path, recording_, mapping, debug_paths_)
-            .first->second;
+    const Image& image = images_.of({.path = file.path, .build_id = file.build_id});
     Function function = function_for(image.symbol_at(offset).name, image.name(), image.home());
     if (with_source_) function.source = image.source_at(offset);
     return function;

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <map>
-
 #include "model/chain.h"
 #include "model/function.h"
 #include "symbols/image.h"
@@ -13,9 +11,7 @@ namespace kvmpt {
 class StackNames {
 public:
     StackNames(fs::path recording, std::vector<fs::path> debug_paths, bool with_source = false)
-        : recording_(std::move(recording)),
-          debug_paths_(std::move(debug_paths)),
-          with_source_(with_source) {}
+        : images_(std::move(recording), std::move(debug_paths)), with_source_(with_source) {}
 
     // For each of the chain's stacks.
     std::vector<CallPath> paths_of(const Chain& chain);
@@ -23,10 +19,8 @@ public:
 private:
     Function function_at(const CodeFile& file, u64 offset);
 
-    fs::path recording_;
-    std::vector<fs::path> debug_paths_;
+    Images images_;
     bool with_source_;
-    std::map<std::string, Image> images_;
 };
 
 }  // namespace kvmpt

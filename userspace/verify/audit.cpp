@@ -18,6 +18,9 @@ namespace {
 
 using namespace perfdata;
 
+constexpr const char* unparsed_trace =
+    "trace that cannot be parsed, or that precedes the first PSB";
+
 // Fields of KVM's tracepoints that hold a guest's addresses or data.
 const std::set<std::string> guest_fields{
     "rip",   "guest_rip", "nested_rip", "guest_cr3",  "cr3",           "gpa",
@@ -71,8 +74,7 @@ private:
     }
 
     void skip(Bytes bytes, u64 at) {
-        if (!bytes.empty() && !only_keeps_time(bytes))
-            found(audit_.doubts, "trace that cannot be parsed, or that precedes the first PSB", at);
+        if (!bytes.empty() && !only_keeps_time(bytes)) found(audit_.doubts, unparsed_trace, at);
     }
 
     void on_packet(const pt_packet& packet, u64 at) {
@@ -103,8 +105,7 @@ private:
                 on_packet(*packet, at + packets.position());
             at += packets.position();
             if (!packets.failed()) return at;
-            found(audit_.doubts, "trace that cannot be parsed, or that precedes the first PSB",
-                  at++);
+            found(audit_.doubts, unparsed_trace, at++);
             synced_ = false;
         }
     }
