@@ -283,6 +283,18 @@ TEST(Counting, ShowsAnExitThatNeverEnds) {
     EXPECT_EQ(counted.outcome.rows.begin()->second.exits, 101U);
 }
 
+TEST(Counting, TakesNoHaltAfterASlowWakeUpForAStall) {
+    Script script;
+    for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);
+    script.add(exit, hlt_exit, flag_vmx);
+    script.add(switch_out, u64(halt_sleep));
+    script.add(wake, other_thread);
+    script.pass(threshold * 9 / 10);
+    script.add(switch_in);
+    script.add(switch_out, u64(halt_sleep));
+    EXPECT_TRUE(Counted(script.events, script.now + second).outcome.open.empty());
+}
+
 TEST(Counting, ShowsAPreemptionThatComesBeforeItsExit) {
     Script script;
     for (int i = 0; i < 100; ++i) script.add_io(millisecond, 5 * microsecond);

@@ -58,14 +58,16 @@ void QuietThread::append(const Round& round, const kvmpt_step& step,
 }
 
 // Appends the steps up to the round's time, and returns the position after them.
-u64 QuietThread::copy_steps(const Round& round, u64 from, std::vector<Event>& events) const {
+u64 QuietThread::copy_steps(const Round& round, u64 from, std::vector<Event>& events,
+                            u64 known_wake) const {
     const u64 head = load(shared_.head);
     u64 position = std::max(from, head - std::min<u64>(head, KVMPT_LOG_STEPS - 1));
     for (; position < head; ++position) {
         const kvmpt_step step = step_at(position);
         std::atomic_thread_fence(std::memory_order_acquire);
         if (load(shared_.head) - position >= KVMPT_LOG_STEPS || step.time > round.ticks) break;
-        if (step.type != KVMPT_FILLER) append(round, step, events);
+        const bool is_known = step.type == KVMPT_WAKE && step.time == known_wake;
+        if (step.type != KVMPT_FILLER && !is_known) append(round, step, events);
     }
     return position;
 }
@@ -123,7 +125,9 @@ void QuietThread::show_open_exit(Round& round, u64 exit, u64 head) {
     }
     std::vector<Event>& events = round.open_exits;
     const auto first = i64(events.size());
-    shown_until_ = copy_steps(round, shown_until_, events);
+    // The log gets a wake-up only once its thread runs. Shown twice, it would end the next sleep
+    // too.
+    shown_until_ = copy_steps(round, shown_until_, events, shown_wake_);
     const u64 woken_at = shown_until_ == head ? wake_up_of(head) : 0;
     if (woken_at && woken_at <= round.ticks && std::exchange(shown_wake_, woken_at) != woken_at) {
         append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
