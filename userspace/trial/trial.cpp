@@ -128,9 +128,10 @@ std::vector<Check> run(const std::string& output) try {
     const fs::path recording = output.empty() ? scratch.path() / "perf.data" : fs::path(output);
     const fs::path length = scratch.path() / "length", log = scratch.path() / "log";
     const std::string program = fs::read_symlink("/proc/self/exe");
+    const Fd log_file = create_private(log);
     Workload recorder({program, "record", "--require-pt", "-o", recording, "--", program, "doctor",
                        vm_option, length},
-                      [&] { dup2(create_private(log).get(), STDERR_FILENO); });
+                      [&] { dup2(log_file.get(), STDERR_FILENO); });
     recorder.release();
     recorder.confirm();
     while (!recorder.status()) usleep(10'000);
