@@ -96,7 +96,7 @@ public:
     // Only a thread that was woken before it slept is asked about.
     [[nodiscard]] bool is_runnable(u32 /*tid*/) const override { return true; }
     [[nodiscard]] bool keeps_switches() const override { return true; }
-    [[nodiscard]] u64 exits() const override { return quick_->exits(); }
+    [[nodiscard]] u64 exits() const { return quick_->exits(); }
     [[nodiscard]] const Vms& vms() const override { return vms_; }
 
     static constexpr u16 cpu_with_full_ring = 8000;

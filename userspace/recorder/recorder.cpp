@@ -50,9 +50,7 @@ void Recorder::visit_open(u64 latency, const ExitTracker::Take& visit) {
     open_exits_.visit_open(now_, latency, visit_if_new, is_runnable);
 }
 
-bool Recorder::is_over() const {
-    return source_.has_ended() || std::ranges::any_of(sinks_, &Sink::is_done);
-}
+bool Recorder::is_over() const { return std::ranges::any_of(sinks_, &Sink::is_done); }
 
 void Recorder::finish() {
     // The records end before the trace does.

@@ -14,7 +14,7 @@ public:
 
     void start();
     void step();
-    // The source has ended, or a sink is done.
+    // A sink is done.
     [[nodiscard]] bool is_over() const;
     void finish();
 

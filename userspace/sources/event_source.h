@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// Where events come from: the live host, a recording, or a test's fake.
+// Where events come from: the live host, or a test's fake.
 #pragma once
 
 #include <kvmpt_area.h>
@@ -74,8 +74,6 @@ public:
     // Hands over the counts since the last call, if it keeps any.
     virtual void report_counts() {}
 
-    // A live source never ends.
-    [[nodiscard]] virtual bool has_ended() const { return false; }
     // Whether the thread is on a run queue right now. Only a live source can tell.
     [[nodiscard]] virtual bool is_runnable(u32 /*tid*/) const { return false; }
     // A source that counts has the context switches of vCPU threads alone among its events, and
@@ -86,8 +84,6 @@ public:
                                                               u64 /*most*/) const {
         return {};
     }
-    // How many it has passed on, or counted.
-    [[nodiscard]] virtual u64 exits() const = 0;
     [[nodiscard]] virtual const Vms& vms() const = 0;
 };
 

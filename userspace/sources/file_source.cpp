@@ -31,11 +31,6 @@ bool are_marks(const Record& record) {
 FileSource::FileSource(Reader& reader, Facts& facts, Options options)
     : reader_(reader), facts_(facts), options_(std::move(options)) {}
 
-u64 FileSource::start(EventListener& listener) {
-    listener_ = &listener;
-    return 0;
-}
-
 void FileSource::learn_events() {
     header_changes_ = reader_.header_changes();
     const Features& features = reader_.features();
@@ -106,7 +101,6 @@ void FileSource::on_sample(const Record& record) {
                       .kind = meaning.kind.value_or(Kind::exit),
                       .flags = flags_of(isa, meaning.nested.read(raw)),
                       .cpu = u16(origin.cpu)};
-    exits_ += meaning.kind == Kind::exit;
     if (meaning.kind) return add(event);
 
     const auto fault = FaultKind(meaning.fault.read(raw));
@@ -241,24 +235,19 @@ bool FileSource::read_round() {
     return false;
 }
 
-u64 FileSource::poll() {
-    try {
-        if (has_ended_ || read_round()) return released_;
-    } catch (const Corruption& corruption) {
-        reader_.skip_damage(corruption);
-        note_damage();
-        return released_;
+void FileSource::read_all(EventListener& listener) {
+    listener_ = &listener;
+    for (bool has_more = true; has_more;) {
+        try {
+            has_more = read_round();
+        } catch (const Corruption& corruption) {
+            reader_.skip_damage(corruption);
+            note_damage();
+        }
     }
     note_damage();
     learn_events();
     release(forever);
-    has_ended_ = true;
-    return released_;
-}
-
-void FileSource::read_all(EventListener& listener) {
-    start(listener);
-    while (!has_ended_) poll();
 }
 
 }  // namespace kvmpt

@@ -12,7 +12,7 @@
 namespace kvmpt {
 
 // The exits in a perf.data, ours or stock perf's. Its events come in time order.
-class FileSource : public EventSource {
+class FileSource {
 public:
     // For what only a file has. Either function may be empty.
     struct Options {
@@ -25,13 +25,6 @@ public:
 
     // Fills `facts` as it goes.
     FileSource(perfdata::Reader& reader, Facts& facts, Options options);
-
-    u64 start(EventListener& listener) override;
-    // Reads one round of records.
-    u64 poll() override;
-    [[nodiscard]] bool has_ended() const override { return has_ended_; }
-    [[nodiscard]] u64 exits() const override { return exits_; }
-    [[nodiscard]] const Vms& vms() const override { return facts_.vms; }
 
     void read_all(EventListener& listener);
 
@@ -60,7 +53,7 @@ private:
     Options options_;
     EventListener* listener_ = nullptr;
     std::vector<Meaning> meanings_;
-    u64 header_changes_ = 0, records_ = 0, exits_ = 0;
+    u64 header_changes_ = 0, records_ = 0;
     u8 file_isa_ = 0;
     std::unordered_map<u64, u32> serials_;              // by pid and number
     std::pair<const u64, u32>* last_serial_ = nullptr;  // samples come in long runs of one VM
@@ -69,7 +62,6 @@ private:
     u64 latest_ = 0, latest_at_last_round_ = 0, released_ = 0;
     u64 progress_time_ = 0, checkpoint_time_ = 0;
     size_t damage_noted_ = 0;
-    bool has_ended_ = false;
 };
 
 }  // namespace kvmpt

@@ -39,12 +39,13 @@ public:
     [[nodiscard]] bool keeps_switches() const override { return counting_.has_value(); }
     [[nodiscard]] std::vector<ContextSwitch> switches(u32 cpu, Interval when,
                                                       u64 most) const override;
-    [[nodiscard]] u64 exits() const override;
     [[nodiscard]] const Vms& vms() const override { return vms_; }
 
     // Passes on what has come since the last poll, and does nothing else.
     void read_records();
 
+    // How many it has passed on, or counted.
+    [[nodiscard]] u64 exits() const;
     // The present, without reading any record.
     u64 present() { return clock_.now(); }
     // Threads have lately been new to us. Until the next poll, the kernel sends all exits of
