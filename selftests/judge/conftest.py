@@ -11,6 +11,7 @@ os.environ.pop("DEBUGINFOD_URLS", None)
 KERNELS = os.environ.get("KERNELS", "6.1 6.12 newest").split()
 # The catalogues that ran live, like newest/catalogue_with_pt.
 LIVE_CATALOGUES = os.environ.get("CATALOGUES", "").split()
+RAN_SLOW_SCENES = os.environ.get("EXTENT") == "all"
 # The scenes that run on the last kernel alone.
 ONCE = {
     *scenes_in("*", "ONCE"),
@@ -26,11 +27,17 @@ def is_wanted(test):
     """Each perf reads the last kernel's recordings, and only its own perf another kernel's."""
     if not KERNELS:
         return not {"lane", "last_lane", "perf"} & set(test.fixturenames)
+    if test.get_closest_marker("slow_scene") and not RAN_SLOW_SCENES:
+        return False
     chosen = test.callspec.params if hasattr(test, "callspec") else {}
     kernel = chosen.get("lane", KERNELS[-1])
     if kernel == KERNELS[-1]:
         return True
     return chosen.get("name") not in ONCE and chosen.get("perf") in (None, own_perf(kernel))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow_scene: judges what the usual lane leaves out")
 
 
 def pytest_collection_modifyitems(items):

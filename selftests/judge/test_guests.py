@@ -48,6 +48,7 @@ def test_our_reader_keeps_vms_apart(last_lane):
     assert vms["reused0"] == vms["reused1"] and vms["left"] != vms["right"]
 
 
+@pytest.mark.slow_scene
 def test_exits_past_the_limit_have_no_label(last_lane, perf):
     found = labels(perf, last_lane / "more_vcpus_than_labels/perf.data")
     assert collections.Counter(one == {("", "")} for one in found.values()) == {

@@ -19,6 +19,7 @@ def waited_for(chain):
             yield hop
 
 
+@pytest.mark.slow_scene
 def test_no_vcpu_of_a_swapped_guest_is_blocked_behind_the_recorder(last_lane):
     runs_with_swap = 0
     for run in range(10):

@@ -13,7 +13,12 @@ MITIGATIONS = {
 }
 
 
-@pytest.fixture(params=MITIGATIONS)
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=() if name == "skylake" else pytest.mark.slow_scene)
+        for name in MITIGATIONS
+    ]
+)
 def host(request, last_lane):
     return last_lane / request.param
 
