@@ -68,7 +68,7 @@ set(bpf_options -target bpf -mcpu=v3 -O2 -g -Wall $<$<BOOL:${KVMPT_DEVELOP}>:-We
                 -D__TARGET_ARCH_x86 -I/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
                 -I${CMAKE_SOURCE_DIR}/include -I${CMAKE_SOURCE_DIR}/userspace
                 -fdebug-prefix-map=${CMAKE_SOURCE_DIR}=. -fdebug-compilation-dir=.)
-foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits)
+foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits sources/exits/bpf/vcpus)
   get_filename_component(name ${source} NAME)
   add_custom_command(
     OUTPUT generated/${name}.skel.h
@@ -78,7 +78,8 @@ foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits)
     DEPENDS ${bpf_sources}
     COMMAND_EXPAND_LISTS)
 endforeach()
-add_custom_target(skeleton DEPENDS generated/probes.skel.h generated/exits.skel.h)
+add_custom_target(skeleton DEPENDS generated/probes.skel.h generated/exits.skel.h
+                                   generated/vcpus.skel.h)
 
 add_library(kvmpt_core STATIC ${core_sources})
 add_dependencies(kvmpt_core skeleton)

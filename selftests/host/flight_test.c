@@ -117,12 +117,13 @@ SCENE(late_recorder_knows_all_of_each_stall) {
     EXPECT_TRUE(said("% stopped by SIGSTOP") && !said("history lacks")) TH_LOG("%s", output);
 }
 
-SCENE(triggers_are_rate_limited) {
+SCENE(stalls_past_the_ration_are_summed) {
     start_recorder(here, "--slower-than 1ns --aux-size 64K");
     start_guests(here, "");
     advance_guests(here, 2000);
     scene_conclude(here);
-    EXPECT_GT(number_after("\"triggers\":"), 1000);
+    must("sed -n 's/.* caught and \\(.*\\) summed.*/\\1/p' log | tr -d ,");
+    EXPECT_GT(number_after(""), 1000);
 }
 
 SCENE(files_rotate) {
@@ -158,24 +159,26 @@ SCENE(service_tells_of_an_incident) {
                 db = spawn("taskset -c 1 test-vmm -name db " CALM_GUEST);
     WAIT_FOR(run("grep web1 /tmp/kvmpt.prom && grep '\"db\"' /tmp/kvmpt.prom") == 0);
     must("kvmpt stalls --vm web1 --since -1h");
-    EXPECT_TRUE(said("reading the service's recording") && said("No stall over 1.00s"));
+    EXPECT_TRUE(said("reading the service's recording") && said(" over 1.00s"));
 
     EXPECT_EQ(2, run("kvmpt record --no-pt --duration 1ms && kvmpt stalls"));
     EXPECT_TRUE(said("for the service's recording, add -i /var/lib/kvmpt/perf.data"));
     must("rm -r perf.data");
 
     must("date +%%T >began; kill -STOP %d %d; sleep 3; kill -CONT %d %d", web, db, web, db);
-    wait_for_lines("journal", "stalled for .* stopped by SIGSTOP", 2);
-    must("kvmpt stalls --since $(cat began)");
-    EXPECT_TRUE((said("web1, db") || said("db, web1")) &&
-                said("2 stalls over 1.00s in 1 incident"));
-    must("$(grep -o 'web1 stalled.*' journal | grep -o 'kvmpt explain.*')");
-    EXPECT_TRUE(said("stopped by SIGSTOP") && said("VM web1"));
+    wait_for_lines("journal", "stalled for .* stopped by SIGSTOP.* 2 stalls cost", 1);
+    // On a slow machine there are other stalls too.
+    must("kvmpt stalls --since $(cat began) | grep 'stopped by SIGSTOP'");
+    EXPECT_TRUE((strstr(output, "web1, db") || said("db, web1")) && said("2 stalls cost"));
+    must("$(grep 'SIGSTOP.* 2 stalls cost' journal | grep -o 'kvmpt explain.*' | tail -1)");
+    EXPECT_TRUE(said("stopped by SIGSTOP") && (strstr(output, "VM web1") || said("VM db")));
     wait_for_lines("/tmp/kvmpt.prom", "stalls_total{vm=\"db\",cause=\"stopped\"} 1", 1);
     finish(web, SIGKILL);
     finish(db, SIGKILL);
     EXPECT_EQ(0, finish(service, SIGINT));
-    must("test $(grep -c 'stalled for' journal) = 2 && rm -r /var/lib/kvmpt");
+    EXPECT_NE(0, run("grep -v 'at least' journal | grep -o 'exit .*@.*' | sort | uniq -d | grep ."))
+    TH_LOG("told twice: %s", output);
+    must("rm -r /var/lib/kvmpt");
 }
 
 SCENE(vm_of_a_moment_has_its_name) {

@@ -53,7 +53,7 @@ static void read_stalls(struct spans* stalls) {
 }
 
 struct verdict {
-    uint64_t seen, missed, invented, rate_limited, lost_records;
+    uint64_t seen, missed, invented, lost_records;
 };
 
 // Two spans are of one stall if they share at least half the threshold.
@@ -75,7 +75,6 @@ static struct verdict judge(void) {
     struct verdict verdict = {
         .missed = count_unmatched(&gaps, &stalls, "missed"),
         .invented = count_unmatched(&stalls, &gaps, "invented"),
-        .rate_limited = number_after("\"triggers\":"),
         .lost_records = number_after("\"losses\":{\"exits\":") + number_after("\"records\":")};
     for (size_t i = 0; i < gaps.count; i++) verdict.seen += length_of(gaps.all[i]) > THRESHOLD;
     fprintf(stderr, "# the guest saw %lu stalls, and kvmpt %zu\n", verdict.seen, stalls.count);

@@ -11,7 +11,7 @@ SEEDS = {
     "reader": [
         "stream/exits-only",
         "labels/perf.data/data",
-        "triggers_are_rate_limited/perf.data/data",
+        "stalls_past_the_ration_are_summed/perf.data/data",
         "kcore_is_out_of_reach/perf.data/data",
     ],
     "netlink": ["records_come_in_batches/batch"],

@@ -42,8 +42,9 @@ def test_journal_index_and_explain_agree(kernel, base, tmp_path):
     catalogue = replayed(kernel, base)
     explained = {one["id"]: one["root_cause"]["text"] for one in stalls_in(catalogue.recording)}
     journal = (catalogue.directory / "journal").read_text()
-    told = re.findall(r"% (.*); kvmpt explain --exit (\S+)", journal)
-    assert sorted(told) == sorted((text, stall) for stall, text in explained.items())
+    lines = re.findall(r"% (.*?)(?:; (\d+) stalls cost .*)?; kvmpt explain --exit (\S+)", journal)
+    told = {stall: int(count or 1) for _, count, stall in lines}
+    assert all(text == explained[stall] for text, _, stall in lines)
 
     shutil.copytree(catalogue.recording, tmp_path / "copy", symlinks=True)
     (tmp_path / "copy/catches").unlink()
@@ -51,6 +52,8 @@ def test_journal_index_and_explain_agree(kernel, base, tmp_path):
         incidents = ask("stalls", recording)["incidents"]
         listed = {one["id"]: one["cause"] for group in incidents for one in group["stalls"]}
         assert listed == explained
+        for group in incidents:
+            assert max(told.get(one["id"], 0) for one in group["stalls"]) == len(group["stalls"])
 
 
 @pytest.mark.parametrize("seed", SEEDS[:2])
@@ -86,6 +89,13 @@ def test_missing_events_lose_no_stall_and_blame_no_innocent(kernel, seed, base):
     assert sum(cause["kind"] == CAUSES[name][0] for name, cause in causes.items()) > len(causes) / 2
 
 
+def stalls_told_in(journal):
+    """They have a line each, or are one incident."""
+    named = set(re.findall(r"--exit (\S+)", journal))
+    counts = [int(count) for count in re.findall(r"(\d+) stalls cost", journal)]
+    return max([len(named), *counts])
+
+
 # Auto-converge is ten seconds of migration for one of stall. The kernels take turns at the others.
 KILLS = [name for name in CAUSES if name not in ("polling_with_guest_state", "auto_converge")]
 
@@ -101,7 +111,8 @@ def test_vm_killed_at_each_poll_keeps_its_stall(scene, base):
     checked = 0
     for kill in kills:
         stalls = {one["id"]: one for one in kill["explained"]["exits"]}
-        assert sorted(re.findall(r"--exit (\S+)", kill["journal"])) == sorted(stalls)
+        assert set(re.findall(r"--exit (\S+)", kill["journal"])) <= set(stalls)
+        assert stalls_told_in(kill["journal"]) == len(stalls)
         # The guest has some of a storm's time, which does not count towards the threshold.
         least = THRESHOLD * (2 if whole["storm"] else 1) + POLL
         if not began + least < kill["killed_ns"] < whole["end_ns"]:

@@ -9,10 +9,11 @@
 #include "base/text.h"
 #include "recorder/recorder.h"
 #include "recorder/sinks/flight_sink.h"
+#include "recorder/sinks/journal_sink.h"
 #include "replayed_probes.h"
 #include "report/finding.h"
 #include "report/views/json.h"
-#include "wording/story.h"
+#include "wording/incidents.h"
 
 namespace kvmpt::replay {
 namespace {
@@ -210,10 +211,12 @@ private:
                         options, exits.vms(), processes_, losses);
         TraceCapture no_trace;
         std::string journal;
-        const auto tell = [&](const Catch& one) { journal += announcement_of(one) + "\n"; };
+        JournalSink teller(
+            [&](const JournalLine& line) { journal += announcement_of(line) + "\n"; });
+        const auto tell = std::bind_front(&JournalSink::add, &teller);
         FlightSink flight(exits, archive, no_trace, losses,
                           {threshold, 0, &sampler, tell, std::launch::deferred});
-        Recorder recorder(exits, {&flight});
+        Recorder recorder(exits, {&flight, &teller});
 
         recorder.start();
         while (now < items.back().time) {

@@ -29,6 +29,8 @@ public:
 
     void set_vcpu(u32 tid, bool is_vcpu) override { threads_[tid].is_vcpu = is_vcpu; }
     void sample_stacks(u64 duration, u64 period) override;
+    // A replay has room for every stack.
+    void prefer(u32 /*task*/) override {}
     // Every CPU of the captured host had its tick.
     void sample_cpu(u32 /*cpu*/) override {}
     void read_events(u64 since, Listener& into) override;

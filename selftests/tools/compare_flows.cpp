@@ -27,7 +27,7 @@ Transfers ours(Bytes code, const std::vector<Bytes>& parts) {
     const Vms vms;
     Losses losses;
     RecordingWriter writer(
-        create_private(directory.path() / "data"),
+        std::make_unique<perfdata::FileOutput>(create_private(directory.path() / "data")),
         {.info = {.pt = true},
          .isa = isa_vmx,
          .pt_info = {.clock = {.mult = 1}},

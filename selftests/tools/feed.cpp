@@ -26,7 +26,8 @@ constexpr u32 cpus = 4, exits_per_batch = 250, first_tid = 100;
 
 struct ToFile : EventListener {
     explicit ToFile(const char* path)
-        : output(Fd(open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600)),
+        : output(std::make_unique<perfdata::FileOutput>(
+                     Fd(open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600))),
                  {.isa = KVMPT_ISA_VMX,
                   .features = {{perfdata::feature_arch, perfdata::encode_text("x86_64")},
                                {perfdata::feature_cpuid,

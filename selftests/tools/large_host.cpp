@@ -70,7 +70,8 @@ int main(int, char** arguments) try {
                     probes.vms(), processes, losses);
     TraceCapture no_trace;
     FlightSink flight(probes, archive, no_trace, losses, {threshold});
-    MetricsSink metrics(directory / "large.prom", probes.vms(), losses, [] { return 0; });
+    MetricsSink metrics(probes.vms(), losses,
+                        {.path = directory / "large.prom", .launch = std::launch::deferred});
     Recorder recorder(probes, {&flight, &metrics});
     recorder.start();
 

@@ -44,7 +44,7 @@ Excerpt excerpt_of(const Stall& stall) {
                                         {stall.pid, sleep(ThreadState::asleep_for_io, {}, disk)}},
                             .resources = {{lock, {{stall.end, stall.pid}}}},
                             .names = {{disk, "sda"}}};
-    return {{stall.tid, stall.begin, {stall.begin, stall.end}}, timeline};
+    return {{Scope{stall.tid, stall.begin, {stall.begin, stall.end}}}, timeline};
 }
 
 void add_catch(Archive& archive, const Stall& stall, const Vm& vm, u64 now) {

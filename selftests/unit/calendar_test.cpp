@@ -45,6 +45,12 @@ TEST_F(Calendar, OneMomentHasManySpellings) {
                              "2026-12-28 08:03-05:00",
                              "2026-12-28 14:03:00 UTC+01:00",
                              "Dec 28 14:03:00",
+                             "Mon 14:03",
+                             "Mon Dec 28 14:03:00 CET 2026",
+                             "Mon Dec 28 02:03:00 PM CET 2026",
+                             "Mon 28 Dec 14:03:00 CET 2026",
+                             "Mon 28 Dec 2026 02:03:00 PM CET",
+                             "Mon, 28 Dec 2026 14:03:00 +0100",
                              "@1798462980",
                              "-87min",
                              "-1h 27m",
@@ -58,6 +64,9 @@ TEST_F(Calendar, Days) {
     EXPECT_EQ(meaning("yesterday"), "2026-12-27T00:00:00.000+01:00");
     EXPECT_EQ(meaning("2026-07-01"), "2026-07-01T00:00:00.000+02:00");
     EXPECT_EQ(meaning("Dec 31 23:00"), "2025-12-31T23:00:00.000+01:00");
+    EXPECT_EQ(meaning("Fri 09:22"), "2026-12-25T09:22:00.000+01:00");
+    EXPECT_EQ(meaning("Sunday"), "2026-12-27T00:00:00.000+01:00");
+    EXPECT_EQ(meaning("Sat Dec  5 09:22:00 CET 2026"), "2026-12-05T09:22:00.000+01:00");
     EXPECT_EQ(meaning("now"), "2026-12-28T15:30:00.000+01:00");
 }
 
@@ -79,6 +88,7 @@ TEST_F(Calendar, RefusesWhatIsNoTimeOrTwo) {
     EXPECT_REFUSAL(meaning("2026-03-29 02:30"), "skipped");
     EXPECT_REFUSAL(meaning("14:03 PST"), "time zone");
     EXPECT_REFUSAL(meaning("2026-02-30"), "does not exist");
+    EXPECT_REFUSAL(meaning("Fri 2026-12-28 09:22"), "2026-12-28 is a Monday");
     EXPECT_REFUSAL(meaning("25:00"), "does not exist");
     EXPECT_REFUSAL(meaning("-1M"), "minutes or months");
     for (const char* text : {"", "1h", "1403", "12/11/2026", "14.03", "@", "-"})

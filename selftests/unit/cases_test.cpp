@@ -46,18 +46,20 @@ protected:
     // Does what the flight recorder does, with every file and verdict there at once.
     void poll(const std::vector<Stall>& open = {}) {
         cases.on_poll(open);
-        for (const auto& [one, saves_trace, takes_excerpt] : cases.take_actions(now)) {
+        for (const auto& [one, saves_trace, takes_excerpt] : cases.take_actions(now, forever)) {
             notes.push_back(now - origin);
             if (takes_excerpt) excerpts.push_back(now - origin);
             if (takes_excerpt) scope = sampler.prepare_excerpt(one, now);
             one.brief = {.begin = one.stall.begin,
                          .is_finished = one.stall.ending == Exit::Ending::entry};
-            if (gives_verdicts) cases.on_verdict({one.stall.tid, one.stall.begin}, {});
+            one.is_saved = saves;
+            if (gives_verdicts) cases.on_verdict(Cases::key_of(one.stall), one.notes, {});
         }
         sampler.tick(now, cases);
-        if (saves) cases.on_checkpoint();
-        for ([[maybe_unused]] const Catch& one : cases.take_announcements(now))
+        for (const CatchNews& one : cases.take_news(now)) {
             told.push_back(now - origin);
+            news.push_back(one);
+        }
         now += period;
     }
 
@@ -83,25 +85,29 @@ protected:
 
     ScriptedProbes probes;
     u64& now = probes.now = origin + period;
-    Losses losses;
-    Cases cases{threshold, losses};
+    Cases cases{threshold};
     Sampler sampler{probes.source, threshold, {tickless_cpu}};
     bool gives_verdicts = true, saves = true;
     std::vector<u64> notes, excerpts, told;  // when, from the origin
-    Scope scope;                             // the last
+    std::vector<CatchNews> news;
+    Scope scope;  // the last
 };
 
 TEST_F(Polls, HangGetsFewerAndFewerExcerptsAndThenOnlyNotes) {
     EXPECT_NEAR(hang_for(55 * second), 30 * second, 3 * period);
     EXPECT_THAT(excerpts, at_milliseconds(110, 1110, 4410, 17610, 30010));
     EXPECT_THAT(notes, at_milliseconds(110, 1110, 4410, 14410, 17610, 27610, 30010, 40010, 50010));
-    EXPECT_THAT(told, at_milliseconds(5120));
+    EXPECT_THAT(told, at_milliseconds(5010, 15010, 25010, 35010, 45010));
+    EXPECT_EQ(news.at(0).stall.latency, 5010 * millisecond);
     EXPECT_EQ(cases.unfinished().size(), 1U);
 
     end(stall_since(origin));
     poll();
     EXPECT_EQ(excerpts.size(), 6U);
-    EXPECT_EQ(told.size(), 1U);
+    EXPECT_EQ(news.back().state, CatchNews::State::ended);
+    u64 time = 0;
+    for (const CatchNews& one : news) time += one.new_time;
+    EXPECT_EQ(time, 55 * second + period);
     EXPECT_THAT(cases.all(), IsEmpty());
 }
 
@@ -142,7 +148,7 @@ TEST_F(Polls, KillFromBeforeTheStallDatesNoSnapshot) {
 
 TEST_F(Polls, HangThatEndedIsNotListedAsOpenWhileItsVerdictIsAwaited) {
     hang_for(6 * second);
-    cases.on_verdict({vcpu, origin}, Catch::Verdict{"unasked"});
+    cases.on_verdict({vcpu, origin}, 1, Catch::Verdict{"outdated"});
     EXPECT_EQ(cases.unfinished().at(0).cause.kind, "");
     gives_verdicts = false;
     end(stall_since(origin));
@@ -159,13 +165,25 @@ TEST_F(Polls, StallWithoutStretchesIsSampledAndNotAskedAbout) {
     EXPECT_THAT(probes.requests, IsEmpty());
 }
 
-TEST_F(Polls, CatchIsToldOnlyOnceItIsSaved) {
+TEST_F(Polls, CatchWaitsFiveSecondsForTheDisk) {
     saves = false;
-    now += second;
+    now = origin + second;
     end(stall_since(origin));
     poll_for(100 * second);
-    EXPECT_THAT(told, IsEmpty());
-    EXPECT_EQ(cases.take_announcements(forever).size(), 1U);
+    EXPECT_THAT(told, at_milliseconds(6010));
+}
+
+TEST_F(Polls, StallThatEndedIsNotToldWithTheVerdictOfItsMiddle) {
+    gives_verdicts = false;
+    hang_for(threshold + period);
+    end(stall_since(origin));
+    poll();
+    cases.on_verdict({vcpu, origin}, 1, Catch::Verdict{.text = "still asleep", .is_pending = true});
+    poll_for(second);
+    EXPECT_THAT(news, IsEmpty());
+    cases.on_verdict({vcpu, origin}, 2, Catch::Verdict{.text = "asleep on a timer"});
+    poll();
+    EXPECT_EQ(news.at(0).stall.cause.text, "asleep on a timer");
 }
 
 TEST_F(Polls, CatchIsToldAfterAMinuteWithNoVerdict) {
@@ -175,7 +193,7 @@ TEST_F(Polls, CatchIsToldAfterAMinuteWithNoVerdict) {
     poll_for(602 * second);
     EXPECT_THAT(told, at_milliseconds(61'010));
     EXPECT_THAT(cases.all(), IsEmpty());
-    cases.on_verdict({vcpu, origin}, Catch::Verdict{"late"});
+    cases.on_verdict({vcpu, origin}, 1, Catch::Verdict{"late"});
     EXPECT_THAT(cases.all(), IsEmpty());
 }
 
@@ -211,28 +229,40 @@ TEST_F(Polls, StallThatEndsWithinAPollKeepsItsEvents) {
     EXPECT_EQ(probes.sample_period, 0U);
 }
 
-TEST_F(Polls, RateLimitLetsThroughWhatIsTwiceAsLongAndRefills) {
+TEST_F(Polls, FreezeIsCaughtWhenTheRationIsUsedUp) {
     use_up_the_burst(second);
-    end(stall_since(now - 2 * second + 1));
-    EXPECT_EQ(losses[Loss::triggers], 1U);
-    end(stall_since(now - 2 * second));
-    end(storm_since(now - second));
-    now += Cases::refill_period;
-    end(stall_since(now - second));
-    end(stall_since(now - second, Phase::vmm, vcpu + 1));
-    EXPECT_EQ(cases.caught(), Cases::burst + 3);
-    EXPECT_EQ(losses[Loss::triggers], 2U);
+    EXPECT_EQ(cases.caught(), Cases::burst);
+    use_up_the_burst(second - 1);
+    EXPECT_EQ(cases.caught(), Cases::burst + Cases::burst / 3);
+    EXPECT_EQ(cases.summed(), Cases::burst * 2 / 3);
+    const auto gets_trace = [](const auto& one) { return one.second.gets_trace; };
+    EXPECT_EQ(u64(std::ranges::count_if(cases.all(), gets_trace)), Cases::burst * 2 / 3);
 }
 
-TEST_F(Polls, HangThatTheRateLimitKeptWaitingIsSampledOnceCaught) {
-    // Others take each token as it comes.
-    poll_for(40 * second, [&] {
-        use_up_the_burst(500 * second);
-        return std::vector{stall_since(origin)};
-    });
+TEST_F(Polls, StormsHaveARationOfTheirOwn) {
+    use_up_the_burst(200 * millisecond);
+    end(storm_since(now - 200 * millisecond));
+    EXPECT_EQ(cases.caught(), Cases::burst / 3 + 1);
+}
+
+TEST_F(Polls, HangThatGotNoRationIsSampledOnceCaught) {
+    for (const u64 length : {110, 200, 600}) use_up_the_burst(length * millisecond);
+    hang_for(second - period);
     EXPECT_FALSE(cases.all().at({vcpu, origin}).is_caught);
-    hang_for(Cases::refill_period + second);
+    hang_for(period);
+    EXPECT_TRUE(cases.all().at({vcpu, origin}).is_caught);
     EXPECT_TRUE(cases.all().at({vcpu, origin}).is_sampled(now));
+    EXPECT_THAT(probes.preferred, ElementsAre(vmm));
+}
+
+TEST_F(Polls, LongestStallsGetTheirExcerptsFirst) {
+    for (const u32 seconds : {1, 3, 2})
+        end(stall_since(now - seconds * second, Phase::vmm, seconds));
+    std::vector<u32> order;
+    for (int turn = 0; turn < 4; ++turn)
+        for (const Cases::Action& action : cases.take_actions(now, 1))
+            if (action.takes_excerpt) order.push_back(action.on.stall.tid);
+    EXPECT_THAT(order, ElementsAre(3, 2, 1));
 }
 
 TEST_F(Polls, StormIsSampledOnlyOnceCaughtAndBriefly) {
@@ -323,68 +353,6 @@ TEST_F(Polls, HangKeepsItsOwnProcessesEventsAfterItsSampling) {
     end(stall_since(origin));
     poll_for(2 * second);
     EXPECT_THAT(probes.source.timeline().threads, IsEmpty());
-}
-
-TEST(KernelSources, TrimTheBusiestThreadAndSayWhatIsUnknown) {
-    ScriptedProbes probes;
-    probes.events.push_back({.time = 1, .tid = 1, .type = PROBE_SNAPSHOT, .state = PROBE_ASLEEP});
-    for (u64 time = 2; time < 600'000; ++time)
-        probes.events.push_back(
-            {.time = time, .tid = 2, .type = PROBE_SNAPSHOT, .state = PROBE_ASLEEP});
-    probes.source.read_events(0);
-    const Timeline& timeline = probes.source.timeline();
-    EXPECT_EQ(timeline.spans(1, {1, 100}).at(0).state, ThreadState::asleep);
-    EXPECT_EQ(timeline.spans(2, {1, 100}).at(0).state, ThreadState::unknown);
-}
-
-TEST(KernelSources, BlameNobodyForTheTimeThatAPauseDiscarded) {
-    ScriptedProbes probes;
-    const u32 hog = 1, bystander = 2;
-    const auto switch_at = [&](u64 time, u32 from, u32 to) {
-        probes.events.push_back({.time = time,
-                                 .tid = from,
-                                 .pid = from,
-                                 .other = to,
-                                 .other_pid = to,
-                                 .type = PROBE_SWITCH});
-        probes.now = time + 1;
-        probes.source.read_events(0);
-    };
-    switch_at(10, 0, hog);
-    switch_at(1000, hog, bystander);
-    probes.source.pause({});
-    switch_at(1010, bystander, 0);
-    const Timeline& timeline = probes.source.timeline();
-    EXPECT_EQ(timeline.holders({Resource::Kind::cpu, 0}, {10, 1000}).at(0).tid, std::nullopt);
-    EXPECT_EQ(timeline.spans(bystander, {10, 1000}).at(0).state, ThreadState::unknown);
-    EXPECT_EQ(timeline.spans(bystander, {1001, 1010}).at(0).state, ThreadState::running);
-}
-
-TEST(StackBuffers, ThinOutWithinTheirBudgetAndKeepASignalsSender) {
-    StackBuffer buffer;
-    buffer.add({{.type = PROBE_SENDER, .tid = 1}});
-    for (u64 time = 1; time < 400; ++time)
-        buffer.add({{.tid = u32(time < 200 ? 1 : time), .time = time}, std::vector<u8>(mib)});
-    size_t kept = 0;
-    for (u32 tid = 0; tid < 400; ++tid) kept += buffer.of(tid).size();
-    EXPECT_LE(kept, 65U);
-    EXPECT_EQ(buffer.of(1).at(0)->head.type, PROBE_SENDER);
-    EXPECT_EQ(buffer.of(399).size(), 1U);
-}
-
-RC_GTEST_PROP(ClockMaps, KeepThePastAndTheOrderAndFollowTheClock, ()) {
-    ClockMap map;
-    u64 monotonic = second, offset = second;
-    map.correct(monotonic + offset, offset, 0);
-    for (int steps = *rc::gen::inRange(1, 2000); steps > 0; --steps) {
-        monotonic += 100 * millisecond;
-        const u64 before = map.to_recording(monotonic - 1);
-        offset += *rc::gen::resize(100, rc::gen::inRange<i64>(-50'000, 50'000));
-        map.correct(monotonic + offset, offset, 0);
-        RC_ASSERT(map.to_recording(monotonic - 1) == before);
-        RC_ASSERT(map.to_recording(monotonic + 1) > before);
-        RC_ASSERT(map.to_recording(monotonic + millisecond) == monotonic + millisecond + offset);
-    }
 }
 
 }  // namespace

@@ -321,7 +321,7 @@ TEST_F(Chains, KeepAnEarlierExcerptWhereTheLastIsMostlyUnknown) {
     diagnose_until(5000, true);
     switches[vcpu] += 2;
     wake(vcpu, 90'000, bystander);
-    EXPECT_EQ(told(90'000), "asleep: still waiting for a disk");
+    EXPECT_EQ(told(90'000), "asleep: waiting for a disk");
     EXPECT_EQ(diagnosis.explained_time(), 4000U);
 }
 

@@ -108,8 +108,10 @@ protected:
         const Scope scope{vcpu, 1000, {1000, end}, is_unfinished ? end : 0};
         ProcessTable processes({}, ProcessTable::Code::of_none);
         Unwinders unwinders(std::launch::deferred);
-        unwinders.add(cut_excerpt(stall, scope, probes.source).value_or(RawExcerpt()),
-                      probes.source, processes);
+        std::vector<RawExcerpt> cut =
+            cut_excerpts(std::array{WantedExcerpt{stall, scope}}, probes.source);
+        unwinders.add(cut.empty() ? RawExcerpt{{{Scope()}}} : std::move(cut[0]), probes.source,
+                      processes);
         note = encode_note(unwinders.take(0).at(0).excerpt);
         stored.excerpts.push_back(std::make_shared<Excerpt>(std::get<Excerpt>(decode_note(note))));
         StackNames names({}, {});

@@ -36,6 +36,26 @@ TEST_F(Chains, StoreNothingOfThreadsThatTheStallDoesNotReach) {
     EXPECT_THAT(stored.excerpts.at(0)->timeline.threads, ElementsAre(testing::Key(vcpu)));
 }
 
+TEST_F(Chains, OfOneIncidentShareAnExcerpt) {
+    sleep(first, 500, PROBE_ASLEEP_FOR_IO);
+    std::vector<Stall> stalls;
+    for (const u32 tid : {vcpu, third, bystander}) {
+        stalls.push_back({{.begin = 1000, .end = 5000, .pid = pid_of(tid), .tid = tid}});
+        sleep(tid, 1000);
+    }
+    wake(first, 4000, 0, PROBE_BY_DISK);
+    for (const u32 tid : {vcpu, third}) wake(tid, 5000, first);
+    wake(bystander, 5000, 0, PROBE_BY_TIMER);
+    probes.source.read_events(0);
+    std::vector<WantedExcerpt> wanted;
+    wanted.reserve(stalls.size());
+    for (const Stall& stall : stalls) wanted.push_back({stall, {stall.tid, 1000, {1000, 5000}}});
+    const std::vector<RawExcerpt> cut = cut_excerpts(wanted, probes.source);
+    ASSERT_EQ(cut.size(), 2U);
+    EXPECT_EQ(cut[0].excerpt.scopes.size(), 2U);
+    EXPECT_FALSE(cut[0].excerpt.timeline.threads.contains(bystander));
+}
+
 TEST_F(Chains, OfTooManyEventsKeepTheLongestPartThatFits) {
     sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
     wake(vcpu, second, 0, PROBE_BY_DISK);
@@ -51,7 +71,7 @@ TEST_F(Chains, OfAHangWithTooManyEventsKeepTheLastPart) {
     wake(vcpu, second, 0, PROBE_BY_DISK);
     const u64 end = retry(second, most_excerpt_events, 10, 0, 1);
     EXPECT_THAT(told(end, true), HasSubstr("timer: "));
-    EXPECT_EQ(stored.excerpts.at(0)->scope.covered.end, end);
+    EXPECT_EQ(stored.excerpts.at(0)->scopes.at(0).covered.end, end);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include <bit>
 
+#include "sources/exits/found_vcpus.h"
 #include "sources/exits/quick_exits.h"
 #include "sources/exits/record_translator.h"
 
@@ -61,6 +62,12 @@ public:
         reader_.is_full = event.cpu == cpu_with_full_ring;
         const bool needs_mark = event.kind == Kind::wake || event.kind >= Kind::switch_out;
         if (!needs_mark || area_.mark(event.tid)) kvmpt_take(&reader_, &record);
+    }
+    // A vCPU that is stalled already. Call it after start().
+    void find(const found_vcpu& vcpu, const Event& first) {
+        quick_->hear(vcpu.tid);
+        identify(vcpu.pid, first.vm);
+        listener_->on_events(events_of(vcpu, first));
     }
     void pass_time_until(u64 time) { now_ = time; }
     void correct_clock(u64 offset) {

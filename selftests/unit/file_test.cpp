@@ -11,7 +11,7 @@ namespace {
 
 struct File {
     explicit File(perfdata::Writer::Options options, Info info = {})
-        : output(create_private(path),
+        : output(std::make_unique<perfdata::FileOutput>(create_private(path)),
                  {.info = std::move(info), .isa = isa_vmx, .options = options}, vms, losses) {}
 
     [[nodiscard]] std::vector<Event> read() const {

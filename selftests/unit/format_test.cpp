@@ -88,7 +88,7 @@ TEST(Format, NotesStay) {
                         .other = {Party::Kind::task, 20}}};
     stall.unlisted_waits[{Wait::Kind::page, {Party::Kind::task, 21}}] = 22;
     stall.subject = Storm{10, 23, Storm::Target::port, 24};
-    Excerpt excerpt{{1, 2, {3, 7}, 5, 6, 7}};
+    Excerpt excerpt{{Scope{1, 2, {3, 7}, 5, 6, 7}}};
     excerpt.timeline = {.threads = {{8,
                                      {{9, 10},
                                       {{11,
@@ -143,6 +143,19 @@ TEST(Format, NotesStay) {
     for (const auto& [note, text] : notes) {
         EXPECT_EQ(encode_note(note), text);
         EXPECT_EQ(encode_note(decode_note(text)), text);
+    }
+}
+
+TEST(Format, SumsFoundStallsAndSharedExcerptsStay) {
+    Stall stall{{.found = Stall::Found::after_signal}};
+    stall.sum = StallSum{1, 2, 3, 4, {{5, 6, 7, 8, 9, 10}}};
+    const std::vector<std::pair<Note, std::string>> parts{
+        {stall, R"("found":2)"},
+        {stall, R"("sum":{"begin":3,"end":4,"latency":2,"split":[5,6,7,8,9,10],"stalls":1})"},
+        {Excerpt{{Scope{1}, Scope{2, 3}}}, R"("more_scopes":[{"begin":3,)"}};
+    for (const auto& [note, part] : parts) {
+        EXPECT_THAT(encode_note(note), testing::HasSubstr(part));
+        EXPECT_EQ(encode_note(decode_note(encode_note(note))), encode_note(note));
     }
 }
 

@@ -6,6 +6,7 @@
 #include "recorder/sinks/live_sink.h"
 #include "recorder/sinks/metrics_sink.h"
 #include "recordings.h"
+#include "sources/vm_names.h"
 #include "store/directory.h"
 
 namespace kvmpt {
@@ -63,7 +64,7 @@ TEST_F(Recordings, DropTheOldestFiles) {
     std::vector<fs::path> all = directory::rotated(options.output);
     EXPECT_LT(all.size(), trace.new_files);
     all.emplace_back(options.output);
-    EXPECT_LE(directory::disk_usage(all), options.keep);
+    EXPECT_LE(directory::Usage(all).total(), options.keep);
     EXPECT_EQ(report({.time = format_timestamp(origin + 4 * second) + ","}).total.exits, 1905U);
     EXPECT_REFUSAL(report({.time = "100.0,100.5"}), "outside the recording");
 }
@@ -136,14 +137,15 @@ TEST_F(Recordings, SlowExitInWhichAPageComesIsFinished) {
     EXPECT_EQ(summary.slowest[0].stall.ending, Exit::Ending::entry);
 }
 
-TEST_F(Recordings, EachCatchIsToldOnceAndListed) {
+TEST_F(Recordings, EachCatchIsToldAndListed) {
     source.add_exits(2, 300 * millisecond, 100 * millisecond);
     source.add_exits(1, 7 * second, 5 * second);
     source.add_exits(1000, 5 * microsecond, millisecond);
     options.keep = gib;
     record_flight(100 * millisecond);
     const auto quick = HasSubstr("web1 stalled for 300ms at 20");
-    EXPECT_THAT(told, testing::ElementsAre(quick, quick, HasSubstr("web1 stalled for at least")));
+    EXPECT_THAT(told, testing::ElementsAre(quick, quick, HasSubstr("web1 stalled for at least 5.0"),
+                                           HasSubstr("web1 stalled for 7.00s")));
 
     for (const bool has_index : {true, false}) {
         ASSERT_EQ(read_catch_index(options.output).has_value(), has_index);
@@ -151,7 +153,8 @@ TEST_F(Recordings, EachCatchIsToldOnceAndListed) {
         ASSERT_EQ(found.size(), 2U);
         EXPECT_EQ(found[0].stalls.size(), 2U);
         EXPECT_EQ(found[1].stalls.at(0).latency, 7 * second);
-        EXPECT_NEAR(i64(found[1].when.begin - boot), origin + 5800 * millisecond, 10 * millisecond);
+        EXPECT_NEAR(i64(found[1].tally.when.begin - boot), origin + 5800 * millisecond,
+                    10 * millisecond);
         EXPECT_EQ(incidents({.at = day_time(8 * second)}).size(), 1U);
         EXPECT_EQ(
             incidents({.vm = "web1", .since = day_time(2 * second), .until = day_time(5 * second)})
@@ -173,7 +176,7 @@ TEST_F(Recordings, HangIsFoundAtAnyOfItsMoments) {
         EXPECT_EQ(incidents({.at = day_time(time)}).size(), 1U) << time;
         EXPECT_EQ(report({.at = day_time(time)}).slowest.size(), 1U) << time;
     }
-    EXPECT_EQ(told.size(), 1U);
+    EXPECT_THAT(told.back(), HasSubstr("stalled for at least 95.0s"));
 }
 
 TEST_F(Recordings, EachCatchGetsOneVerdictHoweverManyWait) {
@@ -181,11 +184,12 @@ TEST_F(Recordings, EachCatchGetsOneVerdictHoweverManyWait) {
     Examiner examiner(open_archive(vms), vms, std::launch::async);
     Case one{.stall = {{.begin = origin, .end = origin + second}}};
     one.stall.split[Phase::vmm] = second;
-    for (size_t i = 0; i <= Examiner::most_jobs; ++i) examiner.add(one);
+    for (const u32 note : {1, 2})
+        for (one.stall.tid = 1; one.stall.tid <= 1000; ++one.stall.tid) examiner.add(one, note);
     const std::vector<Examiner::Verdict> verdicts = examiner.take_all(3600 * second);
-    const auto has_cause = [](const auto& verdict) { return verdict.second.has_value(); };
-    EXPECT_EQ(verdicts.size(), Examiner::most_jobs + 1);
-    EXPECT_EQ(size_t(std::ranges::count_if(verdicts, has_cause)), Examiner::most_jobs);
+    EXPECT_EQ(verdicts.size(), 1000U);
+    for (const Examiner::Verdict& verdict : verdicts)
+        EXPECT_TRUE(verdict.cause && verdict.note == 2);
 }
 
 TEST(BackgroundThreads, AreHurriedOnlyAfterALongWait) {
@@ -217,7 +221,11 @@ TEST_F(Recordings, IndexCoversOnlyWhatWasRecorded) {
     open.on_vm_gone(guest);
     open.note_no_news(origin + 30 * second);
     // The files of this hang's start are gone.
-    open.index()->add(Catch{.end = origin, .wall_time = boot, .vm = {.name = "hung"}});
+    open.index()->add(Catch{.end = origin,
+                            .wall_time = boot,
+                            .vm = {.name = "hung"},
+                            .from = boot,
+                            .until = boot + origin});
 
     EXPECT_EQ(incidents({.vm = "guest", .at = day_time(15 * second)}).size(), 0U);
     for (const u64 time : {5 * second, 25 * second, -20 * second})
@@ -234,7 +242,9 @@ TEST(Incidents, ShareACauseAndAMoment) {
                      .latency = time,
                      .wall_time = time * second,
                      .vm = {.name = vm},
-                     .cause = {"disk", "", disk}};
+                     .cause = {"disk", "", disk},
+                     .from = time * second,
+                     .until = (time + 1) * second};
     };
     std::vector<std::vector<std::string>> vms;
     for (const Incident& incident : group_into_incidents(
@@ -244,11 +254,48 @@ TEST(Incidents, ShareACauseAndAMoment) {
     EXPECT_EQ(vms, (decltype(vms){{"a", "b"}, {"elsewhere"}, {"later"}}));
 }
 
-TEST_F(Recordings, FlightCountsWhatItDoesNotSave) {
-    source.add_exits(100, 2 * millisecond, millisecond);
-    const u64 caught = record_flight(millisecond);
-    EXPECT_EQ(caught, Cases::burst);
-    EXPECT_EQ(report().losses[Loss::triggers], 100 - caught);
+TEST_F(Recordings, AnswerNamesTheTimeThatWasNotRecorded) {
+    source.add_exits(10'000, 5 * microsecond, millisecond);
+    record_flight(100 * millisecond);
+    incidents({.since = day_time(second), .until = day_time(9 * second)});
+    EXPECT_EQ(query->selection().days_missing_text(), "");
+    incidents({.since = day_time(-60 * second), .until = day_time(9 * second)});
+    EXPECT_THAT(query->selection().days_missing_text(), HasSubstr("nothing was recorded"));
+    incidents({.since = day_time(second), .until = day_time(60 * second)});
+    EXPECT_THAT(query->selection().days_missing_text(), HasSubstr("nothing was recorded"));
+}
+
+TEST_F(Recordings, VmWhoseNameIsNotUtf8CanBeSelected) {
+    const std::string name = "caf\xe9";
+    source.name = vm_name_in(std::string("qemu\0-name\0", 11) + name);
+    source.add_exits(2, 300 * millisecond, millisecond);
+    options.keep = gib;
+    record_flight(100 * millisecond);
+    for (const std::string& typed : {name, incidents().at(0).vm_names().at(0)})
+        EXPECT_EQ(incidents({.vm = typed}).size(), 1U);
+}
+
+TEST_F(Recordings, IdleVcpusStallIsDatedFromItsWakeUp) {
+    source.add_late_wake_up(20 * second, 300 * millisecond);
+    source.pass_time(second);
+    record_flight(100 * millisecond);
+    const Interval when = incidents().at(0).tally.when;
+    EXPECT_NEAR(i64(when.begin - boot - origin), 20 * second, 10 * millisecond);
+    EXPECT_NEAR(when.length(), 300 * millisecond, millisecond);
+    EXPECT_EQ(incidents({.at = day_time(5 * second)}).size(), 0U);
+}
+
+TEST_F(Recordings, FlightSumsTheStallsThatGetNoEvidence) {
+    source.add_exits(100, 3 * millisecond, millisecond);
+    EXPECT_EQ(record_flight(2 * millisecond), Cases::burst / 3);
+    u64 stalls = 0, total = 0;
+    for (const Incident& incident : incidents()) {
+        stalls += incident.tally.stalls;
+        total += incident.tally.total;
+    }
+    EXPECT_EQ(stalls, 100U);
+    EXPECT_EQ(total, 300 * millisecond);
+    EXPECT_FALSE(report().losses.any());
 }
 
 TEST_F(Recordings, FlightCatchesAStormOnce) {
@@ -297,7 +344,7 @@ TEST_F(Recordings, HoldAnExcerptThatFitsNoRecord) {
     options.slower_than = 100 * millisecond;
     FlightSink sink(source, open_archive(source.vms()), trace, losses, {100 * millisecond});
     const u64 begin = origin + 1 + millisecond;
-    Excerpt excerpt{{vcpu_thread, begin, {begin, forever}}};
+    Excerpt excerpt{{Scope{vcpu_thread, begin, {begin, forever}}}};
     Timeline::Thread& thread = excerpt.timeline.threads[vcpu_thread];
     thread.events = {{begin, ThreadEvent::Kind::switch_in, ThreadState::running}};
     for (u64 i = 1; i <= 5000; ++i)
@@ -328,7 +375,8 @@ TEST_F(Recordings, LiveViewCountsEveryExit) {
 
 TEST_F(Recordings, MetricsCountEveryExit) {
     source.add_exits(1000, 5 * microsecond, millisecond);
-    MetricsSink metrics(directory.path() / "kvmpt.prom", source.vms(), losses, [] { return 0; });
+    MetricsSink metrics(source.vms(), losses,
+                        {.path = directory.path() / "kvmpt.prom", .launch = std::launch::deferred});
     run(source, metrics);
     EXPECT_THAT(read_file(directory.path() / "kvmpt.prom").value_or(""),
                 HasSubstr(R"(kvmpt_exits_total{vm="web1",pid="1",reason="IO_INSTRUCTION"} 1000)"));

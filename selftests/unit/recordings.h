@@ -12,6 +12,7 @@
 #include "report/finding.h"
 #include "report/incidents.h"
 #include "report/summary.h"
+#include "wording/incidents.h"
 
 namespace kvmpt {
 
@@ -34,6 +35,14 @@ public:
         events_.push_back(at(end_, Kind::exit, 30, flag_vmx));
         events_.push_back(at(end_ + 1, Kind::to_vmm, KVM_EXIT_IO));
     }
+    void add_late_wake_up(u64 idle, u64 wait) {
+        events_.push_back(at(++end_, Kind::exit, hlt_exit, flag_vmx));
+        for (const Kind kind : {Kind::halt_sleep, Kind::switch_out}) add(kind);
+        end_ += idle;
+        add(Kind::wake);
+        end_ += wait;
+        for (const Kind kind : {Kind::switch_in, Kind::entry}) add(kind);
+    }
     void pass_time(u64 time) { end_ += time; }
     void add(Kind kind) { events_.push_back(at(++end_, kind)); }
     [[nodiscard]] bool is_only_prepared() const { return is_prepared_ && !listener_; }
@@ -44,7 +53,7 @@ public:
         return now_;
     }
     u64 poll() override {
-        if (vms_.empty()) listener_->on_vm(vms_[1] = {.serial = 1, .pid = 1, .name = "web1"});
+        if (vms_.empty()) listener_->on_vm(vms_[1] = {.serial = 1, .pid = 1, .name = name});
         now_ = is_late ? end_ + poll_interval : now_ + poll_interval;
         const auto first = events_.begin() + i64(sent_);
         const auto last = std::ranges::upper_bound(first, events_.end(), now_, {}, &Event::time);
@@ -57,6 +66,7 @@ public:
     [[nodiscard]] u64 exits() const { return exits_; }
     [[nodiscard]] const Vms& vms() const override { return vms_; }
 
+    std::string name = "web1";
     bool is_late = false;  // the first poll comes when all is over
 
 private:
@@ -83,13 +93,16 @@ struct FakeTrace : TraceCapture {
 
 class Recordings : public testing::Test {
 protected:
-    Archive& open_archive(const Vms& vms) {
+    Archive& open_archive(const Vms& vms, Worker* worker = nullptr) {
         options.output = directory.path() / "perf.data";
         const RecordingWriter::Setup file{.info = {.run = 1, .slower_than = options.slower_than},
                                           .isa = isa_vmx};
         return archive.emplace(
-            Archive::Setup{.file = file, .clock = [] { return wall_clock_now() - boot; }}, options,
-            vms, processes, losses);
+            Archive::Setup{.file = file,
+                           .clock = [] { return wall_clock_now() - boot; },
+                           .worker = worker,
+                           .tell = [this](const std::string& text) { told.push_back(text); }},
+            options, vms, processes, losses);
     }
 
     static void run(FakeSource& from, Sink& sink, bool is_killed = false) {
@@ -107,7 +120,9 @@ protected:
     // Returns how many stalls it caught.
     u64 record_flight(u64 threshold, bool is_killed = false) {
         options.slower_than = threshold;
-        const auto tell = [&](const Catch& one) { told.push_back(announcement_of(one)); };
+        const auto tell = [&](const CatchNews& news) {
+            told.push_back(announcement_of(news.stall));
+        };
         FlightSink sink(source, open_archive(source.vms()), trace, losses,
                         {.threshold = threshold, .tell = tell, .launch = std::launch::deferred});
         run(source, sink, is_killed);

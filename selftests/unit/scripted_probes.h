@@ -11,6 +11,7 @@ namespace kvmpt {
 struct ScriptedProbes : Probes {
     void set_vcpu(u32, bool) override {}
     void sample_stacks(u64 duration, u64 period) override { sample_period = duration ? period : 0; }
+    void prefer(u32 task) override { preferred.insert(task); }
     void sample_cpu(u32 cpu) override { requests.push_back("cpu " + std::to_string(cpu)); }
     void read_events(u64 since, Listener& into) override {
         read_since = since;
@@ -38,6 +39,7 @@ struct ScriptedProbes : Probes {
     u64 now = 0, lost_until = 0;
 
     std::vector<std::string> requests;
+    std::set<u32> preferred;
     u64 sample_period = 0;  // 0 while it takes none
     u64 read_since = forever;
     KernelSource source{*this, {[this] { return now; }, [] { return std::pair<u64, u64>(); }}};

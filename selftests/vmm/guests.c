@@ -110,15 +110,21 @@ void guest_working(uint8_t* ram) {
     }
 }
 
+static void halt_for_pace(void) {
+    IRQS_OFF();
+    WRMSR(MSR_TIMER_NS, diary.pace);
+    IRQS_ON_AND_HALT();
+}
+
 void guest_napping(uint8_t* ram) {
     for (;;) {
         OUT(PORT_ROUND, 0);
-        for (int i = 0; i < NAPS_PER_ROUND; i++) {
-            IRQS_OFF();
-            WRMSR(MSR_TIMER_NS, diary.pace);
-            IRQS_ON_AND_HALT();
-        }
+        for (int i = 0; i < NAPS_PER_ROUND; i++) halt_for_pace();
     }
+}
+
+void guest_idle(uint8_t* ram) {
+    for (;; halt_for_pace()) OUT(PORT_ROUND, 0);
 }
 
 static void set_tick(uint32_t nanoseconds) {

@@ -38,7 +38,7 @@ struct diary {
     // KVM writes these two, and wants them aligned.
     uint32_t page_fault_reason, page_token;
     bool page_has_come, timer_has_fired;
-    uint32_t pace;     // of guest_working() and guest_napping()
+    uint32_t pace;     // of guest_working(), guest_napping() and guest_idle()
     uint32_t tick_ns;  // 0 while the guest wants no ticks
     uint64_t tsc_a_millisecond, own_physical_address;
     struct step steps[256];
@@ -55,6 +55,7 @@ void guest_timer(uint8_t* ram);    // writes the TSC deadline, which KVM handles
 void guest_halt(uint8_t* ram);     // halts for good after one round
 void guest_working(uint8_t* ram);  // as guest_io(), with a loop of `pace` turns between exits
 void guest_napping(uint8_t* ram);  // halts for `pace` nanoseconds at a time
+void guest_idle(uint8_t* ram);     // one nap a round
 void guest_planted(uint8_t* ram);  // asks for the first five plants
 void guest_clocked(uint8_t* ram);  // takes the diary's steps, and notes each gap in its time
 

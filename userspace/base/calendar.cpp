@@ -69,11 +69,12 @@ public:
     Reading(std::string_view text, std::string_view typed, u64 now)
         : text_(lower(text)), typed_(typed), now_(now) {
         const std::regex form(
-            R"((?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?)"
-            R"((today|yesterday|tomorrow|(?:\d\d)?\d\d-\d\d?-\d\d?|[a-z]{3,9} \d\d?(?![\d:]))?[ t]?)"
+            R"((?:(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ?)?)"
+            R"((today|yesterday|tomorrow|(?:\d\d)?\d\d-\d\d?-\d\d?|)"
+            R"((?:[a-z]{3,9} \d\d?(?![\d:])|\d\d? [a-z]{3,9})(?:,? \d{4})?)?,?[ t]?)"
             R"((?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?(?: ?([ap])m)?)?)"
-            R"( ?(?:([a-z]{1,5})|(?:utc)?([+-])(\d\d):?(\d\d)?)?)");
-        if (!std::regex_match(text_, parts_, form) || !(has(date) || has(hours)))
+            R"( ?(?:([a-z]{1,5})|(?:utc)?([+-])(\d\d):?(\d\d)?)?(?: (\d{4}))?)");
+        if (!std::regex_match(text_, parts_, form) || !(has(weekday) || has(date) || has(hours)))
             refuse(typed, "is no time of day");
         if (parts_[zone] == "utc" || parts_[zone] == "gmt" || parts_[zone] == "z") offset_ = 0;
         if (has(sign))
@@ -83,6 +84,7 @@ public:
 
     [[nodiscard]] Moment moment() const {
         tm fields = date_fields();
+        require_weekday(fields);
         fields.tm_hour = number(hours);
         if (has(half_of_day) && fields.tm_hour <= 12)
             fields.tm_hour = fields.tm_hour % 12 + (parts_[half_of_day] == "p" ? 12 : 0);
@@ -98,7 +100,8 @@ public:
 
 private:
     enum Part : u8 {
-        date = 1,
+        weekday = 1,
+        date,
         hours,
         minutes,
         seconds,
@@ -107,7 +110,8 @@ private:
         zone,
         sign,
         zone_hours,
-        zone_minutes
+        zone_minutes,
+        year  // at the end, where date(1) has it
     };
 
     [[nodiscard]] bool has(Part part) const { return parts_[part].matched; }
@@ -117,23 +121,43 @@ private:
 
     [[nodiscard]] tm date_fields() const {
         tm today = offset_ ? fmt::gmtime(time_t(now_ / second) + *offset_) : local_fields(now_);
-        const std::string text = parts_[date];
+        std::string text = parts_[date];
         if (text.find_first_of("0123456789") == std::string::npos) {
+            if (has(year)) refuse(typed_, "has a year and no date");
             today.tm_mday += text == "yesterday" ? -1 : text == "tomorrow" ? 1 : 0;
+            // A weekday alone is the last such day, which may be today.
+            if (text.empty() && has(weekday))
+                today.tm_mday -= (today.tm_wday + 7 - weekday_number()) % 7;
             timegm(&today);  // carries the day over
             return today;
         }
-        for (const char* form : {"%y-%m-%d", "%Y-%m-%d", "%b %d"}) {
+        std::erase(text, ',');
+        if (has(year)) text += " " + parts_.str(year);
+        for (const std::string_view form :
+             {"%y-%m-%d", "%Y-%m-%d", "%b %d", "%d %b", "%b %d %Y", "%d %b %Y"}) {
             tm fields{.tm_year = today.tm_year};
-            const char* end = strptime(text.c_str(), form, &fields);
+            const char* end = strptime(text.c_str(), form.data(), &fields);
             if (!end || *end) continue;
             // The journal's dates have no year.
             const bool is_ahead =
                 std::tie(fields.tm_mon, fields.tm_mday) > std::tie(today.tm_mon, today.tm_mday);
-            if (form[1] == 'b' && is_ahead) --fields.tm_year;
+            if (!contains(lower(form), "%y") && is_ahead) --fields.tm_year;
             return fields;
         }
         refuse(typed_, "has no such date");
+    }
+
+    [[nodiscard]] int weekday_number() const {
+        tm fields{};
+        strptime(parts_.str(weekday).c_str(), "%a", &fields);
+        return fields.tm_wday;
+    }
+
+    void require_weekday(tm fields) const {
+        timegm(&fields);
+        if (has(weekday) && fields.tm_wday != weekday_number())
+            throw Error("'{}' has the wrong weekday: {:%F is a %A}\nLeave the weekday out.", typed_,
+                        fields);
     }
 
     // It differs when the clocks change.

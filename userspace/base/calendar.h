@@ -13,7 +13,8 @@ struct Moment {
     u64 begin = 0, end = 0;  // all that it may mean: "14:03" is a whole minute
 };
 
-// Takes what journalctl takes, and what it and we print. Throws if it is none, or could be two.
+// Takes what journalctl takes, and what it, date and we print. Throws if it is none, or could be
+// two.
 Moment parse_moment(std::string_view typed, u64 now);
 
 // These three are in the local zone, like "2026-12-28 14:03:05", "CET" and

@@ -16,6 +16,10 @@ struct Interval {
     [[nodiscard]] Interval within(Interval other) const {
         return {std::max(begin, other.begin), std::min(end, other.end)};
     }
+    // The shortest that has both.
+    [[nodiscard]] Interval with(Interval other) const {
+        return {std::min(begin, other.begin), std::max(end, other.end)};
+    }
     [[nodiscard]] bool meets(Interval other) const {
         return std::max(begin, other.begin) <= std::min(end, other.end);
     }

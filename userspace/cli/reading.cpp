@@ -79,6 +79,8 @@ Query QueryArguments::open(bool for_decoding) {
 
 void tell_of_damage(const Query& query) {
     for (const std::string& line : query.damage()) notice("{}", line);
+    if (const std::string gaps = query.selection().days_missing_text(); !gaps.empty())
+        notice("{}", gaps);
 }
 
 void tell_of_losses(const Query& query) {

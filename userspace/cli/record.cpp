@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "host/checks.h"
 #include "recorder/session.h"
+#include "recorder/sinks/metrics_sink.h"
 #include "sources/cpus.h"
 
 namespace kvmpt {
@@ -122,6 +123,10 @@ void RecordArguments::validate() const {
     if (options.is_stream() && options.keep)
         throw Error("--keep rotates files, and -o {} is a stream\nGive -o the path of a recording.",
                     options.output);
+    if (options.keep && options.keep < RecordOptions::least_keep)
+        throw Error("--keep {} is too small for a few files\nGive at least {}, with its unit.",
+                    format_size(options.keep), format_size(RecordOptions::least_keep));
+    if (!options.metrics.empty()) MetricsSink::require_place(options.metrics);
     if (const u64 size = options.aux_size;
         size && (!std::has_single_bit(size) || size < smallest_aux || size > largest_aux))
         throw Error("--aux-size must be a power of two from 16K to 1G\nTry {}K.",

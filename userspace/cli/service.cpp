@@ -7,7 +7,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/record.h"
+#include "host/checks.h"
 #include "host/service_file.h"
+#include "recorder/archive/guest_symbols.h"
+#include "sources/vm_names.h"
 #include "store/directory.h"
 
 namespace kvmpt {
@@ -45,13 +48,28 @@ void require_flight_recorder(const RecordOptions& options) {
         throw Error("the service records into {}\nTake -o out.", recording);
 }
 
+// As far as that can be told without root, and without touching a service that runs.
+void require_host_for(const RecordArguments& arguments) {
+    const GuestSymbols guests(arguments.options.guest_kernels);
+    TargetArguments target = arguments.target;
+    // A VM may be started later, and the unit tries again until then.
+    for (const std::string& vm : std::exchange(target.vms, {})) try {
+            find_vm(vm);
+        } catch (const Error& absence) {
+            notice("the service cannot start yet, as {}", absence.what());
+        }
+    (void)target.resolve();
+    if ((arguments.require_pt || arguments.options.trace_guest) && !PtUnit::pmu_type())
+        throw Error("this host has no Intel PT\nTake --require-pt and --trace-guest out.");
+}
+
 class Service : public Command {
 public:
     Service() : Command("service", "Run the flight recorder of kvmpt.service") {}
 
     void declare(Options& options) override {
         options.text("--file", "PATH", file_, "Default /etc/default/kvmpt");
-        options.flag("--check", only_checks_, "Only print the settings that would be in force");
+        options.flag("--check", only_checks_, "Only check and print the settings");
         options.footer("Example:\n  kvmpt service --check && sudo systemctl restart kvmpt");
     }
 
@@ -60,6 +78,7 @@ public:
         ServiceSettings settings = service_settings(file_);
         if (only_checks_) {
             fmt::print("{}\n", printable(settings.text));
+            require_host_for(settings.arguments);
             return 0;
         }
         notice("{}", settings.text);

@@ -43,11 +43,12 @@ bool ExitTracker::is_overtaken(const Thread& thread, const Event& event) const {
 
 void ExitTracker::end_exit(Thread& thread, u64 time, Exit::Ending ending, bool is_tallied) {
     const bool was_in_exit = thread.is_in_exit();
+    const bool was_found = thread.state == in_found_exit;
     const bool was_traced = std::exchange(thread.state, unknown) == in_exit;
     if (!was_in_exit) return;
     thread.exit.settle(time, settled_);
     // A thread that has run again has had its kvm_exit.
-    const bool is_whole = was_traced || thread.exit.current().phase == Phase::waiting;
+    const bool is_whole = was_traced || was_found || thread.exit.current().phase == Phase::waiting;
     settled_.ending = is_whole ? ending : Exit::Ending::lost;
     settled_.is_tallied = is_tallied;
     // Exits are counted as the tracepoint counts them.
@@ -96,6 +97,14 @@ void ExitTracker::begin_untraced_exit(Thread& thread, const Event& switch_out) {
     thread.state = in_untraced_exit;
 }
 
+void ExitTracker::begin_found_exit(Thread& thread, const Event& found) {
+    Event stand_in = found;
+    stand_in.value = unknown_reason;
+    thread.exit.begin(found, 0);
+    thread.exit.describe(stand_in, found.vcpu);
+    thread.state = in_found_exit;
+}
+
 void ExitTracker::on_gap(const Event& event) {
     for (auto& [tid, thread] : threads_) {
         const u16 cpu = thread.is_in_exit() ? thread.exit.current().cpu : thread.entry.cpu;
@@ -135,6 +144,7 @@ void ExitTracker::add(const Event& event) {
     switch (event.kind) {
         case Kind::entry: return on_entry(known ? *known : threads_[event.tid], event);
         case Kind::exit: return on_exit(known ? *known : threads_[event.tid], event);
+        case Kind::found: return begin_found_exit(known ? *known : threads_[event.tid], event);
         case Kind::gap: return on_gap(event);
         case Kind::records_end: return finish(event.time);
         case Kind::switch_in: note_switch(event); break;

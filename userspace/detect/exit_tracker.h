@@ -35,7 +35,8 @@ public:
 
 private:
     // Untraced: the thread has left its CPU since its entry, and kvm_exit is still to come.
-    enum State : u8 { unknown, in_guest, in_untraced_exit, in_exit };
+    // Found: its kvm_exit came before the recorder did.
+    enum State : u8 { unknown, in_guest, in_untraced_exit, in_found_exit, in_exit };
     struct Thread {
         State state = unknown;
         Event entry;  // the last
@@ -52,6 +53,7 @@ private:
     void on_entry(Thread& thread, const Event& event);
     void on_exit(Thread& thread, const Event& event);
     static void begin_untraced_exit(Thread& thread, const Event& switch_out);
+    static void begin_found_exit(Thread& thread, const Event& found);
     void on_gap(const Event& event);
     void note_switch(const Event& switch_in);
     void end_exit(Thread& thread, u64 time, Exit::Ending ending, bool is_tallied = false);

@@ -19,6 +19,7 @@ void OpenExit::begin(const Event& first, u64 guest_since) {
     exit_.begin = first.time;
     exit_.guest_since = guest_since;
     exit_.waited_for_page = exit_.got_page = false;
+    exit_.found = first.kind == Kind::found ? Exit::Found(first.value) : Exit::Found::no;
     exit_.split = {};
     stretches_.assign(1, {.begin = first.time, .end = forever, .cpu = first.cpu});
     if (!exit_.unlisted_waits.empty()) exit_.unlisted_waits.clear();

@@ -21,7 +21,8 @@ Chain chain_of(const Stall& stall, const CatchEvents& events) {
     Chain best = events.chain ? *events.chain : Chain();
     for (const auto& excerpt : events.excerpts | std::views::reverse) {
         Reach unused;
-        Chain chain = follow(stall, excerpt->scope, excerpt->timeline, unused);
+        Chain chain =
+            follow(stall, excerpt->scope_of(stall.tid, stall.begin), excerpt->timeline, unused);
         if (is_mostly_known(chain)) return chain;
         if (!best.time()) best = std::move(chain);
     }
@@ -102,7 +103,8 @@ void clear_bystanders(HostTime& stall, const CatchEvents& events) {
         if (stretch.phase != Phase::waiting) continue;
         u64 known = 0, throttled = 0, waking = 0;
         for (const auto& excerpt : events.excerpts) {
-            const Interval when = excerpt->scope.covered.within({stretch.begin, stretch.end});
+            const Scope scope = excerpt->scope_of(stall.tid, stall.begin);
+            const Interval when = scope.covered.within({stretch.begin, stretch.end});
             for (const Span& span : excerpt->timeline.spans(stall.tid, when)) {
                 if (span.state != ThreadState::unknown) known += span.when.length();
                 if (span.state == ThreadState::throttled) throttled += span.when.length();

@@ -28,7 +28,9 @@ struct Diagnosis {
     std::vector<ThreadTree> others;
 
     [[nodiscard]] const Facts& facts() const { return *known; }
-    [[nodiscard]] u64 wall_time() const { return facts().wall_clock.at(stall.begin); }
+    [[nodiscard]] u64 wall_time() const {
+        return facts().wall_clock.at(stall.without_idle_ends().begin);
+    }
     [[nodiscard]] const Vm& vm() const { return facts().vm(stall.vm); }
     [[nodiscard]] const Cause& root_cause() const { return causes.front(); }
     // What the times of hops and causes are parts of.

@@ -121,7 +121,7 @@ public:
 private:
     void reach(const Resource& resource, Interval when) {
         Interval& hull = reach_.try_emplace(resource, when).first->second;
-        hull = {std::min(hull.begin, when.begin), std::max(hull.end, when.end)};
+        hull = hull.with(when);
     }
 
     std::vector<Hold> holders(const Resource& resource, Interval when) {

@@ -24,6 +24,7 @@ enum class Kind : u8 {
     switch_in,          // value: the previous task, likewise
     thread_end,
     records_end,  // those of a damaged file are whole only up to here
+    found,        // in an exit that began before the recorder did; value: a HostTime::Found
 };
 
 // An event's flags.

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "base/interval.h"
 #include "base/units.h"
 #include "model/phase.h"
 #include "model/reasons.h"
@@ -37,6 +39,8 @@ struct HostTime {
         abandoned,  // the thread ended or left the recorded CPUs, or its vCPU changed threads
         lost,       // records that it may have had are missing
     };
+    // Whether it was under way when the recorder started. It may then have begun before `begin`.
+    enum class Found : u8 { no, yes, after_signal };
     static constexpr size_t max_stretches = 512;
 
     u64 begin = 0, end = 0;
@@ -46,6 +50,7 @@ struct HostTime {
     Reason reason;
     bool nested = false;
     Ending ending = Ending::entry;
+    Found found = Found::no;
     bool is_tallied = false;  // the source looks for storms with it
     TimeSplit split;
     std::vector<Stretch> stretches;  // in order; a very long exit lacks some from its middle
@@ -53,6 +58,22 @@ struct HostTime {
 
     // How long the guest was kept waiting: all but the time that it was halted.
     [[nodiscard]] u64 latency() const { return end - begin - split.halted(); }
+    // When the guest was kept waiting: all but the halts before that and after it.
+    [[nodiscard]] Interval without_idle_ends() const {
+        Interval when{begin, end};
+        // The way into a halt, or out of it, takes a little time too.
+        const u64 little = latency() / 10;
+        u64 busy = 0;
+        for (const Stretch& stretch : stretches) {
+            if (!info_of(stretch.phase).is_idle)
+                busy += stretch.length();
+            else if (busy <= little)
+                when.begin = stretch.end;
+            else if (busy + little >= latency())
+                return {when.begin, stretch.begin};
+        }
+        return when;
+    }
     [[nodiscard]] std::string id() const {
         return std::to_string(tid) + "@" + format_timestamp(begin);
     }
@@ -71,6 +92,12 @@ struct HostTime {
         for (const Stretch& stretch : stretches)
             if (const auto wait = stretch.wait()) times[*wait] += stretch.length();
         return times;
+    }
+    // Leaves how long it waited, and not for whom.
+    void forget_others() {
+        for (Stretch& stretch : stretches) stretch.other = {};
+        for (const auto& [wait, time] : std::exchange(unlisted_waits, {}))
+            unlisted_waits[{wait.kind}] += time;
     }
 };
 

@@ -41,7 +41,7 @@ constexpr std::array<LossCause, 12> loss_causes{{
     {"hotplug", "short stretches of trace and switches, after a CPU came online"},
     {"labels", "labels for stock perf, of vCPUs past the limit"},
     {"images", "code images that could not be saved"},
-    {"triggers", "slow exits that were only counted, because of the rate limit"},
+    {"triggers", "stalls that were only counted as exits, because too many came at once"},
     {"damaged", "parts of the recording that are cut off or corrupt"},
 }};
 

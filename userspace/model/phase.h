@@ -19,7 +19,7 @@ struct PhaseInfo {
     bool is_idle;  // the guest wanted nothing meanwhile
 };
 
-constexpr std::array phases{
+inline constexpr std::array phases{
     PhaseInfo{Phase::kvm, "kvm", "KVM in the kernel", "KVM", false},
     PhaseInfo{Phase::vmm, "vmm", "the VMM", "VMM", false},
     PhaseInfo{Phase::waiting, "waiting", "waiting for a CPU", "waiting for a CPU", false},

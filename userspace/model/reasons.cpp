@@ -15,8 +15,12 @@ namespace {
 
 using Names = std::map<i64, const char*>;
 
+// Newer AMD CPUs halt with it, and older headers lack it.
+constexpr u32 svm_idle_halt = 0xa6;
+
 const Names& names_for(u8 isa) {
-    static const Names vmx{VMX_EXIT_REASONS}, svm{SVM_EXIT_REASONS}, none;
+    static const Names vmx{VMX_EXIT_REASONS}, svm{{svm_idle_halt, "idle-halt"}, SVM_EXIT_REASONS},
+        none;
     return isa == isa_vmx ? vmx : isa == isa_svm ? svm : none;
 }
 
@@ -42,7 +46,9 @@ bool Reason::is_called(std::string_view typed) const {
     return number ? *number == code : text == lower(name());
 }
 
-bool Reason::is_halt() const { return code == (isa == isa_vmx ? EXIT_REASON_HLT : SVM_EXIT_HLT); }
+bool Reason::is_halt() const {
+    return isa == isa_vmx ? code == EXIT_REASON_HLT : code == SVM_EXIT_HLT || code == svm_idle_halt;
+}
 
 bool Reason::is_port_io() const {
     return code == (isa == isa_vmx ? EXIT_REASON_IO_INSTRUCTION : SVM_EXIT_IOIO);

@@ -27,13 +27,35 @@ struct Storm {
     u64 address = 0;                  // or the port's number
 };
 
+// Stalls of one VM that came too fast to be saved one by one.
+struct StallSum {
+    u64 stalls = 0, latency = 0;
+    u64 begin = forever, end = 0;
+    TimeSplit split;
+
+    void add(const StallSum& more) {
+        stalls += more.stalls;
+        latency += more.latency;
+        begin = std::min(begin, more.begin);
+        end = std::max(end, more.end);
+        split.add(more.split);
+    }
+};
+
 // What kept a guest waiting once. Stalls are what is caught and explained.
 struct Stall : HostTime {
     using Key = std::pair<u64, u32>;
 
     std::variant<SlowExit, PageWait, Storm> subject;
     bool is_cut_short = false;  // it is open, and will never finish; no file has this
+    // It is the longest of these, and stands for them all. None of them has any evidence.
+    std::optional<StallSum> sum;
 
+    [[nodiscard]] StallSum total() const {
+        if (sum) return *sum;
+        const auto [from, until] = without_idle_ends();
+        return {1, latency(), from, until, split};
+    }
     [[nodiscard]] Key key() const { return {begin, tid}; }
     [[nodiscard]] const Storm* storm() const { return std::get_if<Storm>(&subject); }
     [[nodiscard]] Storm* storm() { return std::get_if<Storm>(&subject); }

@@ -12,7 +12,8 @@ constexpr u64 compressed_part = 60 * kib;
 
 }  // namespace
 
-Writer::Writer(Fd out, Options options, const std::vector<Attribute>& attributes, Features features)
+Writer::Writer(std::unique_ptr<Output> out, Options options,
+               const std::vector<Attribute>& attributes, Features features)
     : out_(std::move(out)),
       pipe_(options.pipe),
       features_(std::move(features)),
@@ -68,11 +69,9 @@ void Writer::start_pipe(const std::vector<Attribute>& attributes) {
 }
 
 void Writer::write(Bytes bytes) {
-    if (error_) return;
-    if (write_all(out_.get(), bytes))
-        position_ += bytes.size();
-    else
-        error_ = errno;
+    if (error_ || bytes.empty()) return;
+    error_ = out_->append(bytes);
+    if (!error_) position_ += bytes.size();
 }
 
 void Writer::write_record(u32 type, Bytes body) {
@@ -125,8 +124,7 @@ void Writer::add_trace(AuxtraceRecord record, Bytes first, Bytes rest) {
 void Writer::close_checkpoint() {
     if (error_) return;
     const u16 size = (1 + early_features_.size()) * sizeof(Section);
-    const off_t at = checkpoint_at_ + offsetof(perf_event_header, size);
-    if (pwrite(out_.get(), &size, sizeof(size), at) != sizeof(size)) error_ = errno;
+    error_ = out_->overwrite(bytes_of(size), checkpoint_at_ + offsetof(perf_event_header, size));
 }
 
 // One write makes the data up to `data_end`, and the table that follows it, the file's content.
@@ -137,10 +135,8 @@ void Writer::commit(u64 data_end, const std::map<u32, Section>& table) {
     header_.features = {};
     for (const auto& [feature, section] : table)
         header_.features[feature / 64] |= 1ULL << feature % 64;
-    if (pwrite(out_.get(), &header_, sizeof(header_), 0) == sizeof(header_))
-        safe_position_ = position_;
-    else
-        error_ = errno;
+    error_ = out_->overwrite(bytes_of(header_), 0);
+    if (!error_) safe_position_ = position_;
 }
 
 // The reserved feature's slot in the table holds a record header, so that the table can become a
@@ -162,8 +158,8 @@ void Writer::checkpoint() {
 
 void Writer::roll_back() {
     used_ = 0;
-    if (pipe_ || ftruncate(out_.get(), off_t(safe_position_)) < 0) return;
-    position_ = lseek(out_.get(), 0, SEEK_END);
+    if (pipe_ || out_->truncate(safe_position_)) return;
+    position_ = safe_position_;
     std::erase_if(trace_index_, [&](const Section& entry) { return entry.offset >= position_; });
     error_ = 0;
 }

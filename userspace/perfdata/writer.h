@@ -3,7 +3,7 @@
 
 #include <zstd.h>
 
-#include "base/files.h"
+#include "perfdata/output.h"
 #include "perfdata/records.h"
 
 namespace kvmpt::perfdata {
@@ -16,7 +16,8 @@ public:
         bool pipe = false, compress = false;
     };
 
-    Writer(Fd out, Options options, const std::vector<Attribute>& attributes, Features features);
+    Writer(std::unique_ptr<Output> out, Options options, const std::vector<Attribute>& attributes,
+           Features features);
 
     // Adds a record that has its header in it.
     template <typename Whole>
@@ -57,7 +58,7 @@ private:
     void close_checkpoint();
     void commit(u64 data_end, const std::map<u32, Section>& table);
 
-    Fd out_;
+    std::unique_ptr<Output> out_;
     bool pipe_;
     Features features_;
     std::map<u32, Section> early_features_;

@@ -10,6 +10,10 @@ constexpr u64 longest_sampling = 30 * second, longest_sampling_of_storm = 3 * se
 constexpr u64 longest_wait_for_end = 5 * second;
 // Working out a cause reads programs, whose disk may be what hangs.
 constexpr u64 longest_wait_for_verdict = 60 * second;
+// A line in the journal names a command that reads the file, but that file's disk may hang.
+constexpr u64 longest_wait_for_disk = 5 * second;
+// The timeline is kept for as long as a case waits for its turn.
+constexpr u64 longest_wait_for_excerpt = 30 * second;
 // The record of a stall's end can be lost.
 constexpr u64 longest_silence = 600 * second;
 
@@ -20,34 +24,60 @@ u64 time_of_next_excerpt(const Case& one, u64 now) {
     return std::min(now + std::max(3 * age, 1 * second), one.sampled_until());
 }
 
-bool is_due_to_be_told(const Case& one, u64 now) {
-    const bool is_over = one.has_ended || now > one.caught_at + longest_wait_for_end;
-    const bool has_cause = !one.awaited_verdicts || now > one.caught_at + longest_wait_for_verdict;
-    return now == forever || (is_over && has_cause && one.is_saved);
+// What ended a stall is worth having even if the time before it was not sampled.
+bool has_events(const Case& one, u64 now) {
+    return !one.stall.sum && (now < one.sampled_until() || one.stall.ending == Exit::Ending::entry);
+}
+
+bool is_lost(const Case& one, u64 now) { return now > one.noted_at + longest_silence; }
+
+bool has_something_to_tell(const Case& one, u64 now) {
+    if (one.has_ended || is_lost(one, now)) return !one.end_was_told;
+    if (one.told_at) return !one.missed_polls && now >= one.told_at + open_stall_period;
+    return one.stall.latency() > longest_wait_for_end || now > one.caught_at + longest_wait_for_end;
+}
+
+bool is_ready_to_be_told(const Case& one, u64 now) {
+    const u64 waited = now - one.due_since;
+    return (!one.awaits_verdict() || waited > longest_wait_for_verdict) &&
+           (one.is_saved || waited > longest_wait_for_disk);
+}
+
+// Its last note can be seconds old.
+Catch brief_as_of_now(const Case& one) {
+    Catch brief = one.brief;
+    const u64 growth = one.stall.latency() - std::min(one.stall.latency(), brief.latency);
+    for (u64* time : {&brief.end, &brief.latency, &brief.total, &brief.until}) *time += growth;
+    return brief;
+}
+
+CatchNews::State state_of(const Case& one, u64 now) {
+    using enum CatchNews::State;
+    if (one.stall.ending == Exit::Ending::entry) return ended;
+    if (one.stall.is_cut_short) return ended_with_vm;
+    return one.has_ended || is_lost(one, now) ? end_is_unseen : goes_on;
+}
+
+CatchNews tell(Case& one, u64 now) {
+    CatchNews news{brief_as_of_now(one), state_of(one, now), !one.told_at};
+    news.new_time = news.stall.total - std::min(news.stall.total, one.told_time);
+    one.told_time += news.new_time;
+    one.told_at = now;
+    one.due_since = 0;
+    one.end_was_told = news.state != CatchNews::State::goes_on;
+    return news;
+}
+
+bool is_closed(const Case& one, u64 now) {
+    // A storm that seemed to have died down may go on, and must not be counted again.
+    const bool may_go_on = one.stall.storm() && now - one.told_at < open_stall_period;
+    return one.end_was_told && (is_lost(one, now) || (!one.awaits_verdict() && !may_go_on));
 }
 
 }  // namespace
 
 u64 Case::sampled_until() const {
     return sampled_since + (stall.storm() ? longest_sampling_of_storm : longest_sampling);
-}
-
-// With no token left, only a stall twice as long as any in this burst gets through.
-bool Cases::RateLimit::admit(const Stall& stall) {
-    const u64 earned = (stall.end - std::min(stall.end, refilled)) / refill_period;
-    refilled += earned * refill_period;
-    tokens = std::min(burst, tokens + earned);
-    if (tokens == burst) worst_in_burst = 0;
-    if (!tokens && stall.latency() < 2 * worst_in_burst) return false;
-    if (tokens) --tokens;
-    worst_in_burst = std::max(worst_in_burst, stall.latency());
-    return true;
-}
-
-bool Cases::admit(const Stall& stall) {
-    if (!(stall.storm() ? storm_limit_ : exit_limit_).admit(stall)) return false;
-    ++caught_;
-    return true;
 }
 
 // A slow exit can be caught before the storm that it ends is known to be over.
@@ -63,7 +93,10 @@ std::vector<Case*> Cases::unfinished_like(const Stall& stall) {
 }
 
 Case& Cases::update(const Stall& stall) {
-    Case& one = cases_[key_of(stall)];
+    const auto [entry, is_new] = cases_.try_emplace(key_of(stall));
+    Case& one = entry->second;
+    // An earlier recorder may have counted the time from before this one.
+    if (is_new) one.told_time = started_ - std::min(started_, stall.begin);
     const Stall earlier = std::exchange(one.stall, stall);
     // The guest states that showed a storm's target may be gone by now.
     if (Storm* storm = one.stall.storm(); storm && earlier.storm()) {
@@ -72,6 +105,20 @@ Case& Cases::update(const Stall& stall) {
     }
     one.missed_polls = 0;
     return one;
+}
+
+// Null if there is no evidence to spare for it. An open one is tried again as it grows.
+Case* Cases::try_to_catch(const Stall& stall) {
+    Ration& ration = stall.storm() ? storms_ration_ : exits_ration_;
+    const bool is_admitted = ration.admit(stall.vm, stall.latency(), stall.end);
+    // What two recorders share is joined on reading, which a sum could not be.
+    const bool is_shared =
+        stall.found != Stall::Found::no || (is_ending_ && stall.ending == Exit::Ending::open);
+    if (!is_admitted && stall.latency() < shortest_freeze && !is_shared) return nullptr;
+    ++caught_;
+    Case& one = update(stall);
+    one.gets_trace = is_admitted;
+    return &one;
 }
 
 void Cases::on_stall(const Stall& ended) {
@@ -84,13 +131,15 @@ void Cases::on_stall(const Stall& ended) {
     // A catch whose end was lost keeps its last note.
     if (ended.ending == Exit::Ending::lost) return;
     if (!was_caught && ended.latency() <= threshold_) return;
-    if (!was_caught && !admit(ended)) {
-        ++losses_[Loss::triggers];
-        return;
-    }
-    Case& one = update(ended);
-    if (ended.ending == Exit::Ending::abandoned) one.stall.cut_short();
-    one.is_caught = one.has_ended = one.has_news = true;
+    Stall stall = ended;
+    if (stall.ending == Exit::Ending::abandoned) stall.cut_short();
+    const Case* known = find(key_of(stall));
+    was_caught |= known && known->is_caught;
+    Case* one = was_caught ? &update(stall) : try_to_catch(stall);
+    if (!one) return sums_.add(stall);
+    one->is_caught = one->has_ended = one->has_news = true;
+    one->end_was_told = false;
+    one->due_since = 0;
 }
 
 void Cases::on_open_stall(const Stall& stall) {
@@ -101,14 +150,17 @@ void Cases::on_open_stall(const Stall& stall) {
         if (stall.begin == one->stall.begin) update(stall);
         return;
     }
-    const bool is_caught = stall.latency() > threshold_ && admit(stall);
+    Case* one = find(key_of(stall));
+    if (one && one->is_caught)
+        update(stall);  // a storm that seemed to have died down goes on
+    else
+        one = stall.latency() > threshold_ ? try_to_catch(stall) : nullptr;
     // Its exits are quick ones, so a storm pays for stacks only once it is caught.
-    if (!is_caught && stall.storm()) return;
-    Case& one = update(stall);
-    if (!is_caught) return;
-    one.is_caught = one.has_news = true;
-    one.has_ended = false;  // a storm that seemed to have died down may go on
-    one.end_when_caught = stall.end;
+    if (!one && !stall.storm()) update(stall);
+    if (!one) return;
+    one->is_caught = one->has_news = true;
+    one->has_ended = one->end_was_told = false;
+    one->end_when_caught = stall.end;
 }
 
 void Cases::on_poll(std::span<const Stall> open) {
@@ -119,72 +171,100 @@ void Cases::on_poll(std::span<const Stall> open) {
     });
 }
 
-std::vector<Cases::Action> Cases::take_actions(u64 now) {
-    std::vector<Action> actions;
+void Cases::add_sums(u64 now) {
+    for (const Stall& sum : sums_.take(now))
+        cases_.insert_or_assign(key_of(sum), Case{.stall = sum,
+                                                  .is_caught = true,
+                                                  .has_ended = true,
+                                                  .gets_trace = false,
+                                                  .has_news = true});
+}
+
+std::vector<Cases::Action> Cases::take_actions(u64 now, size_t most_excerpts) {
+    add_sums(now);
+    std::vector<Case*> catches;
     for (auto& [key, one] : cases_) {
-        // The rate limit may have kept it from being caught for longer than it was sampled.
         const bool is_new_catch = one.is_caught && !one.caught_at;
         if (!one.sampled_since || (is_new_catch && now >= one.sampled_until()))
             one.sampled_since = now;
         if (is_new_catch) one.caught_at = now;
+        if (one.is_caught) catches.push_back(&one);
+    }
+    std::ranges::stable_sort(catches, std::greater(),
+                             [](Case* one) { return one->stall.latency(); });
 
-        Action action{one, std::exchange(one.has_news, false)};
-        const bool goes_on = one.is_caught && !one.has_ended && !one.missed_polls;
-        // What ended a stall is worth having even if the time before it was not sampled.
-        const bool has_events =
-            now < one.sampled_until() || one.stall.ending == Exit::Ending::entry;
-        action.takes_excerpt = action.saves_trace ? has_events : goes_on && now >= one.next_excerpt;
+    std::vector<Action> actions;
+    for (Case* next : catches) {
+        Case& one = *next;
+        const bool has_news = std::exchange(one.has_news, false);
+        const bool goes_on = !one.has_ended && !one.missed_polls;
+        const bool wants_excerpt =
+            has_news ? has_events(one, now) : goes_on && now >= one.next_excerpt;
+        if (wants_excerpt && !one.wants_excerpt_since) one.wants_excerpt_since = now;
+
+        const bool takes_excerpt = one.wants_excerpt_since && most_excerpts;
+        const bool gives_up =
+            one.wants_excerpt_since && now > one.wants_excerpt_since + longest_wait_for_excerpt;
         // Whoever asks about any moment of a hang finds it, also once the file of its catch is
         // gone.
         const bool is_due_again = goes_on && now >= one.noted_at + open_stall_period;
-        if (!action.saves_trace && !action.takes_excerpt && !is_due_again) continue;
+        if (!has_news && !takes_excerpt && !gives_up && !is_due_again) continue;
 
-        if (action.takes_excerpt) one.next_excerpt = time_of_next_excerpt(one, now);
+        if (takes_excerpt || gives_up) {
+            one.wants_excerpt_since = 0;
+            one.next_excerpt = time_of_next_excerpt(one, now);
+        }
+        most_excerpts -= takes_excerpt;
         one.noted_at = now;
         one.is_saved = false;
-        ++one.awaited_verdicts;
-        actions.push_back(action);
+        ++one.notes;
+        actions.push_back({one, has_news && one.gets_trace, takes_excerpt});
     }
     return actions;
 }
 
-void Cases::on_verdict(Key key, std::optional<Catch::Verdict> cause) {
+void Cases::on_verdict(Key key, u32 note, std::optional<Catch::Verdict> cause) {
     Case* one = find(key);
-    if (!one || !one->awaited_verdicts) return;
-    --one->awaited_verdicts;
-    if (cause) one->brief.cause = std::move(*cause);
-}
-
-void Cases::on_checkpoint() {
-    for (auto& [key, one] : cases_) one.is_saved = true;
+    if (!one || note > one->notes || note < one->judged_note) return;
+    one->judged_note = note;
+    if (cause && !(cause->is_pending && one->brief.is_finished))
+        one->brief.cause = std::move(*cause);
 }
 
 void Cases::on_new_file() {
-    for (auto& [key, one] : cases_) {
-        one.trace_until = 0;
-        one.lacks_excerpt = !one.excerpts.empty();
-    }
+    for (auto& [key, one] : cases_) one.trace_until = 0;
 }
 
-std::vector<Catch> Cases::take_announcements(u64 now) {
-    std::vector<Catch> news;
-    for (auto& [key, one] : cases_)
-        if (one.caught_at && is_due_to_be_told(one, now) && !std::exchange(one.was_told, true))
-            news.push_back(one.brief);
-    std::ranges::sort(news, {}, &Catch::begin);
-    std::erase_if(cases_, [&](const auto& entry) {
-        const Case& one = entry.second;
-        const bool is_settled = one.has_ended && !one.awaited_verdicts;
-        return one.was_told && (is_settled || now > one.noted_at + longest_silence);
-    });
+std::vector<CatchNews> Cases::take_news(u64 now) {
+    std::vector<CatchNews> news;
+    for (auto& [key, one] : cases_) {
+        if (!one.caught_at || !has_something_to_tell(one, now)) continue;
+        if (!one.due_since) one.due_since = now;
+        if (now != forever && !is_ready_to_be_told(one, now)) continue;
+        news.push_back(tell(one, now));
+        const bool outlasts_recorder = now == forever && !one.missed_polls && !one.stall.sum &&
+                                       news.back().state == CatchNews::State::end_is_unseen;
+        if (outlasts_recorder) left_unfinished_.push_back(news.back().stall);
+    }
+    std::ranges::sort(news, {}, [](const CatchNews& one) { return one.stall.begin; });
+    std::erase_if(cases_, [&](const auto& entry) { return is_closed(entry.second, now); });
     return news;
 }
 
 std::vector<Catch> Cases::unfinished() const {
-    std::vector<Catch> open;
+    std::vector<Catch> open = left_unfinished_;
     for (const auto& [key, one] : cases_)
-        if (one.was_told && !one.has_ended && one.missed_polls <= 1) open.push_back(one.brief);
+        if (one.told_at && !one.has_ended && one.missed_polls <= 1)
+            open.push_back(brief_as_of_now(one));
     return open;
+}
+
+bool Cases::has_told_what_it_found() const {
+    return std::ranges::none_of(cases_, [](const auto& entry) {
+        const Case& one = entry.second;
+        return one.stall.found != Stall::Found::no && one.is_caught && !one.has_ended &&
+               !one.told_at;
+    });
 }
 
 }  // namespace kvmpt

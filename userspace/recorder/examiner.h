@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <future>
+#include <list>
 
 #include "recorder/archive/archive.h"
 #include "recorder/cases.h"
@@ -28,11 +29,11 @@ private:
 // thread with the lowest priority, which may be starved and so shares no lock with the caller.
 class Examiner {
 public:
-    // The cause is empty if none could be worked out.
-    using Verdict = std::pair<Cases::Key, std::optional<Catch::Verdict>>;
-
-    // With more waiting than this, a catch keeps the cause of its brief.
-    static constexpr size_t most_jobs = 256;
+    struct Verdict {
+        Cases::Key key;
+        u32 note = 0;
+        std::optional<Catch::Verdict> cause;  // empty if none could be worked out
+    };
 
     // `launch` may defer the work to take().
     Examiner(Archive& archive, const Vms& vms, std::launch launch)
@@ -40,31 +41,39 @@ public:
 
     // Brings its brief up to date at once. That blames no other task yet.
     void brief(Case& one, u64 now) const;
-    // It gets one verdict.
-    void add(const Case& one);
+    // It replaces an earlier note of the same case that still waits.
+    void add(const Case& one, u32 note);
     // Call it often: it starts the work too.
     std::vector<Verdict> take(u64 now);
     // The same, after waiting up to `patience` for the rest.
     std::vector<Verdict> take_all(u64 patience);
 
+    [[nodiscard]] bool is_busy() const { return !waiting_.empty() || !batches_.empty(); }
+
 private:
     struct Job {
         Facts facts;  // only of the threads that it names
         Stall stall;
-        std::vector<std::shared_ptr<const UnwoundExcerpt>> excerpts;
+        u32 note = 0;
+        std::vector<std::shared_ptr<UnwoundExcerpt>> excerpts;
+    };
+    struct Batch {
+        u64 began = 0;
+        bool reads_recording = false;
+        BackgroundThread thread;
+        std::future<std::vector<Verdict>> verdicts;
     };
 
     [[nodiscard]] Facts facts_of(const Case& one) const;
-    std::vector<Verdict> examine(const std::vector<Job>& jobs, const fs::path& recording);
+    std::vector<Verdict> examine(const std::vector<Job>& jobs, const fs::path& recording,
+                                 BackgroundThread* thread) const;
+    void start_batch(u64 now);
 
     Archive& archive_;
     const Vms& vms_;
     std::launch launch_;
-    std::vector<Job> waiting_;
-    std::vector<Verdict> done_;
-    u64 batch_began_ = 0;
-    BackgroundThread batch_thread_;
-    std::future<std::vector<Verdict>> batch_;
+    std::map<Cases::Key, Job> waiting_;
+    std::list<Batch> batches_;
 };
 
 }  // namespace kvmpt

@@ -138,29 +138,75 @@ Interval part_that_fits(std::vector<u64> times, const Scope& scope) {
     return best;
 }
 
+std::vector<u64> times_of_events(const Reach& reach, KernelSource& source) {
+    Timeline unused;
+    Cutter cutter(source, unused);
+    cutter.copy(reach);
+    return std::move(cutter.times);
+}
+
+// Stalls that are to share an excerpt.
+struct Sharers {
+    Reach reach;
+    RawExcerpt raw;
+};
+
+// Adds `more`, if the two have something in common and fit one excerpt.
+bool try_to_join(Reach& reach, const Reach& more, KernelSource& source) {
+    const auto is_shared = [&](const auto& one) { return reach.contains(one.first); };
+    if (std::ranges::none_of(more, is_shared)) return false;
+    Reach both = reach;
+    for (const auto& [resource, when] : more) {
+        Interval& hull = both.try_emplace(resource, when).first->second;
+        hull = hull.with(when);
+    }
+    if (times_of_events(both, source).size() > most_excerpt_events) return false;
+    reach = std::move(both);
+    return true;
+}
+
+// Narrows the scope if it must.
+Chain chain_that_fits(const Stall& stall, Scope& scope, Reach& reach, KernelSource& source) {
+    Chain chain = follow(stall, scope, source.timeline(), reach);
+    std::vector<u64> times = times_of_events(reach, source);
+    if (times.size() <= most_excerpt_events) return chain;
+    scope.covered = part_that_fits(std::move(times), scope);
+    reach.clear();
+    return follow(stall, scope, source.timeline(), reach);
+}
+
+void add_culprits(const Chain& chain, RawExcerpt& raw) {
+    const auto add_runs = [&](const Hop& hop) {
+        if (!hop.runs.empty()) raw.culprit_pids.insert(chain.task(hop.tid).pid);
+        std::ranges::copy(hop.runs, std::back_inserter(raw.culprit_runs));
+    };
+    for_each_hop(chain.hops, add_runs);
+    for_each_hop(chain.signals, add_runs);
+}
+
 }  // namespace
 
-std::optional<RawExcerpt> cut_excerpt(const Stall& stall, Scope scope, KernelSource& source) {
-    for (bool is_narrowed = false;; is_narrowed = true) {
+std::vector<RawExcerpt> cut_excerpts(std::span<const WantedExcerpt> wanted, KernelSource& source) {
+    std::vector<Sharers> all;
+    for (const WantedExcerpt& one : wanted) {
+        Scope scope = one.scope;
         Reach reach;
-        const Chain chain = follow(stall, scope, source.timeline(), reach);
-        if (!chain.time()) return {};
-        RawExcerpt raw{{scope}};
+        const Chain chain = chain_that_fits(one.stall, scope, reach, source);
+        if (!chain.time()) continue;
+        auto sharers = all.begin();
+        while (sharers != all.end() && !try_to_join(sharers->reach, reach, source)) ++sharers;
+        if (sharers == all.end()) sharers = all.insert(sharers, {std::move(reach)});
+        sharers->raw.excerpt.scopes.push_back(scope);
+        add_culprits(chain, sharers->raw);
+    }
+    std::vector<RawExcerpt> excerpts;
+    for (auto& [reach, raw] : all) {
         Cutter cutter(source, raw.excerpt.timeline);
         cutter.copy(reach);
-        if (cutter.times.size() > most_excerpt_events && !is_narrowed) {
-            scope.covered = part_that_fits(std::move(cutter.times), scope);
-            continue;
-        }
         raw.stacks = cutter.copy_stacks(reach);
-        const auto add_runs = [&](const Hop& hop) {
-            if (!hop.runs.empty()) raw.culprit_pids.insert(chain.task(hop.tid).pid);
-            std::ranges::copy(hop.runs, std::back_inserter(raw.culprit_runs));
-        };
-        for_each_hop(chain.hops, add_runs);
-        for_each_hop(chain.signals, add_runs);
-        return raw;
+        excerpts.push_back(std::move(raw));
     }
+    return excerpts;
 }
 
 }  // namespace kvmpt

@@ -10,6 +10,8 @@ namespace kvmpt {
 
 // What kvmpt record was asked for. A limit of 0 means none.
 struct RecordOptions {
+    static constexpr u64 least_keep = 2 * mib;  // four of the smallest files
+
     std::string output = "perf.data";
     Target target;
     bool system_wide = false;
@@ -23,6 +25,8 @@ struct RecordOptions {
 
     // A flight recorder that is left to run works the causes out by itself.
     [[nodiscard]] bool gives_verdicts() const { return slower_than && (keep || !metrics.empty()); }
+    // So does one that rotates its files outlast a disk that hangs or fills.
+    [[nodiscard]] bool outlasts_its_disk() const { return slower_than && keep; }
     // A FIFO, a device or an open descriptor gets a stream too.
     [[nodiscard]] bool is_stream() const {
         return output == "-" || fs::is_fifo(output) || fs::is_character_file(output) ||

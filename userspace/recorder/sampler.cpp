@@ -60,7 +60,9 @@ Scope Sampler::prepare_excerpt(const Case& one, u64 now) {
     const bool hangs = stall.ending == Exit::Ending::open && !stall.is_cut_short && !stall.storm();
     if (hangs && snapshots_[stall.pid] < now) snapshots_[stall.pid] = source_.snapshot(stall.pid);
 
-    const Interval covered{stall.storm() ? one.sampled_since : stall.begin, stall.end};
+    // The probes saw nothing from before the recorder started.
+    const Interval covered{std::max(stall.storm() ? one.sampled_since : stall.begin, started_),
+                           stall.end};
     // A halt before the stall can be hours long.
     const u64 busy_since = std::max(covered.begin, stall.end - stall.latency());
     source_.read_events(with_lead(std::min(busy_since, heard_until_)));
@@ -73,7 +75,7 @@ Scope Sampler::prepare_excerpt(const Case& one, u64 now) {
             u32(getpid())};
 }
 
-// The catches first.
+// The catches first, and of those the longest.
 std::vector<const Case*> Sampler::choose(const Cases& cases, u64 now) {
     const u64 elapsed = now - heard_until_;
     budget_ = std::min(full_budget_, budget_ + elapsed / time_for_each_near_miss);
@@ -84,25 +86,32 @@ std::vector<const Case*> Sampler::choose(const Cases& cases, u64 now) {
     std::vector<const Case*> chosen;
     for (const auto& [key, one] : cases.all())
         if (one.is_sampled(now) && (one.is_caught || affords_suspects)) chosen.push_back(&one);
+    std::ranges::stable_sort(chosen, std::greater(),
+                             [](auto* one) { return one->stall.latency(); });
     has_suspects_ = !std::ranges::stable_partition(chosen, &Case::is_caught).empty();
     return chosen;
 }
 
-void Sampler::attend(const Stall& stall, u64 now) {
+// Returns whether that took a snapshot.
+bool Sampler::attend(const Stall& stall, u64 now) {
     const Stretch last = stall.stretches.empty() ? Stretch() : stall.stretches.back();
+    Probes& probes = source_.probes();
+    probes.prefer(stall.pid);
+    if (last.other.tid) probes.prefer(last.other.tid);
     // No event tells of the end of a throttling, nor of its start for a thread that was queued.
-    if (source_.last_throttling(stall.pid) + longest_quota_period > now)
-        source_.probes().snapshot_states(stall.pid, 0);
-    else if (last.phase == Phase::waiting)
-        source_.probes().snapshot_states(stall.pid, stall.tid);
+    const bool is_throttled = source_.last_throttling(stall.pid) + longest_quota_period > now;
+    const bool wants_states = is_throttled || last.phase == Phase::waiting;
+    if (wants_states) probes.snapshot_states(stall.pid, is_throttled ? 0 : stall.tid);
     if (last.on_cpu && !stall.storm() && tickless_cpus_.contains(last.cpu))
-        source_.probes().sample_cpu(last.cpu);
+        probes.sample_cpu(last.cpu);
 
     // The probes take no stack of a sleep that could be a halt, such as one for userfaultfd.
     u64& snapshot = snapshots_[stall.pid];
     const bool is_new_long_sleep = last.begin > snapshot && 4 * last.length() > stall.latency();
-    if (last.phase == Phase::blocked && (snapshot < stall.begin || is_new_long_sleep))
-        snapshot = source_.snapshot(stall.pid);
+    const bool wants_stacks =
+        last.phase == Phase::blocked && (snapshot < stall.begin || is_new_long_sleep);
+    if (wants_stacks) snapshot = source_.snapshot(stall.pid);
+    return wants_states || wants_stacks;
 }
 
 void Sampler::tick(u64 now, const Cases& cases) {
@@ -110,15 +119,21 @@ void Sampler::tick(u64 now, const Cases& cases) {
     if (clock_timer_.fire(now)) source_.correct_clock();
     source_.read_stacks();
 
-    // What is known of a stall that is no longer sampled can still help with its end.
-    std::set<u32> kept_pids;
-    for (const auto& [key, one] : cases.all())
-        if (!one.has_ended && !one.is_sampled(now)) kept_pids.insert(one.stall.pid);
     const std::vector<const Case*> chosen = choose(cases, now);
     u64 youngest = forever, needed_since = with_lead(heard_until_);
     for (const Case* one : chosen) {
         youngest = std::min(youngest, now - one->sampled_since);
-        needed_since = std::min(needed_since, with_lead(one->stall.begin));
+        needed_since = std::min(needed_since, with_lead(one->stall.without_idle_ends().begin));
+    }
+    // What is known of a stall that is not sampled can still help with its end.
+    std::set<u32> kept_pids;
+    bool excerpts_wait = false;
+    for (const auto& [key, one] : cases.all()) {
+        const bool is_chosen = one.is_sampled(now) && (one.is_caught || has_suspects_);
+        if (!one.has_ended && !is_chosen) kept_pids.insert(one.stall.pid);
+        if (!one.wants_excerpt_since) continue;
+        excerpts_wait = true;
+        needed_since = std::min(needed_since, with_lead(one.stall.without_idle_ends().begin));
     }
 
     // What began during long work shows only at the next poll.
@@ -126,14 +141,22 @@ void Sampler::tick(u64 now, const Cases& cases) {
     if (!chosen.empty()) {
         sample(youngest / samples_for_each_age);
         source_.read_events(needed_since);
+    } else if (excerpts_wait) {
+        source_.read_events(needed_since);
     } else if (is_up_to_date && std::exchange(is_sampling_, false)) {
         source_.probes().sample_stacks(0, shortest_period_);
         source_.pause(kept_pids);
         snapshots_.clear();
     }
-    for (const Case* one : std::span(chosen).first(std::min(chosen.size(), most_attended)))
-        attend(one->stall, now);
-    if (forget_timer_.fire(now)) source_.forget_before(needed_since, kept_pids);
+    size_t snapshots = 0;
+    for (const Case* one : chosen)
+        if (snapshots < most_attended) snapshots += attend(one->stall, now);
+    if (!forget_timer_.fire(now)) return;
+    source_.forget_before(needed_since, kept_pids);
+    // On a host that is never at rest, there is no pause to do it.
+    std::erase_if(snapshots_, [&](const auto& one) {
+        return one.second < needed_since && !kept_pids.contains(one.first);
+    });
 }
 
 }  // namespace kvmpt

@@ -15,6 +15,7 @@ public:
 
     Sampler(KernelSource& source, u64 threshold, std::set<u32> tickless_cpus);
 
+    void start(u64 now) { started_ = now; }
     // Brings the timeline up to date for an excerpt of this case.
     Scope prepare_excerpt(const Case& one, u64 now);
     // Call it before long work, during which no new stall is seen. The probes sample meanwhile.
@@ -27,7 +28,7 @@ public:
 private:
     void sample(u64 period);
     std::vector<const Case*> choose(const Cases& cases, u64 now);
-    void attend(const Stall& stall, u64 now);
+    bool attend(const Stall& stall, u64 now);
     u64 snapshot_time_for(const Stall& stall);
 
     KernelSource& source_;
@@ -36,6 +37,7 @@ private:
     // A stall that began later may not have been reported yet. The recorder can be held up for
     // seconds at any point, so what it keeps is reckoned from here and never from the present.
     u64 heard_until_ = 0, last_poll_ = 0;
+    u64 started_ = 0;
     // How much longer exits may be sampled that are not caught in the end.
     u64 full_budget_, budget_;
     bool is_sampling_ = false, has_suspects_ = false, was_at_long_work_ = false;

@@ -3,6 +3,7 @@
 #include "recorder/session.h"
 
 #include <fmt/ranges.h>
+#include <malloc.h>
 #include <sys/prctl.h>
 
 #include "base/terminal.h"
@@ -14,11 +15,12 @@
 #include "recorder/recorder.h"
 #include "recorder/sinks/flight_sink.h"
 #include "recorder/sinks/full_sink.h"
+#include "recorder/sinks/journal_sink.h"
 #include "recorder/sinks/metrics_sink.h"
 #include "recorder/waiter.h"
 #include "sources/cpus.h"
 #include "sources/kernel/bpf_probes.h"
-#include "wording/story.h"
+#include "wording/incidents.h"
 
 namespace kvmpt {
 namespace {
@@ -29,6 +31,9 @@ constexpr u64 usual_wait = 10 * millisecond, shortest_wait = 2 * millisecond,
 // The recorder keeps no vCPU off its CPU for much longer than a slice.
 constexpr u64 usual_slice = 5 * millisecond, shortest_slice = 250 * microsecond,
               longest_slice = 10 * millisecond, slices_in_threshold = 8;
+// For the first file to be there, and for the last to be whole.
+constexpr u64 longest_wait_for_disk = 5 * second;
+constexpr u64 longest_backlog_of_notices = 1 * mib;
 
 PtCapture::Options trace_options(const RecordOptions& options, u8 isa) {
     using enum PtCapture::Mode;
@@ -112,7 +117,10 @@ private:
     }
     void set_up_flight();
     void record(Recorder& recorder, Pacer& pacer);
-    void tell_of(const Catch& stall);
+    void set_up_metrics();
+    void tell(const std::string& text);
+    void tell_of(const CatchNews& news);
+    void require_whole_recording();
     [[nodiscard]] std::string command_line_of(u32 pid) const;
     [[nodiscard]] std::string progress(const Recorder& recorder) const;
     ArchiveSink& file_sink() { return flight_ ? static_cast<ArchiveSink&>(*flight_) : *full_; }
@@ -121,6 +129,8 @@ private:
     Workload* workload_;
     Waiter waiter_;
     Losses losses_;
+    Worker notices_;
+    std::optional<Worker> disk_worker_;
     std::unique_ptr<BpfProbes> probes_;  // first, so that the kernel's saved code has them
     LiveSource source_;  // before the trace, so that the module outlasts the PT events
     u64 unpaused_at_start_;
@@ -131,6 +141,7 @@ private:
     std::optional<FullSink> full_;  // this or the next
     std::optional<FlightSink> flight_;
     std::optional<MetricsSink> metrics_;
+    std::optional<JournalSink> journal_;
 };
 
 Session::Session(const RecordOptions& options, const Host& host, GuestSymbols guests,
@@ -149,10 +160,7 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
                .knows_ended_vmms = probes_ != nullptr},
               losses_),
       unpaused_at_start_(unpaused_entries()) {
-    if (!options.metrics.empty())
-        metrics_.emplace(
-            options.metrics, source_.vms(), losses_, [this] { return file_sink().snapshots(); },
-            [this] { return flight_ ? flight_->unfinished() : std::vector<Catch>(); });
+    if (options.outlasts_its_disk()) disk_worker_.emplace();
     if (host.pt)
         trace_ = std::make_unique<PtCapture>(trace_options(options, host.isa), *host.pt, source_,
                                              losses_, std::bind_front(&Waiter::watch, &waiter_));
@@ -165,12 +173,27 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
                                     .guests = std::move(guests),
                                     .with_kernel_text = host.pt && host.can_read_kcore &&
                                                         host.sees_kernel_addresses,
-                                    .clock = std::bind_front(&LiveSource::present, &source_)},
+                                    .clock = std::bind_front(&LiveSource::present, &source_),
+                                    .worker = disk_worker_ ? &*disk_worker_ : nullptr,
+                                    .tell = std::bind_front(&Session::tell, this)},
                      options, source_.vms(), source_.processes(), losses_);
     if (options.slower_than)
         set_up_flight();
     else
         full_.emplace(*archive_, *trace_, options.max_size, options.snapshot);
+    if (!options.metrics.empty()) set_up_metrics();
+    if (options.is_service)
+        journal_.emplace([this](const JournalLine& line) { tell(announcement_of(line)); });
+    archive_->disk().wait(longest_wait_for_disk);
+}
+
+void Session::set_up_metrics() {
+    metrics_.emplace(
+        source_.vms(), losses_,
+        MetricsSink::Options{options_.metrics, [this] { return file_sink().snapshots(); },
+                             std::bind_front(&LiveSource::exits_without_slot, &source_),
+                             flight_ ? &flight_->cases() : nullptr,
+                             std::bind_front(&Session::tell, this)});
 }
 
 void Session::set_up_flight() {
@@ -200,9 +223,15 @@ std::string Session::command_line_of(u32 pid) const {
     return "";
 }
 
-void Session::tell_of(const Catch& stall) {
-    if (metrics_) metrics_->count(stall);
-    if (options_.is_service) notice("{}", announcement_of(stall));
+// The journal's own disk may hang too.
+void Session::tell(const std::string& text) {
+    if (notices_.backlog() < longest_backlog_of_notices)
+        notices_.post([text] { print_notice(text); }, text.size());
+}
+
+void Session::tell_of(const CatchNews& news) {
+    if (metrics_) metrics_->count(news);
+    if (journal_) journal_->add(news);
 }
 
 std::string Session::progress(const Recorder& recorder) const {
@@ -211,6 +240,8 @@ std::string Session::progress(const Recorder& recorder) const {
         fmt::format("{} of {} in {}", count_of(exits, "exit"), count_of(recorder.vms_seen(), "VM"),
                     format_time(recorder.elapsed()));
     if (flight_) text += fmt::format(", {} caught", grouped(flight_->snapshots()));
+    if (flight_ && flight_->cases().summed())
+        text += fmt::format(" and {} summed", grouped(flight_->cases().summed()));
     text += fmt::format("; {} written", format_size(archive_->bytes_written()));
     if (trace_->is_tracing()) text += fmt::format(", {} of it trace", format_size(trace_->bytes()));
     return text + (losses_.any() ? "; with losses" : "; nothing lost");
@@ -234,10 +265,23 @@ void Session::record(Recorder& recorder, Pacer& pacer) {
     if (file_sink().is_full()) notice("stopping at --max-size {}", format_size(options_.max_size));
 }
 
+void Session::require_whole_recording() {
+    if (const int error = archive_->error(); error && error != EPIPE)
+        throw Error(
+            "cannot write {}: {}\nWhat was written until then is whole. Free some space, or use "
+            "--max-size or --keep.",
+            options_.output, strerror(error));
+    archive_->disk().wait(forever);
+    if (const std::string failure = archive_->disk().failure(); !failure.empty())
+        throw Error("cannot write {}: {}\nWhat was written until then is whole, and lacks {}.",
+                    options_.output, failure, count_of(flight_->unsaved(), "stall"));
+}
+
 int Session::run() {
     Placement placement(std::bind_front(&LiveSource::vcpu_threads, &source_));
     std::vector<Sink*> sinks{&placement, &file_sink()};
     if (metrics_) sinks.push_back(&*metrics_);
+    if (journal_) sinks.push_back(&*journal_);
     Recorder recorder(source_, sinks);
     const u64 fitting = options_.slower_than / slices_in_threshold;
     Pacer pacer(flight_ ? std::clamp(fitting, shortest_slice, longest_slice) : usual_slice);
@@ -251,15 +295,12 @@ int Session::run() {
     }
     record(recorder, pacer);
     recorder.finish();
+    notices_.wait();
 
     notice("recorded {}\n{}", progress(recorder), losses_.describe());
     if (const u64 unpaused = unpaused_entries() - unpaused_at_start_)
         notice("{}", describe_unpaused(unpaused));
-    if (const int error = archive_->error(); error && error != EPIPE)
-        throw Error(
-            "cannot write {}: {}\nWhat was written until then is whole. Free some space, or use "
-            "--max-size or --keep.",
-            options_.output, strerror(error));
+    require_whole_recording();
     if (!workload_) return 0;
     const std::optional<int> status = workload_->status();
     workload_->terminate();
@@ -270,6 +311,8 @@ int Session::run() {
 
 int record_host(const RecordOptions& options, const Host& host, GuestSymbols guests,
                 Workload* workload) {
+    // Left to itself, glibc raises this until each thread's heap keeps the most that it ever held.
+    if (options.outlasts_its_disk()) mallopt(M_MMAP_THRESHOLD, 256 * kib);
     return Session(options, host, std::move(guests), workload).run();
 }
 

@@ -2,6 +2,7 @@
 // Turns an excerpt's raw stacks into kernel functions, and offsets in files.
 #include <sys/resource.h>
 
+#include "base/units.h"
 #include "recorder/excerpts.h"
 #include "symbols/unwinder.h"
 
@@ -9,6 +10,8 @@ namespace kvmpt {
 namespace {
 
 constexpr int unwinders_niceness = 10;
+// One that has run for that long may be waiting for a disk, and lets another begin.
+constexpr u64 most_at_once = 4, longest_turn = 1 * second;
 
 u32 index_of(const perfdata::CodeMapping& mapping, std::vector<perfdata::CodeMapping>& files) {
     const auto known = std::ranges::find_if(files, [&](const perfdata::CodeMapping& file) {
@@ -44,7 +47,7 @@ std::vector<std::string> kernel_frames_of(const probe_capture& capture, const au
 
 // Its timeline has a stack for each raw one, with all but the user's frames.
 UnwoundExcerpt unwind(RawExcerpt raw, std::map<u32, Unwinder::Mappings> mappings) {
-    UnwoundExcerpt out{std::move(raw.excerpt)};
+    UnwoundExcerpt out{.excerpt = std::move(raw.excerpt), .notes = std::move(raw.notes)};
     Timeline& timeline = out.excerpt.timeline;
     std::vector<Stack> stacks = std::exchange(timeline.stacks, {});
     std::map<u32, Unwinder> unwinders;
@@ -85,27 +88,44 @@ void Unwinders::add(RawExcerpt raw, KernelSource& source, ProcessTable& processe
              .memory = find_or_empty(source.timeline().limits, cgroup)});
         mappings.try_emplace(head.pid, processes[head.pid].code);
     }
-    const u32 tid = raw.excerpt.scope.tid;
-    auto work = [raw = std::move(raw), mappings = std::move(mappings),
-                 caller = gettid()]() mutable {
+    Job& job = jobs_.emplace_back();
+    for (const Scope& scope : raw.excerpt.scopes) job.tids.insert(scope.tid);
+    job.work = [raw = std::move(raw), mappings = std::move(mappings), caller = gettid()]() mutable {
         if (gettid() != caller) setpriority(PRIO_PROCESS, gettid(), unwinders_niceness);
         return unwind(std::move(raw), std::move(mappings));
     };
-    jobs_.emplace_back(tid, std::async(launch_, std::move(work)));
+}
+
+void Unwinders::start_jobs() {
+    const u64 now = monotonic_now();
+    u64 running = 0;
+    for (Job& job : jobs_) {
+        if (!job.result.valid() && running < most_at_once) {
+            job.result = std::async(launch_, std::move(job.work));
+            job.began = now;
+        }
+        running += job.result.valid() && now < job.began + longest_turn &&
+                   job.result.wait_for(std::chrono::seconds(0)) == std::future_status::timeout;
+    }
 }
 
 std::vector<UnwoundExcerpt> Unwinders::take(u64 patience) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(patience);
+    const u64 deadline = monotonic_now() + patience;
     std::vector<UnwoundExcerpt> done;
-    std::set<u32> held_up;
-    for (auto& [tid, job] : jobs_) {
-        if (held_up.contains(tid) || job.wait_until(deadline) == std::future_status::timeout)
-            held_up.insert(tid);
-        else
-            done.push_back(job.get());
+    for (;; usleep(1000)) {
+        start_jobs();
+        std::set<u32> held_up;
+        const auto is_held_up = [&](u32 tid) { return held_up.contains(tid); };
+        for (Job& job : jobs_) {
+            if (!job.result.valid() || std::ranges::any_of(job.tids, is_held_up) ||
+                job.result.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
+                held_up.insert(job.tids.begin(), job.tids.end());
+            else
+                done.push_back(job.result.get());
+        }
+        std::erase_if(jobs_, [](const Job& job) { return job.began && !job.result.valid(); });
+        if (jobs_.empty() || monotonic_now() >= deadline) return done;
     }
-    std::erase_if(jobs_, [](const auto& one) { return !one.second.valid(); });
-    return done;
 }
 
 }  // namespace kvmpt

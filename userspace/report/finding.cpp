@@ -35,12 +35,21 @@ bool mark_found(std::vector<Wanted>& all, const Stall& stall) {
     return is_wanted;
 }
 
+// A hang that outlasts a recorder is found by the next one.
+bool continues(const Stall& later, const Stall& earlier) {
+    return later.found != Stall::Found::no && earlier.ending == Exit::Ending::open &&
+           later.tid == earlier.tid &&
+           Interval{later.begin, later.end}.meets({earlier.begin, earlier.end});
+}
+
 }  // namespace
 
 void Slowest::keep(Ranking& kept, Recording& recording, const Stall& stall) const {
     CatchEvents events = recording.events_of(stall);
     // A stall that was open when one file ended is in the next one too.
-    const auto is_same = [&](const auto& old) { return old.second.stall.key() == stall.key(); };
+    const auto is_same = [&](const auto& old) {
+        return old.second.stall.key() == stall.key() || continues(stall, old.second.stall);
+    };
     const auto earlier =
         recording.facts().is_flight() ? std::ranges::find_if(kept, is_same) : kept.end();
     if (earlier != kept.end()) {

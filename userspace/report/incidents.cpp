@@ -6,8 +6,26 @@
 namespace kvmpt {
 namespace {
 
-// A slow disk or a busy CPU hits one VM after the other.
-constexpr u64 same_moment = 1 * second;
+// A hang that outlasts a recorder is found by the next one. The catches come in order of their
+// runs.
+void join_across_restarts(std::vector<Catch>& catches) {
+    std::map<std::pair<u32, u32>, Catch*> unfinished;  // by pid and tid
+    for (Catch& one : catches) {
+        Catch*& earlier = unfinished[{one.vm.pid, one.tid}];
+        if (one.was_found && earlier && earlier->when().meets(one.when())) {
+            Catch whole = one;
+            whole.was_found = earlier->was_found;
+            // Mostly the kernel knows when it began, and the two differ only by their wall clocks.
+            if (earlier->from + millisecond < one.from)
+                whole.wall_time = whole.from = earlier->from;
+            whole.total = whole.latency += one.from - whole.from;
+            earlier->update(std::move(whole));
+            one = std::exchange(*earlier, {.stalls = 0});
+        }
+        earlier = one.is_finished ? nullptr : &one;
+    }
+    std::erase_if(catches, [](const Catch& one) { return !one.stalls; });
+}
 
 }  // namespace
 
@@ -20,18 +38,16 @@ std::vector<std::string> Incident::vm_names() const {
 }
 
 std::vector<Incident> group_into_incidents(std::vector<Catch> catches) {
-    std::ranges::stable_sort(catches, {}, &Catch::wall_time);
+    std::ranges::stable_sort(catches, {}, &Catch::from);
     std::vector<Incident> incidents;
-    std::map<std::pair<std::string, std::string>, size_t> latest;  // by kind and subject
+    std::map<IncidentTally::Cause, size_t> latest;
     for (Catch& one : catches) {
-        const Interval when = one.when();
-        size_t& index =
-            latest.try_emplace({one.cause.kind, one.cause.subject}, forever).first->second;
-        if (index == forever || when.begin > incidents[index].when.end + same_moment) {
+        size_t& index = latest.try_emplace(IncidentTally::cause_of(one), forever).first->second;
+        if (index == forever || !incidents[index].tally.is_near(one)) {
             index = incidents.size();
-            incidents.push_back({.when = when});
+            incidents.emplace_back();
         }
-        incidents[index].when.end = std::max(incidents[index].when.end, when.end);
+        incidents[index].tally.add(one);
         incidents[index].stalls.push_back(std::move(one));
     }
     for (Incident& incident : incidents)
@@ -57,6 +73,7 @@ std::vector<Incident> find_incidents(Query& query) {
     std::vector<Catch> catches;
     catches.reserve(known.size());
     for (auto& [key, one] : known) catches.push_back(std::move(one));
+    join_across_restarts(catches);
     std::vector<Incident> incidents = group_into_incidents(std::move(catches));
     const auto is_selected = std::bind_front(&Query::selects, &query);
     for (Incident& incident : incidents)

@@ -2,16 +2,16 @@
 // Catches in brief, and those that belong together.
 #pragma once
 
+#include "model/incident.h"
 #include "report/finding.h"
 #include "report/query.h"
 #include "wording/story.h"
 
 namespace kvmpt {
 
-// Stalls that share a cause and a moment.
 struct Incident {
     std::vector<Catch> stalls;  // the longest first
-    Interval when;              // on the wall clock
+    IncidentTally tally;
 
     // The hardest hit first.
     [[nodiscard]] std::vector<std::string> vm_names() const;

@@ -32,8 +32,9 @@ public:
         if (const auto* chain = std::get_if<Chain>(&note))
             events_[{chain->begin, chain->tid}].chain = std::make_shared<Chain>(*chain);
         if (auto* excerpt = std::get_if<Excerpt>(&note)) {
-            CatchEvents& events = events_[{excerpt->scope.begin, excerpt->scope.tid}];
-            events.excerpts.push_back(std::make_shared<Excerpt>(std::move(*excerpt)));
+            const auto shared = std::make_shared<Excerpt>(std::move(*excerpt));
+            for (const Scope& scope : shared->scopes)
+                events_[{scope.begin, scope.tid}].excerpts.push_back(shared);
         }
     }
     void finish() {

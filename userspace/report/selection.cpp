@@ -70,7 +70,7 @@ Selection::Bound Selection::parse_bound(std::string_view text, u64 absent) {
 }
 
 Selection::Selection(Options options) : options_(std::move(options)), days_(days_in(options_)) {
-    options_.vm = trim(options_.vm);
+    options_.vm = printable(trim(options_.vm));
     if (!options_.vcpus.empty()) vcpus_ = parse_cpus(options_.vcpus);
     if (options_.time.empty()) return;
     const size_t comma = options_.time.find(',');
@@ -90,8 +90,8 @@ bool Selection::has_vm(const Vm& vm) {
     const auto key = std::tie(vm.serial, vm.pid, vm.index, vm.name);
     if (const auto known = vms_.find(key); known != vms_.end()) return known->second.is_wanted;
     const std::string& wanted = options_.vm;
-    const bool is_wanted =
-        wanted == vm.name || wanted == vm.label() || wanted == std::to_string(vm.pid);
+    const bool is_wanted = wanted == printable(vm.name) || wanted == printable(vm.label()) ||
+                           wanted == std::to_string(vm.pid);
     vms_[key] = {vm.label(), is_wanted};
     return is_wanted;
 }
@@ -120,13 +120,18 @@ bool Selection::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end
     return wall_time && days_->meets({wall_time, wall_time + Interval{begin, end}.length()});
 }
 
-bool Selection::passes(const Facts& facts, const HostTime& exit) {
-    const bool may_go_on =
-        has_time_of_day() && facts.is_flight() && exit.ending == Exit::Ending::open;
-    const bool is_selected =
-        passes(facts, RowKey::of(exit), exit.begin, exit.end + (may_go_on ? open_stall_period : 0));
+bool Selection::passes(const Facts& facts, const HostTime& exit, Interval when) {
+    if (has_time_of_day() && facts.is_flight() && exit.ending == Exit::Ending::open)
+        when.end += open_stall_period;
+    const bool is_selected = passes(facts, RowKey::of(exit), when.begin, when.end);
     has_selected_stall_ |= is_selected;
     return is_selected;
+}
+
+bool Selection::passes(const Facts& facts, const Stall& stall) {
+    if (!days_ && !stall.sum) return passes(facts, stall, {stall.begin, stall.end});
+    const StallSum total = stall.total();
+    return passes(facts, stall, {total.begin, total.end});
 }
 
 bool Selection::passes(const Catch& one) {
@@ -176,6 +181,26 @@ std::vector<Interval> Selection::days_covered() const {
     for (const Interval& span : days_recorded_)
         if (days_->meets(span)) covered.push_back(span.within(*days_));
     return covered;
+}
+
+std::string Selection::days_missing_text() const {
+    // A recorder that runs is this far behind the present at most.
+    constexpr u64 least_gap = 2 * second;
+    if (!days_) return "";
+    std::vector<Interval> covered = days_covered();
+    const u64 end = std::min(days_->end, asked_at_);
+    covered.push_back({end, end});
+    std::vector<std::string> gaps;
+    // With no --since, the question begins where the recording does.
+    for (u64 reached = days_->begin ? days_->begin : covered[0].begin;
+         const Interval& next : covered) {
+        const Interval gap{std::exchange(reached, next.end), next.begin};
+        const bool is_all = covered.size() == 1 && gap.length();
+        if (gap.length() > least_gap || is_all) gaps.push_back(text_of(gap));
+    }
+    if (gaps.empty()) return "";
+    return fmt::format("nothing{} was recorded {}; a stall in that time may be missing",
+                       options_.vm.empty() ? "" : " of " + options_.vm, listed(gaps, ", nor "));
 }
 
 void Selection::require_days() const {

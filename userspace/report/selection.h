@@ -5,6 +5,7 @@
 
 #include "base/interval.h"
 #include "model/catch.h"
+#include "model/stall.h"
 #include "model/statistics.h"
 #include "store/facts.h"
 
@@ -22,7 +23,10 @@ public:
     explicit Selection(Options options);
 
     bool passes(const Facts& facts, const RowKey& key, u64 begin, u64 end);
-    bool passes(const Facts& facts, const HostTime& exit);
+    bool passes(const Facts& facts, const Exit& exit) {
+        return passes(facts, exit, {exit.begin, exit.end});
+    }
+    bool passes(const Facts& facts, const Stall& stall);
     // One that only touches the selected time holds nothing of it.
     bool passes(const Facts& facts, const Period& period) {
         return passes(facts, period.key, period.begin + 1, period.end - 1);
@@ -38,6 +42,8 @@ public:
     [[nodiscard]] bool has_time_of_day() const { return days_.has_value(); }
     // The selected times of day that were recorded, of the selected VM if there is one.
     [[nodiscard]] std::vector<Interval> days_covered() const;
+    // Names the selected times of day that were not; empty if there are none.
+    [[nodiscard]] std::string days_missing_text() const;
     // Of the recording.
     [[nodiscard]] u64 start() const { return start_; }
     // Throws if a part of the selection matched nothing, and says what would have.
@@ -57,6 +63,7 @@ private:
     [[nodiscard]] u64 time_of(Bound bound) const {
         return bound.is_relative ? start_ + std::min(bound.time, forever - start_) : bound.time;
     }
+    bool passes(const Facts& facts, const HostTime& exit, Interval when);
     bool has_vm(const Vm& vm);
     bool has_vcpu(u16 vcpu);
     bool has_reason(const Reason& reason);
@@ -70,7 +77,7 @@ private:
     std::set<u32> vcpus_;
     Bound from_, to_{forever};
     std::optional<Interval> days_;  // the times of day, on the wall clock
-    u64 start_ = forever;
+    u64 start_ = forever, asked_at_ = wall_clock_now();
 
     // What the recording has.
     std::vector<Interval> spans_, days_recorded_;

@@ -43,7 +43,7 @@ private:
     [[nodiscard]] Interval counted_span(const Facts& facts) const {
         const u64 last = facts.counted_until ? facts.counted_until : facts.last_time;
         const Interval selected = query_.selection().clamp(facts, {facts.first_time, last});
-        return {std::min(selected.begin, periods_.begin), std::max(selected.end, periods_.end)};
+        return selected.with(periods_);
     }
 
     void after_file(Recording& recording) {
@@ -112,7 +112,7 @@ private:
         rows_[period.key].add(period.row);
         add_to_interval(recording.facts(), period.begin,
                         {latency.count(), latency.sum(), latency.max()});
-        periods_ = {std::min(periods_.begin, period.begin), std::max(periods_.end, period.end)};
+        periods_ = periods_.with({period.begin, period.end});
     }
 
     void on_guest_state(Recording& recording, const GuestState& state) {

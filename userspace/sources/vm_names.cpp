@@ -8,11 +8,18 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "sources/procfs.h"
+#include "store/json.h"
 
 namespace kvmpt {
 namespace {
 
 constexpr size_t longest_name = 255;
+
+// JSON has no room for other bytes, so such a name is kept as a terminal shows it.
+std::string as_utf8(const std::string& name) {
+    const bool is_utf8 = json::parse(line_of(name)) == name;
+    return is_utf8 ? name : printable(name);
+}
 
 // QEMU's -name takes "NAME" or "guest=NAME,debug-threads=on", and a comma in a value is doubled.
 std::string qemu_guest_name(std::string_view value) {
@@ -71,7 +78,7 @@ std::string vm_name_in(std::string_view command_line) {
           std::string(value("-id")),   // Proxmox's number
           name_of_socket(value("--api-socket")), name_of_socket(value("--api-sock")),
           name_of_socket(value("--event-monitor"))})  // libvirt's Cloud Hypervisor
-        if (!name.empty()) return name.substr(0, longest_name);
+        if (!name.empty()) return as_utf8(name.substr(0, longest_name));
     return "";
 }
 
@@ -84,7 +91,7 @@ u32 find_vm(const std::string& name) {
         if (command_line.empty() && is_vmm()) swapped.push_back(pid);
         const std::string found = vm_name_in(command_line);
         if (found.empty() || !is_vmm()) continue;
-        if (found == name) matches.push_back(pid);
+        if (printable(found) == printable(name)) matches.push_back(pid);
         others.insert(found);
     }
     if (matches.size() > 1)

@@ -11,9 +11,9 @@
 
 namespace kvmpt {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Catch::Verdict, kind, text, subject, share, is_from_chain)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Catch, run, tid, begin, end, latency, wall_time, is_finished, vm,
-                                   vcpu, reason, cause)
+STORE_BY_NAME(Catch::Verdict, kind, text, subject, share, is_from_chain, is_pending)
+STORE_BY_NAME(Catch, run, tid, begin, end, latency, wall_time, is_finished, vm, vcpu, reason, cause,
+              was_found, is_sum, stalls, total, from, until)
 
 namespace {
 
@@ -24,10 +24,20 @@ T note_in(const json& head, const char* key) {
     return std::get<T>(decode_note(head.at(key).dump()));
 }
 
+Catch catch_in(const json& stored) {
+    Catch one = stored;
+    if (stored.contains("total")) return one;
+    // As 0.2.0 wrote it.
+    one.total = one.latency;
+    one.from = one.wall_time;
+    one.until = one.wall_time + one.end - one.begin;
+    return one;
+}
+
 void take_line(const json& line, CatchIndex& index) {
     Facts& facts = index.facts;
     if (line.contains("catch")) {
-        index.catches.push_back(line["catch"]);
+        index.catches.push_back(catch_in(line["catch"]));
     } else if (line.contains("vm")) {
         const Vm vm = line["vm"];
         facts.vms[vm.serial] = vm;
@@ -42,24 +52,21 @@ void take_line(const json& line, CatchIndex& index) {
 
 }  // namespace
 
-CatchIndexWriter::CatchIndexWriter(const fs::path& recording, Info info)
-    : file_(create_private(recording / directory::catches)),
-      info_(std::move(info)),
-      size_(head_size) {
-    flock(file_.get(), LOCK_EX);
+CatchIndexWriter::CatchIndexWriter(std::unique_ptr<perfdata::Output> file, Info info)
+    : file_(std::move(file)), info_(std::move(info)) {
+    append(std::string(head_size - 1, ' '));
 }
 
-void CatchIndexWriter::write(std::string_view text, u64 offset) {
-    if (!file_ ||
-        pwrite(file_.get(), text.data(), text.size(), off_t(offset)) == ssize_t(text.size()))
-        return;
-    [[maybe_unused]] const int status = ftruncate(file_.get(), 0);
-    file_ = Fd();
+void CatchIndexWriter::give_up_if(int error) {
+    if (!error) return;
+    file_->truncate(0);
+    file_ = std::make_unique<perfdata::Output>();
 }
 
 void CatchIndexWriter::append(std::string line) {
     line += '\n';
-    write(line, std::exchange(size_, size_ + line.size()));
+    size_ += line.size();
+    give_up_if(file_->append(as_bytes(line)));
 }
 
 void CatchIndexWriter::add(const Vm& vm) { append(line_of({{"vm", vm}, {"since", last_.time}})); }
@@ -86,7 +93,7 @@ void CatchIndexWriter::write_head(u64 data_size) {
     const std::string head =
         fmt::format(R"({{"data_size":{},"size":{},"info":{},"first":{},"last":{}}})", data_size,
                     size_, encode_note(info_), encode_note(*first_), encode_note(last_));
-    write(fmt::format("{:{}}\n", head, head_size - 1), 0);
+    give_up_if(file_->overwrite(as_bytes(fmt::format("{:{}}\n", head, head_size - 1)), 0));
 }
 
 std::optional<CatchIndex> read_catch_index(const fs::path& recording) try {

@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "model/catch.h"
+#include "perfdata/output.h"
 #include "store/facts.h"
 
 namespace kvmpt {
@@ -20,7 +21,8 @@ std::optional<CatchIndex> read_catch_index(const fs::path& recording);
 // A failed write makes the index unfit, and is no error.
 class CatchIndexWriter {
 public:
-    CatchIndexWriter(const fs::path& recording, Info info);
+    // The file must be locked for as long as more may come.
+    CatchIndexWriter(std::unique_ptr<perfdata::Output> file, Info info);
 
     void add(const Vm& vm);
     void add_end_of(const Vm& vm);
@@ -28,17 +30,18 @@ public:
     // All catches up to this are listed, and the data is whole at this size.
     void reach(const Progress& progress, u64 data_size);
     void write_head(u64 data_size);
+    [[nodiscard]] u64 size() const { return size_; }
 
 private:
     void append(std::string line);
-    void write(std::string_view text, u64 offset);
+    void give_up_if(int error);
 
-    Fd file_;  // locked for as long as more may come
+    std::unique_ptr<perfdata::Output> file_;
     Info info_;
     std::optional<Progress> first_;
     Progress last_;  // with the losses of the whole file
     WallClock wall_clock_;
-    u64 size_;
+    u64 size_ = 0;
 };
 
 }  // namespace kvmpt

@@ -86,12 +86,15 @@ std::vector<Hop> decode(const json& in, const char* key, const Chain& chain, int
 }  // namespace
 
 void to_json(json& out, const Excerpt& excerpt) {
-    out = {{"scope", excerpt.scope}, {"timeline", excerpt.timeline}};
+    const std::vector<Scope>& scopes = excerpt.scopes;
+    out = {{"scope", scopes.front()}, {"timeline", excerpt.timeline}};
+    if (scopes.size() > 1) out["more_scopes"] = std::vector(scopes.begin() + 1, scopes.end());
 }
 
 void from_json(const json& in, Excerpt& excerpt) {
     Timeline& timeline = excerpt.timeline;
-    take(in, "scope", excerpt.scope);
+    take(in, "more_scopes", excerpt.scopes);
+    take(in, "scope", *excerpt.scopes.emplace(excerpt.scopes.begin()));
     take(in, "timeline", timeline);
     check_frames(timeline.stacks, timeline.files);
     for (const auto& [number, cpu] : timeline.cpus) check_order(cpu.switches);

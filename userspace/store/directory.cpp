@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// Creates, rotates and trims the directories of recordings.
+// Finds, rotates and measures the directories of recordings.
 #include "store/directory.h"
 
 #include <fmt/chrono.h>
@@ -7,10 +7,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <functional>
-#include <set>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "perfdata/format.h"
 
 namespace kvmpt::directory {
@@ -26,8 +25,6 @@ bool is_recording(const fs::path& path) {
     return signature == perfdata::magic || (is_blank && fs::exists(path / kernel, unreadable));
 }
 
-namespace {
-
 void require_recording(const fs::path& path) {
     if (fs::exists(path) && !is_recording(path))
         throw Error(
@@ -35,34 +32,24 @@ void require_recording(const fs::path& path) {
             path.string());
 }
 
-}  // namespace
-
 fs::path normal(const fs::path& typed) {
     const fs::path path = fs::absolute(typed).lexically_normal();
     return path.has_filename() ? path : path.parent_path();
 }
 
-void create(const fs::path& path, bool keep_all) {
-    require_recording(path);
-    if (fs::exists(path) && keep_all) {
-        rotate(path);
-    } else if (fs::exists(path)) {
-        const fs::path old = path.string() + ".old";
-        require_recording(old);
-        fs::remove_all(old);
-        check(rename(path.c_str(), old.c_str()), "move {} aside (choose another name with -o)",
-              path.string());
+// The names' order is that of age, and says which file goes first.
+void rotate(const fs::path& path) {
+    u64 time = wall_clock_now() / microsecond;
+    if (const std::vector<fs::path> earlier = rotated(path); !earlier.empty()) {
+        tm fields{};
+        const char* rest =
+            strptime(&earlier.back().native()[path.native().size()], ".%Y%m%dT%H%M%S.", &fields);
+        if (rest)
+            time =
+                std::max<u64>(time, timegm(&fields) * 1'000'000 + strtoul(rest, nullptr, 10) + 1);
     }
-    check(mkdir(path.c_str(), 0700), "create {} (choose another place with -o)", path.string());
-    fs::create_directory(path / kernel);
-}
-
-fs::path rotate(const fs::path& path) {
-    const auto now = std::chrono::system_clock::now();
-    fs::path name = fmt::format("{}.{:%Y%m%dT%H%M%S}.{:06}Z", path.string(), fmt::gmtime(now),
-                                now.time_since_epoch() / std::chrono::microseconds(1) % 1000000);
-    fs::rename(path, name);
-    return name;
+    fs::rename(path, fmt::format("{}.{:%Y%m%dT%H%M%S}.{:06}Z", path.string(),
+                                 fmt::gmtime(time_t(time / 1'000'000)), time % 1'000'000));
 }
 
 std::vector<fs::path> rotated(const fs::path& path) {
@@ -88,27 +75,26 @@ std::vector<fs::path> continued_by(const std::string& typed) {
     return rotated(path);
 }
 
-u64 disk_usage(const std::vector<fs::path>& directories) {
-    std::set<ino_t> seen;
-    u64 bytes = 0;
-    struct stat status{};
-    for (const fs::path& directory : directories)
-        for (const fs::path& file : fs::recursive_directory_iterator(directory))
-            if (lstat(file.c_str(), &status) == 0 && seen.insert(status.st_ino).second)
-                bytes += status.st_blocks * 512;
-    return bytes;
+Usage::Usage(const std::vector<fs::path>& directories) {
+    for (const fs::path& directory : directories) {
+        const auto add = [&](const fs::path& path) {
+            struct stat status{};
+            if (lstat(path.c_str(), &status) < 0) return;
+            directories_[directory].push_back(status.st_ino);
+            File& file = files_[status.st_ino];
+            if (!file.links++) total_ += file.bytes = status.st_blocks * 512;
+        };
+        add(directory);
+        std::error_code gone;
+        for (fs::recursive_directory_iterator next(directory, gone), end; next != end;
+             next.increment(gone))
+            add(*next);
+    }
 }
 
-void trim(const fs::path& path, u64 size) {
-    std::vector<fs::path> kept = rotated(path);
-    std::erase_if(kept, std::not_fn(is_recording));
-    std::ranges::stable_partition(kept,
-                                  [](const fs::path& old) { return !fs::exists(old / caught); });
-    kept.push_back(path);
-    while (kept.size() > 1 && disk_usage(kept) > size) {
-        fs::remove_all(kept.front());
-        kept.erase(kept.begin());
-    }
+void Usage::drop(const fs::path& directory) {
+    for (const ino_t inode : std::exchange(directories_[directory], {}))
+        if (File& file = files_[inode]; !--file.links) total_ -= file.bytes;
 }
 
 }  // namespace kvmpt::directory

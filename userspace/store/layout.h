@@ -106,6 +106,7 @@ constexpr Storage storage_of(Kind kind) {
         case Kind::switch_out:
         case Kind::switch_in: return Storage::switch_record;
         case Kind::thread_end:  // the kernel's own EXIT record says that
+        case Kind::found:
         case Kind::records_end: break;
     }
     return Storage::none;

@@ -72,6 +72,7 @@ STORE_BY_NAME(Row, exits, latency, split)
 STORE_BY_NAME(Progress, time, wall_clock, losses, counted_until)
 STORE_BY_NAME(Period, begin, end, key, row)
 STORE_BY_NAME(Storm, guest_time, target, address)
+STORE_BY_NAME(StallSum, stalls, latency, begin, end, split)
 
 STORE_BY_NAME(HostTime, begin, end, guest_since, pid, tid, vm, vcpu, reason, nested, ending, split,
               stretches, unlisted_waits)
@@ -80,12 +81,16 @@ void to_json(json& out, const Stall& stall) {
     out = static_cast<const HostTime&>(stall);
     out["exits"] = stall.exits();
     out["storm"] = stall.storm() ? json(*stall.storm()) : json();
+    if (stall.sum) out["sum"] = *stall.sum;
+    if (stall.found != Stall::Found::no) out["found"] = stall.found;
 }
 
 void from_json(const json& in, Stall& stall) {
     in.get_to<HostTime>(stall);
     if (stall.stretches.size() > 4 * Stall::max_stretches)
         throw Corruption("it has a corrupt exit");
+    stall.found = in.value("found", Stall::Found::no);
+    if (in.contains("sum")) stall.sum = in["sum"].get<StallSum>();
     const u32 exits = in.value("exits", 1U);
     if (exits > 1) stall.subject = PageWait{exits};
     if (!in.contains("storm") || in["storm"].is_null()) return;

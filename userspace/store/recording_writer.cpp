@@ -20,7 +20,7 @@ std::vector<Stream> labelled_streams(const Info& info) {
     return {Stream::entry, Stream::exit, Stream::guest_state, Stream::fault, Stream::guest_rip};
 }
 
-Writer make_writer(Fd out, const RecordingWriter::Setup& setup) {
+Writer make_writer(std::unique_ptr<Output> out, const RecordingWriter::Setup& setup) {
     std::vector<Attribute> attributes;
     if (setup.info.pt) {
         perf_event_attr& attr = attributes.emplace_back(describe(Stream::pt)).attr;
@@ -95,7 +95,8 @@ u64 data_source_of(const GuestState& state) {
 
 }  // namespace
 
-RecordingWriter::RecordingWriter(Fd out, const Setup& setup, const Vms& vms, Losses& losses)
+RecordingWriter::RecordingWriter(std::unique_ptr<Output> out, const Setup& setup, const Vms& vms,
+                                 Losses& losses)
     : labelled_(labelled_streams(setup.info)),
       writer_(make_writer(std::move(out), setup)),
       vms_(vms),
@@ -118,9 +119,11 @@ RecordingWriter::RecordingWriter(Fd out, const Setup& setup, const Vms& vms, Los
 }
 
 void RecordingWriter::introduce(u32 vm) {
-    const auto found = vms_.find(vm);
-    if (std::exchange(vm_by_number_[u16(vm)], vm) != vm && found != vms_.end())
-        add(Note(found->second));
+    if (const auto found = vms_.find(vm); found != vms_.end()) introduce(found->second);
+}
+
+void RecordingWriter::introduce(const Vm& vm) {
+    if (std::exchange(vm_by_number_[u16(vm.serial)], vm.serial) != vm.serial) add(Note(vm));
 }
 
 void RecordingWriter::relabel(const Event& event) {

@@ -24,7 +24,8 @@ public:
     };
 
     // `vms` must have each VM by the time its first event is added.
-    RecordingWriter(Fd out, const Setup& setup, const Vms& vms, Losses& losses);
+    RecordingWriter(std::unique_ptr<perfdata::Output> out, const Setup& setup, const Vms& vms,
+                    Losses& losses);
 
     void add(std::span<const Event> events);
     // Their exit must be the last that was added.
@@ -41,6 +42,7 @@ public:
     void attach(const std::string& name, int file);
     // Writes the VM's note, unless the file has it.
     void introduce(u32 vm);
+    void introduce(const Vm& vm);
 
     // Tells readers that all that is still to come is later than what preceded the last round.
     void end_round();

@@ -119,7 +119,7 @@ std::vector<BuildId> kernel_build_ids() {
     return ids;
 }
 
-KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/kcore")) {
+KernelText::KernelText(const Save& save) : memory_(open_to_read("/proc/kcore")) {
     const std::string listing = read_file("/proc/modules").value_or("");
     std::string kallsyms = read_file("/proc/kallsyms").value_or("");
     modules_ = live_modules(listing);
@@ -140,15 +140,15 @@ KernelText::KernelText(const fs::path& directory) : memory_(open_to_read("/proc/
         kallsyms += fmt::format("{:x} t {}\t[{}]\n", code.address, code.name, code.module);
         symbols.push_back(code);
     }
-    write_file(directory / "kallsyms", kallsyms);
-    write_file(directory / "modules", listing);
+    save("kallsyms", 0, as_bytes(kallsyms));
+    save("modules", 0, as_bytes(listing));
 
     std::vector<Interval> ranges;
     ranges.reserve(symbols.size());
     for (const Symbol& symbol : symbols) ranges.push_back(range_of(symbol));
     coalesce(ranges);
     if (!ranges.empty()) saved_modules_ = {ranges.front().begin, ranges.back().end};
-    write_kcore(directory / "kcore", ranges);
+    write_kcore(save, ranges);
 }
 
 std::vector<u8> KernelText::read(Interval range) const {
@@ -173,9 +173,8 @@ std::vector<Symbol> KernelText::new_generated_code() {
 }
 
 // One segment spans all modules, with holes, so that stock perf can poke later ones into it.
-void KernelText::write_kcore(const fs::path& path, const std::vector<Interval>& modules) const {
-    const Fd file = create_private(path);
-    const auto put = [&](u64 offset, Bytes bytes) { write_at(file.get(), bytes, offset, path); };
+void KernelText::write_kcore(const Save& save, const std::vector<Interval>& modules) const {
+    const auto put = std::bind_front(save, "kcore");
     Builder table;
     u64 offset = page_size;
     for (const std::vector<Interval>& ranges : {std::vector{core_}, modules}) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <functional>
 #include <set>
 
 #include "base/interval.h"
@@ -16,9 +17,10 @@ std::vector<perfdata::BuildId> kernel_build_ids();
 class KernelText {
 public:
     using Drafts = std::vector<perfdata::Draft>;
+    using Save = std::function<void(const char* file, u64 offset, Bytes bytes)>;
 
-    // Writes kallsyms, modules and kcore.
-    explicit KernelText(const fs::path& directory);
+    // Saves kallsyms, modules and kcore.
+    explicit KernelText(const Save& save);
 
     // What a file needs at its start: the kernel's mapping, and every change since the copy.
     [[nodiscard]] Drafts describe() const;
@@ -31,7 +33,7 @@ public:
 private:
     [[nodiscard]] std::vector<u8> read(Interval range) const;
     std::vector<Symbol> new_generated_code();
-    void write_kcore(const fs::path& path, const std::vector<Interval>& modules) const;
+    void write_kcore(const Save& save, const std::vector<Interval>& modules) const;
     void remember(u64 address, Bytes bytes);
     void unmap_dead_code(Interval range, Drafts& out);
     void add_symbol(const perfdata::KernelSymbol& symbol, Drafts& out);

@@ -69,9 +69,17 @@ struct Scope {
 };
 
 // The part of the timeline that a stall reaches. A catch stores one, or several as its stall grows.
+// Stalls that reach the same threads at the same time share one.
 struct Excerpt {
-    Scope scope;
+    std::vector<Scope> scopes;  // never empty
     Timeline timeline;
+
+    // It covers nothing of any other stall.
+    [[nodiscard]] Scope scope_of(u32 tid, u64 begin) const {
+        for (const Scope& scope : scopes)
+            if (scope.tid == tid && scope.begin == begin) return scope;
+        return {};
+    }
 };
 
 // All that is stored of a catch, beside the stall itself.

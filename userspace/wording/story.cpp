@@ -4,7 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "base/calendar.h"
 #include "base/text.h"
 #include "wording/names.h"
 
@@ -22,7 +21,8 @@ public:
                   .share = diagnosis_.share_of_root_cause(),
                   .function = function_of(diagnosis_, *path_.back()),
                   .advice = words.advice};
-        story_.text = in_context(filled_in(words.text));
+        story_.text = in_context(filled_in(text_for(words)));
+        if (diagnosis_.stall.sum) story_.text += ", with no stacks saved";
         if (diagnosis_.evidence.has_timeline) add_lines(diagnosis_.evidence.chain->hops, 0);
         for (const Hop& hop : diagnosis_.evidence.chain->threads)
             story_.threads.push_back(standing_of(hop));
@@ -30,6 +30,12 @@ public:
     }
 
 private:
+    // The events of a stall's end can be missing, but it has ended all the same.
+    [[nodiscard]] std::string_view text_for(const CauseWords& words) const {
+        const bool has_ended = diagnosis_.stall.ending == Exit::Ending::entry;
+        return has_ended && words.text_once_ended ? words.text_once_ended : words.text;
+    }
+
     [[nodiscard]] bool is_own() const { return path_.size() == 1; }
 
     [[nodiscard]] std::string name(u32 tid) const { return thread_name(diagnosis_, tid); }
@@ -164,8 +170,11 @@ private:
 };
 
 // What the VMs that one cause hits have in common. Most causes are within one process.
-std::string subject_of(const Diagnosis& diagnosis) {
+std::string subject_of(const Diagnosis& diagnosis, const Story& story) {
     const Cause& root = diagnosis.root_cause();
+    if (diagnosis.stall.sum) return "summed";
+    // Until a wait ends, all that is known of it is where it is.
+    if (words_for(root.kind).text_once_ended) return story.text;
     if (root.is_host_wide || !root.name.empty()) return root.name;
     if (!root.limit.cgroup.empty()) return root.limit.cgroup;
     u32 tid = root.thread ? root.thread : root.path.back()->tid;
@@ -189,25 +198,28 @@ Catch catch_of(const Diagnosis& diagnosis) {
     if (diagnosis.root_cause().kind == Cause::Kind::own_code_unseen)
         story.text = fmt::format("{}, where no stack was taken",
                                  diagnosis.own.phase == Phase::kvm ? "in KVM" : "in the VMM");
+    const bool is_finished = stall.ending == Exit::Ending::entry;
+    const bool is_pending = !is_finished && words_for(diagnosis.root_cause().kind).text_once_ended;
+    const StallSum total = stall.total();
+    const u64 from = diagnosis.facts().wall_clock.at(total.begin);
     return {.run = diagnosis.facts().run(),
             .tid = stall.tid,
             .begin = stall.begin,
             .end = stall.end,
             .latency = stall.latency(),
             .wall_time = diagnosis.wall_time(),
-            .is_finished = stall.ending == Exit::Ending::entry,
+            .is_finished = is_finished,
             .vm = diagnosis.vm(),
             .vcpu = stall.vcpu,
             .reason = stall.reason.name(),
-            .cause = {story.key, story.text, subject_of(diagnosis), story.share,
-                      diagnosis.evidence.has_timeline}};
-}
-
-std::string announcement_of(const Catch& one) {
-    return printable(fmt::format(
-        "{} stalled for {}{} at {} {}: {:.0f}% {}; kvmpt explain --exit {}", one.vm.name_or_label(),
-        one.is_finished ? "" : "at least ", format_time(one.latency), format_moment(one.wall_time),
-        zone_at(one.wall_time), 100 * one.cause.share, one.cause.text, one.id()));
+            .cause = {story.key, story.text, subject_of(diagnosis, story), story.share,
+                      diagnosis.evidence.has_timeline, is_pending},
+            .was_found = stall.found != Stall::Found::no,
+            .is_sum = stall.sum.has_value(),
+            .stalls = total.stalls,
+            .total = total.latency,
+            .from = from,
+            .until = from + total.end - total.begin};
 }
 
 }  // namespace kvmpt

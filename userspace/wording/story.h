@@ -13,6 +13,7 @@ struct CauseWords {
     const char* key;   // in JSON and the metrics; empty where the vCPU's own time gives it
     const char* text;  // to follow a share; story.cpp fills in the names
     const char* advice;
+    const char* text_once_ended = nullptr;  // only for what an unfinished stall waits on
 };
 
 const CauseWords& words_for(Cause::Kind kind);
@@ -38,8 +39,6 @@ struct Story {
 Story story_of(const Diagnosis& diagnosis);
 // In brief, for the index, the metrics and incidents.
 Catch catch_of(const Diagnosis& diagnosis);
-// For the journal.
-std::string announcement_of(const Catch& one);
 
 // The words for the threads, limits and hops of a chain.
 // Like "vCPU 0", "the VMM's main thread (tid 12)" or "hog (tid 13)".

@@ -93,9 +93,16 @@ struct mm_struct {
     unsigned long arg_start, arg_end;
 };
 
+struct hlist_head {
+    struct hlist_node {
+        struct hlist_node* next;
+    }* first;
+};
+
 // It has a number in each pid namespace, the host's first.
 struct pid {
     unsigned int level;
+    struct hlist_head tasks[1];
     struct upid {
         int nr;
     } numbers[1];
@@ -113,11 +120,10 @@ struct task_struct {
     unsigned long nvcsw, nivcsw;
     struct task_struct* parent;
     struct pid* thread_pid;
+    struct hlist_node pid_links[1];
     struct mm_struct* mm;
     struct css_set* cgroups;
-    struct hlist_head {
-        struct hlist_node* first;
-    } preempt_notifiers;
+    struct hlist_head preempt_notifiers;
     sigset_t blocked;
     struct sigpending {
         sigset_t signal;

@@ -28,9 +28,11 @@ void pause(Trail& trail) {
     const std::vector<Hop>& signals = trail.evidence.chain->signals;
     const auto pausing = std::ranges::find_if(
         signals, [&](const Hop& one) { return trail.evidence.shows(one, Trait::pauses_vcpus); });
+    const bool was_signalled =
+        hop.other || trail.diagnosis.stall.found == Stall::Found::after_signal;
     // It may also be woken in the pause, and then wait for the lock.
     const bool is_paused = hop.sleep == Hop::Sleep::futex
-                               ? hop.other || trail.shows(Trait::parks_vcpu)
+                               ? was_signalled || trail.shows(Trait::parks_vcpu)
                                : pausing != signals.end() && trail.shows(Trait::parks_vcpu);
     if (!is_paused) return;
     if (signals.empty()) return trail.blame({Cause::Kind::pause});

@@ -11,7 +11,8 @@ using namespace perfdata;
 
 namespace {
 
-constexpr u64 reserve_size = 256 * kib, smallest_file = 512 * kib, files_kept = 8;
+constexpr u64 reserve_size = 256 * kib;
+constexpr u64 longest_wait_for_last_try = 5 * second;
 
 }  // namespace
 
@@ -23,50 +24,83 @@ Archive::Archive(Setup setup, const RecordOptions& options, const Vms& vms, Proc
       clock_(std::move(setup.clock)),
       vms_(vms),
       processes_(processes),
-      losses_(losses) {
+      losses_(losses),
+      scratch_(options.is_stream() ? std::optional<TemporaryDirectory>(std::in_place)
+                                   : std::nullopt),
+      disk_(scratch_ ? scratch_->path() / "stream" : directory::normal(options.output),
+            options.keep, setup.worker),
+      images_(disk_, !is_stream()),
+      tell_(std::move(setup.tell)) {
     setup_.options = {options.is_stream(), options.compress};
-    root_ = setup_.options.pipe ? scratch_.emplace().path() / "stream"
-                                : directory::normal(options.output);
-    const bool had_earlier = fs::exists(root_);
-    directory::create(root_, options.keep != 0);
-    images_.emplace(root_, !is_stream());
-    if (setup.with_kernel_text) kernel_.emplace(root_ / directory::kernel);
+    disk_.begin_folder();
+    if (setup.with_kernel_text) save_kernel();
+    require_room_for_kernel();
     open_file();
-    if (!options.keep) return;
-    if (const u64 least = directory::disk_usage({root_}) + 4 * smallest_file;
-        options.keep < least) {
-        // A service would try again and again, and leave a kernel image each time.
-        fs::remove_all(root_);
-        if (had_earlier) fs::rename(directory::rotated(root_).back(), root_);
-        throw Error(
-            "--keep {} is too small for this host's kernel image and a few files\nGive at least "
-            "{}M.",
-            format_size(options.keep), least / mib + 1);
-    }
-    plan_rotation();
 }
 
-Fd Archive::open_destination() const {
-    if (!is_stream()) return create_private(root_ / directory::data);
-    if (options_.output == "-") return Fd(dup(STDOUT_FILENO));
-    return Fd(
-        check(open(options_.output.c_str(), O_WRONLY | O_CLOEXEC), "open {}", options_.output));
+void Archive::save_kernel() {
+    std::map<std::string, std::unique_ptr<Output>> files;
+    kernel_size_ = 0;
+    kernel_.emplace([&](const char* file, u64 offset, Bytes bytes) {
+        std::unique_ptr<Output>& output = files[file];
+        if (!output) output = disk_.create(fs::path(directory::kernel) / file);
+        disk_.check_write(output->overwrite(bytes, offset));
+        kernel_size_ += round_up(bytes.size(), page_size);
+    });
+    disk_.folders().set_kernel_size(kernel_size_);
+    kernel_saved_by_ = next_checkpoint();
+}
+
+// A copy that is gone is made anew after the failure.
+void Archive::share_kernel() {
+    if (kernel_)
+        disk_.post([earlier = disk_.earlier_folder(), folder = disk_.folder()] {
+            for (const char* file : {"kallsyms", "modules", "kcore"})
+                fs::create_hard_link(earlier->path() / directory::kernel / file,
+                                     folder->path() / directory::kernel / file);
+        });
+    kernel_saved_by_ = next_checkpoint();
+}
+
+void Archive::require_room_for_kernel() {
+    const u64 least = kernel_size_ + RecordOptions::least_keep;
+    if (!options_.keep || options_.keep >= least) return;
+    const std::string text = fmt::format(
+        "--keep {} is too small for this host's kernel image and a few files{}\nGive at least {}M.",
+        format_size(options_.keep), options_.is_service ? ", so traces lack the kernel" : "",
+        least / mib + 1);
+    // What kvmpt service --check passes must start, and that may not read the kernel.
+    if (!options_.is_service) throw Error("{}", text);
+    tell_(text);
+    kernel_.reset();
+    disk_.folders().set_kernel_size(kernel_size_ = 0);
+    disk_.begin_folder();
+}
+
+std::unique_ptr<Output> Archive::open_destination() {
+    if (!is_stream()) return disk_.create(directory::data);
+    const int stream = options_.output == "-" ? dup(STDOUT_FILENO)
+                                              : open(options_.output.c_str(), O_WRONLY | O_CLOEXEC);
+    return std::make_unique<FileOutput>(Fd(check(stream, "open {}", options_.output)));
 }
 
 void Archive::open_file() {
+    ++files_;
+    checkpoints_when_opened_ = checkpoints_;
+    is_marked_caught_ = false;
     writer_.emplace(open_destination(), setup_, vms_, losses_);
-    if (options_.keep) create_private(root_ / directory::rotating);
     if (options_.gives_verdicts() && !is_stream())
-        index_ = std::make_shared<CatchIndexWriter>(root_, setup_.info);
-    if (!reserve_) {
-        reserve_ = create_private(root_ / "reserve");
-        fs::remove(root_ / "reserve");
+        index_.emplace(disk_.create(directory::catches, true), setup_.info);
+    if (!reserve_ && !disk_.is_queued()) {
+        const fs::path reserve = disk_.folders().draft() / "reserve";
+        reserve_ = create_private(reserve);
+        fs::remove(reserve);
         posix_fallocate(reserve_.get(), 0, reserve_size);
     }
     for (const BuildId& id : kernel_build_ids()) {
         writer_->add(id);
         if (kernel_ && id.path == "[kernel.kallsyms]")
-            images_->adopt(id.id, fs::path(directory::kernel) / "kallsyms");
+            images_.adopt(id.id, fs::path(directory::kernel) / "kallsyms");
     }
     // Without a kernel mapping, perf report warns.
     const CodeMapping unknown_kernel{
@@ -79,6 +113,8 @@ void Archive::open_file() {
     describe_processes();
     for (const auto& [serial, vm] : vms_) on_vm(vm);
     writer_->checkpoint();
+    size_when_opened_ = writer_->size();
+    if (!error() || is_stream()) disk_.publish_folder();
 }
 
 void Archive::describe_processes() {
@@ -91,12 +127,12 @@ void Archive::describe_processes() {
 }
 
 void Archive::add_mapping(const CodeMapping& mapping, const Origin& origin) {
-    writer_->add(draft(images_->as_recorded(mapping), PERF_RECORD_MISC_USER), origin);
+    writer_->add(draft(images_.as_recorded(mapping), PERF_RECORD_MISC_USER), origin);
 }
 
 void Archive::save_image(const CodeMapping& mapping) {
-    if (!images_->save(mapping)) return;
-    if (const CodeMapping recorded = images_->as_recorded(mapping); !recorded.build_id.empty())
+    if (!images_.save(mapping)) return;
+    if (const CodeMapping recorded = images_.as_recorded(mapping); !recorded.build_id.empty())
         writer_->add(BuildId{-1, PERF_RECORD_MISC_USER, recorded.build_id, recorded.path});
 }
 
@@ -126,7 +162,7 @@ void Archive::save_code_of(u32 pid) {
 void Archive::add_excerpt(Excerpt excerpt, const std::vector<CodeMapping>& files) {
     for (const CodeMapping& mapping : files) {
         save_image(mapping);
-        const CodeMapping recorded = images_->as_recorded(mapping);
+        const CodeMapping recorded = images_.as_recorded(mapping);
         excerpt.timeline.files.push_back({recorded.path, recorded.build_id});
     }
     writer_->add(Note(std::move(excerpt)));
@@ -137,7 +173,7 @@ void Archive::on_vm(const Vm& vm) {
     if (index_) index_->add(vm);
     save_code_of(vm.pid);
     if (kernel_) pids_with_new_vms_.insert(vm.pid);
-    guests_.introduce(vm, *writer_, root_, round_time_);
+    guests_.introduce(vm, *writer_, disk_, round_time_);
 }
 
 void Archive::on_vm_gone(const Vm& vm) {
@@ -154,8 +190,7 @@ void Archive::follow_modules() {
 }
 
 void Archive::mark_caught() {
-    if (!is_stream() && !fs::exists(root_ / directory::caught))
-        create_private(root_ / directory::caught);
+    if (!is_stream() && !std::exchange(is_marked_caught_, true)) disk_.write(directory::caught, "");
 }
 
 u64 Archive::wall_time_of(u64 time, u64 now) const {
@@ -183,12 +218,13 @@ void Archive::end_round(u64 now) {
 }
 
 void Archive::checkpoint(u64 now) {
+    losses_[Loss::images] += images_.take_failures();
     const Progress progress = add_progress(now);
     writer_->checkpoint();
     if (writer_->error()) return;
     stored_losses_ = losses_;
-    ++checkpoints_;
     if (index_) index_->reach(progress, writer_->size());
+    disk_.confirm(++checkpoints_);
 }
 
 void Archive::note_no_news(u64 now) {
@@ -196,58 +232,84 @@ void Archive::note_no_news(u64 now) {
 }
 
 void Archive::attach_files() {
-    for (const fs::path& file : fs::recursive_directory_iterator(root_))
-        if (const fs::path name = file.lexically_relative(root_);
+    for (const fs::path& file : fs::recursive_directory_iterator(root()))
+        if (const fs::path name = file.lexically_relative(root());
             fs::is_regular_file(fs::symlink_status(file)) &&
             (*name.begin() == directory::kernel || name.filename() != "kallsyms"))
             writer_->attach(name, open_to_read(file).get());
 }
 
 void Archive::close_file(u64 now, bool is_last) {
-    losses_[Loss::images] += images_->wait();
+    if (is_down_) return;
+    // A copy that is late still finds its folder.
+    if (!disk_.is_queued() || (is_last && !disk_.hangs())) images_.wait();
     checkpoint(now);
-    if (writer_->error()) {
+    if (error()) {
         first_error_ = writer_->error();
         reserve_ = Fd();
         writer_->roll_back();
         checkpoint(now);
     } else {
-        guests_.save(root_, *images_, is_last);
+        guests_.save(disk_, images_, is_last);
     }
     if (is_stream()) attach_files();
     writer_->finish();
     // After a failed write, the index may list what the data lacks.
-    std::error_code gone;
-    if (index_) index_->write_head(error() ? 0 : fs::file_size(root_ / directory::data, gone));
+    if (index_) index_->write_head(error() ? 0 : writer_->size());
 }
 
-void Archive::plan_rotation() {
-    const auto less = [](u64 whole, u64 part) { return whole - std::min(whole, part); };
-    // The kernel's code and the images, which all files share by hard links.
-    const u64 shared = less(directory::disk_usage({root_}), writer_->size());
-    const u64 growth = std::max(smallest_file, less(options_.keep, shared) / files_kept);
-    file_size_ = writer_->size() + growth;
-    directory::trim(root_, less(options_.keep, growth));
+void Archive::go_down() {
+    tell_(fmt::format(
+        "cannot write {}: {}\nWatching goes on, and the stalls are saved once it can be written.",
+        root().string(), disk_.failure()));
+    if (disk_.confirmed() > checkpoints_when_opened_) rotated_bytes_ += writer_->size();
+    is_down_ = true;
+    writer_.emplace(std::make_unique<Output>(), setup_, vms_, losses_);
+    index_.reset();
+}
+
+void Archive::watch_disk(u64 now) {
+    if (now != forever) disk_.watch(now);
+    if (std::exchange(has_told_of_hang_, disk_.hangs()) != disk_.hangs())
+        tell_(fmt::format("the disk of {} {}", root().string(),
+                          disk_.hangs() ? "hangs; watching goes on" : "answers again"));
+    if (!is_down_ && !disk_.failure().empty()) go_down();
+    if (!is_down_ || !(retry_timer_.fire(now) || now == forever)) return;
+    const bool needs_kernel = disk_.confirmed() < kernel_saved_by_;
+    disk_.probe(Folders::smallest_file + (needs_kernel ? kernel_size_ : 0));
+    if (now == forever) disk_.wait(longest_wait_for_last_try);
+}
+
+bool Archive::is_due_to_rotate() const {
+    if (is_down_) return disk_.has_passed_probe();
+    const u64 growth = writer_->size() - std::min(writer_->size(), size_when_opened_) +
+                       (index_ ? index_->size() : 0) + disk_.folder()->copied_bytes;
+    return options_.keep && growth >= disk_.folders().growth();
 }
 
 void Archive::rotate(u64 now) {
     close_file(now, false);
     if (error()) return;
-    rotated_bytes_ += writer_->size();
-    const fs::path old = directory::rotate(root_);
-    directory::create(root_, false);
-    for (const fs::path& file : fs::directory_iterator(old / directory::kernel))
-        fs::create_hard_link(file, root_ / directory::kernel / file.filename());
-    images_->start_over(old);
+    rotated_bytes_ = bytes_written();
+    const bool was_down = std::exchange(is_down_, false);
+    if (was_down) {
+        tell_(fmt::format("writing {} again", root().string()));
+        disk_.start_over();
+        guests_.start_over();
+    }
+    disk_.begin_folder();
+    images_.start_over(was_down);
+    if (kernel_ && was_down && disk_.confirmed() < kernel_saved_by_)
+        save_kernel();
+    else
+        share_kernel();
     open_file();
     checkpoint(now);
-    plan_rotation();
 }
 
 void Archive::finish(u64 now) {
     follow_modules();
     close_file(now, true);
-    if (options_.keep) directory::trim(root_, options_.keep);
 }
 
 }  // namespace kvmpt

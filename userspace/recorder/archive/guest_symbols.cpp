@@ -20,15 +20,13 @@ GuestSymbols::GuestSymbols(const std::vector<std::string>& arguments) {
             throw Error("--guest-kernel names VM {} twice\nGive one file for each VM.", vm);
 }
 
-void GuestSymbols::introduce(const Vm& vm, RecordingWriter& output, const fs::path& root,
-                             u64 time) {
+void GuestSymbols::introduce(const Vm& vm, RecordingWriter& output, Disk& disk, u64 time) {
     const auto kernel =
         std::ranges::find_if(kernels_, [&](const GuestKernel& one) { return one.is_for(vm); });
     if (kernel == kernels_.end() || std::exchange(guests_[vm.pid].is_in_file, true)) return;
     guests_[vm.pid].kernel = &*kernel;
     // If the recorder dies and leaves no file, perf takes the reading machine's own.
-    fs::create_directories((root / kallsyms_of(vm.pid)).parent_path());
-    write_file(root / kallsyms_of(vm.pid), "");
+    disk.write(kallsyms_of(vm.pid), "");
     const std::string name = fmt::format("[guest.kernel.kallsyms.{}]", vm.pid);
     const perfdata::CodeMapping everything{vm.pid,         0, page_size, -2 * page_size, 0,
                                            name + "_text", ""};
@@ -46,12 +44,12 @@ void GuestSymbols::observe(const GuestState& state) {
         sightings.erase(sightings.begin());  // firmware goes first
 }
 
-void GuestSymbols::save(const fs::path& root, ImageSaver& images, bool is_last) {
+void GuestSymbols::save(Disk& disk, ImageSaver& images, bool is_last) {
     for (auto& [pid, guest] : guests_) {
         if (!std::exchange(guest.is_in_file, false)) continue;
         const std::optional<u64> slide = guest.kernel->find_slide(guest.sightings);
         if (slide)
-            write_file(root / kallsyms_of(pid), guest.kernel->kallsyms(*slide));
+            disk.write(kallsyms_of(pid), guest.kernel->kallsyms(*slide));
         else
             notice(
                 "{} does not match the kernel of VM {}, whose addresses stay without names\n"

@@ -14,10 +14,14 @@ public:
     // Takes the arguments of --guest-kernel.
     explicit GuestSymbols(const std::vector<std::string>& arguments);
 
-    void introduce(const Vm& vm, RecordingWriter& output, const fs::path& root, u64 time);
+    void introduce(const Vm& vm, RecordingWriter& output, Disk& disk, u64 time);
+    // The file that they were introduced to is lost.
+    void start_over() {
+        for (auto& [pid, guest] : guests_) guest.is_in_file = false;
+    }
     void observe(const GuestState& state);
     // Ends one file's guests. Those that go on must be introduced to the next.
-    void save(const fs::path& root, ImageSaver& images, bool is_last);
+    void save(Disk& disk, ImageSaver& images, bool is_last);
 
 private:
     struct Guest {

@@ -23,21 +23,24 @@ void ArchiveSink::start(u64 now) {
     archive_.checkpoint(now);
 }
 
+void ArchiveSink::rotate(u64 now) {
+    end_file(now, false);
+    archive_.rotate(now);
+    trace_.on_new_file();
+}
+
 void ArchiveSink::checkpoint(u64 now) {
     checkpoint_timer_.start(now);
-    if (!prepare_checkpoint(now, archive_.bytes_written() != size_at_checkpoint_))
-        return archive_.note_no_news(now);
-    archive_.checkpoint(now);
-    if (archive_.is_due_to_rotate()) {
-        end_file(now, false);
-        archive_.rotate(now);
-        trace_.on_new_file();
-    }
+    if (prepare_checkpoint(now, archive_.bytes_written() != size_at_checkpoint_))
+        archive_.checkpoint(now);
+    else
+        archive_.note_no_news(now);
+    if (rotates(now)) rotate(now);
     size_at_checkpoint_ = archive_.bytes_written();
 }
 
 void ArchiveSink::tick(u64 now, const OpenStalls&) {
-    const bool is_checkpoint = checkpoint_timer_.is_due(now) || archive_.is_due_to_rotate() ||
+    const bool is_checkpoint = checkpoint_timer_.is_due(now) || rotates(now) ||
                                archive_.bytes_written() >= size_at_checkpoint_ + checkpoint_volume;
     trace_.drain(now, is_checkpoint);
     if (is_checkpoint) checkpoint(now);

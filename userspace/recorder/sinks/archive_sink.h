@@ -39,6 +39,8 @@ public:
 protected:
     // Returns whether the checkpoint is worth writing. `has_grown` is about the file.
     virtual bool prepare_checkpoint(u64 now, bool has_grown) = 0;
+    virtual bool rotates(u64 /*now*/) { return archive_.is_due_to_rotate(); }
+    void rotate(u64 now);
     // Adds what a file must end with.
     virtual void end_file(u64 /*now*/, bool /*is_last*/) {}
 

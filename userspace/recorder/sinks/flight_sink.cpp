@@ -11,8 +11,12 @@ constexpr u64 lead_in = 1 * millisecond;
 // With many vCPUs, short periods would fill the disk with counts.
 constexpr u64 shortest_period = 10 * second, longest_period = 300 * second;
 constexpr u64 period_for_each_row = 30 * millisecond;
-// For the unwinding at a file's end, and then for the last verdicts.
+// For the unwinding at the recording's end, and then for the last verdicts.
 constexpr u64 longest_wait_for_threads = 20 * second;
+// A catch's excerpt and cause should be in the file that has its trace.
+constexpr u64 longest_delay_of_rotation = 5 * second;
+// Cutting one can take a millisecond, and the next poll must not be late.
+constexpr size_t most_excerpts_in_a_poll = 32;
 
 }  // namespace
 
@@ -20,11 +24,12 @@ FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture
                        Losses& losses, Options options)
     : ArchiveSink(archive, trace, options.max_size),
       source_(source),
+      losses_(losses),
       options_(std::move(options)),
-      cases_(options_.threshold, losses),
+      cases_(options_.threshold),
       storms_(options_.threshold, std::bind_front(&Cases::on_stall, &cases_)),
       unwinders_(options_.launch),
-      examiner_(archive, source.vms(), options_.launch) {}
+      casebook_(archive, cases_, source.vms(), bool(options_.tell), options_.launch) {}
 
 // What the kernel kept back comes late.
 void FlightSink::Recent::add(const Event& event) {
@@ -61,8 +66,9 @@ void FlightSink::on_ordered_events(std::span<const Event> events) {
     for (const Event& event : events) {
         const auto [place, is_new] = cpus_.try_emplace(event.cpu);
         if (is_new) events_kept_ = max_events / cpus_.size();
-        if (options_.sampler && (event.kind == Kind::exit || event.kind == Kind::thread_end))
-            options_.sampler->source().probes().set_vcpu(event.tid, event.kind == Kind::exit);
+        const bool is_vcpu = event.kind == Kind::exit || event.kind == Kind::found;
+        if (options_.sampler && (is_vcpu || event.kind == Kind::thread_end))
+            options_.sampler->source().probes().set_vcpu(event.tid, is_vcpu);
         const bool is_switch = event.kind == Kind::switch_in || event.kind == Kind::switch_out;
         if (keeps_switches && (is_switch || (event.flags & flag_repeated))) continue;
         Recent& recent = place->second;
@@ -95,6 +101,8 @@ void FlightSink::on_vm_gone(const Vm& vm) {
 }
 
 void FlightSink::start(u64 now) {
+    if (options_.sampler) options_.sampler->start(now);
+    cases_.start(now);
     round_timer_.start(now);
     end_period(now);
     ArchiveSink::start(now);
@@ -131,95 +139,94 @@ std::vector<GuestState> FlightSink::recent_states_of(u32 tid) const {
     return states;
 }
 
-void FlightSink::act(u64 now) {
-    const std::vector<Cases::Action> actions = cases_.take_actions(now);
+void FlightSink::act(u64 now, size_t most_excerpts) {
+    const std::vector<Cases::Action> actions = cases_.take_actions(now, most_excerpts);
     Sampler* const sampler = options_.sampler;
     Windows windows;
-    std::vector<std::optional<RawExcerpt>> excerpts;
+    std::vector<WantedExcerpt> wanted;
     for (const auto& [one, saves_trace, takes_excerpt] : actions) {
         if (saves_trace) windows.add(one.stall, std::exchange(one.trace_until, one.stall.end));
         if (saves_trace && one.stall.storm())
             find_target(one.stall, recent_states_of(one.stall.tid));
-        std::optional<RawExcerpt>& raw = excerpts.emplace_back();
         if (takes_excerpt && sampler)
-            raw = cut_excerpt(one.stall, sampler->prepare_excerpt(one, now), sampler->source());
-        if (!raw || !trace_.is_tracing()) continue;
-        for (const Hop::Run& run : raw->culprit_runs) windows.add(run.cpu, run.begin, run.end);
+            wanted.push_back({one.stall, sampler->prepare_excerpt(one, now)});
+    }
+    std::vector<RawExcerpt> excerpts;
+    if (sampler) excerpts = cut_excerpts(wanted, sampler->source());
+    for (const RawExcerpt& raw : excerpts) {
+        const auto gets_trace = [&](const Scope& of) {
+            return cases_.find({of.tid, of.begin})->gets_trace;
+        };
+        if (!trace_.is_tracing() || std::ranges::none_of(raw.excerpt.scopes, gets_trace)) continue;
+        for (const Hop::Run& run : raw.culprit_runs) windows.add(run.cpu, run.begin, run.end);
     }
     // The trace goes first, since it is being overwritten.
     for (const auto& [cpu, of_cpu] : windows.joined()) {
+        if (archive_.is_down() || !archive_.disk().has_room()) break;
         cover_long_work();
         save_windows(cpu, of_cpu, now);
     }
-    for (size_t i = 0; i < actions.size(); ++i) {
-        save_note(actions[i].on, now);
-        std::optional<RawExcerpt>& raw = excerpts[i];
-        if (!raw) {
-            examine(actions[i].on);
-            continue;
+    for (const Cases::Action& action : actions) casebook_.add_note(action.on, now);
+    unwind(std::move(excerpts), actions);
+}
+
+// The cases that have no excerpt to wait for are examined at once.
+void FlightSink::unwind(std::vector<RawExcerpt> excerpts, std::span<const Cases::Action> actions) {
+    std::set<const Case*> with_excerpt;
+    for (RawExcerpt& raw : excerpts) {
+        for (const Scope& scope : raw.excerpt.scopes) {
+            const Case* one = cases_.find({scope.tid, scope.begin});
+            with_excerpt.insert(one);
+            raw.notes.push_back(one->notes);
         }
-        for (const u32 pid : raw->culprit_pids) archive_.save_code_of(pid);
-        unwinders_.add(std::move(*raw), sampler->source(), archive_.processes());
+        for (const u32 pid : raw.culprit_pids) archive_.save_code_of(pid);
+        for (const auto& [tid, thread] : raw.excerpt.timeline.threads)
+            options_.sampler->source().probes().prefer(tid);
+        unwinders_.add(std::move(raw), options_.sampler->source(), archive_.processes());
     }
-}
-
-void FlightSink::save_note(Case& one, u64 now) {
-    archive_.writer().introduce(one.stall.vm);
-    archive_.writer().add(Note(one.stall));
-    archive_.mark_caught();
-    has_unsaved_news_ = has_unsaved_catch_ = true;
-    if (one.lacks_excerpt) save_excerpt(one);
-    if (!options_.tell) return;
-    examiner_.brief(one, now);
-    one.index = archive_.index();
-    if (one.index) one.index->add(one.brief);
-}
-
-void FlightSink::save_excerpt(Case& one) {
-    cover_long_work();
-    archive_.add_excerpt(one.excerpts.back()->excerpt, one.excerpts.back()->files);
-    one.lacks_excerpt = one.is_saved = false;
-    has_unsaved_news_ = has_unsaved_catch_ = true;
+    for (const Cases::Action& action : actions)
+        if (!with_excerpt.contains(&action.on) && !action.on.wants_excerpt_since)
+            casebook_.examine(action.on, action.on.notes);
 }
 
 void FlightSink::save_excerpts(u64 patience) {
     for (UnwoundExcerpt& unwound : unwinders_.take(patience)) {
-        Case* one = cases_.find({unwound.excerpt.scope.tid, unwound.excerpt.scope.begin});
-        if (!one) continue;
-        one->excerpts.push_back(std::make_shared<UnwoundExcerpt>(std::move(unwound)));
-        save_excerpt(*one);
-        examine(*one);
+        cover_long_work();
+        casebook_.add_excerpt(std::move(unwound));
     }
 }
 
-void FlightSink::examine(const Case& one) {
-    if (options_.tell)
-        examiner_.add(one);
-    else
-        cases_.on_verdict(Cases::key_of(one.stall), {});
-}
-
-void FlightSink::take_verdicts(const std::vector<Examiner::Verdict>& verdicts, u64 now) {
-    for (const auto& [key, cause] : verdicts) {
-        cases_.on_verdict(key, cause);
-        if (const Case* one = cases_.find(key); one && one->index) one->index->add(one->brief);
-    }
-    for (const Catch& one : cases_.take_announcements(now))
-        if (options_.tell) options_.tell(one);
+void FlightSink::tell_news(u64 now) {
+    for (const CatchNews& news : cases_.take_news(now))
+        if (options_.tell) options_.tell(news);
 }
 
 void FlightSink::end_period(u64 now) {
     period_length_ =
         std::clamp(rows_.size() * period_for_each_row, shortest_period, longest_period);
+    u64 exits = 0;
     for (auto& [key, row] : std::exchange(rows_, {})) {
+        exits += row.exits;
         if (const auto gone = gone_.extract(key.vm)) archive_.writer().add(Note(gone.mapped()));
         archive_.writer().introduce(key.vm);
         archive_.writer().add(Note(Period{period_begin_, now, key, std::move(row)}));
     }
+    unsaved_periods_.emplace_back(archive_.next_checkpoint(), exits);
     gone_.clear();
     period_begin_ = now;
     archive_.set_counted_until(now);
-    has_unsaved_news_ = true;
+    has_new_period_ = true;
+}
+
+void FlightSink::watch_disk(u64 now) {
+    archive_.watch_disk(now);
+    for (; !unsaved_periods_.empty(); unsaved_periods_.pop_front()) {
+        const auto [checkpoint, exits] = unsaved_periods_.front();
+        if (checkpoint <= archive_.disk().confirmed()) continue;
+        if (!archive_.is_down()) break;
+        losses_[Loss::unwritten_exits] += exits;
+    }
+    casebook_.tick(now);
 }
 
 void FlightSink::tick(u64 now, const OpenStalls& open_stalls) {
@@ -229,36 +236,54 @@ void FlightSink::tick(u64 now, const OpenStalls& open_stalls) {
                 add);
     storms_.visit_open(now, add);
     cases_.on_poll(open);
-    act(now);
+    act(now, options_.sampler ? std::min(most_excerpts_in_a_poll, unwinders_.room()) : forever);
     if (options_.sampler) options_.sampler->tick(now, cases_);
     save_excerpts(0);
     if (is_period_over(now)) end_period(now);
 
-    const u64 checkpoints = archive_.checkpoints();
     ArchiveSink::tick(now, open_stalls);
-    if (archive_.checkpoints() > checkpoints) cases_.on_checkpoint();
-    take_verdicts(examiner_.take(now), now);
+    watch_disk(now);
+    tell_news(now);
 }
 
 void FlightSink::finish(u64 now) {
+    watch_disk(forever);
+    if (archive_.is_down() && archive_.is_due_to_rotate()) rotate(now);
+    watch_disk(forever);
     ArchiveSink::finish(now);
-    take_verdicts(examiner_.take_all(longest_wait_for_threads), forever);
+    if (archive_.is_down()) watch_disk(now);
+    casebook_.await_verdicts(longest_wait_for_threads);
+    tell_news(forever);
 }
 
 // What waits to be compressed has not made the file grow.
 bool FlightSink::prepare_checkpoint(u64 now, bool has_grown) {
-    if (!std::exchange(has_unsaved_news_, false) && !has_grown) return false;
-    if (std::exchange(has_unsaved_catch_, false)) cover_long_work();
+    const bool has_new_catch = casebook_.take_news();
+    if (!std::exchange(has_new_period_, false) && !has_new_catch && !has_grown) return false;
+    // Only a write that is not queued is long work.
+    if (has_new_catch && !archive_.disk().is_queued()) cover_long_work();
     if (round_timer_.fire(now)) archive_.end_round(now);
     return true;
 }
 
+bool FlightSink::rotates(u64 now) {
+    if (!archive_.is_due_to_rotate()) return false;
+    if (!rotation_due_since_) rotation_due_since_ = now;
+    const bool is_busy = unwinders_.is_busy() || casebook_.is_busy();
+    return !is_busy || archive_.is_down() || now > rotation_due_since_ + longest_delay_of_rotation;
+}
+
 void FlightSink::end_file(u64 now, bool is_last) {
-    if (is_last) storms_.finish(now);
-    act(now);
-    save_excerpts(longest_wait_for_threads);
+    rotation_due_since_ = 0;
+    if (is_last) {
+        storms_.finish(now);
+        cases_.end_sums();
+        act(now, forever);
+        save_excerpts(longest_wait_for_threads);
+    }
     cases_.on_new_file();
-    end_period(now);
+    // The counts of a period that no file could take go into the next one.
+    if (!archive_.is_down() || is_last) end_period(now);
 }
 
 }  // namespace kvmpt

@@ -4,8 +4,7 @@
 #include <deque>
 
 #include "detect/storms.h"
-#include "recorder/examiner.h"
-#include "recorder/excerpts.h"
+#include "recorder/casebook.h"
 #include "recorder/sampler.h"
 #include "recorder/sinks/archive_sink.h"
 #include "recorder/sinks/windows.h"
@@ -22,8 +21,8 @@ public:
     struct Options {
         u64 threshold = 0;
         u64 max_size = 0;
-        Sampler* sampler = nullptr;              // without one, catches have no excerpts
-        std::function<void(const Catch&)> tell;  // without it, none is diagnosed
+        Sampler* sampler = nullptr;                  // without one, catches have no excerpts
+        std::function<void(const CatchNews&)> tell;  // without it, none is diagnosed
         std::launch launch = std::launch::async;
     };
 
@@ -45,9 +44,15 @@ public:
 
     void start(u64 now) override;
     void tick(u64 now, const OpenStalls& open_stalls) override;
+    void stop() override {
+        cases_.stop();
+        ArchiveSink::stop();
+    }
     void finish(u64 now) override;
     [[nodiscard]] u64 snapshots() const override { return cases_.caught(); }
-    [[nodiscard]] std::vector<Catch> unfinished() const { return cases_.unfinished(); }
+    [[nodiscard]] const Cases& cases() const { return cases_; }
+    // Stalls whose notes are not known to be on the disk.
+    [[nodiscard]] size_t unsaved() const { return casebook_.unsaved(); }
 
 private:
     // What one CPU did lately, and is not written yet.
@@ -63,14 +68,14 @@ private:
     };
 
     bool prepare_checkpoint(u64 now, bool has_grown) override;
+    bool rotates(u64 now) override;
     void end_file(u64 now, bool is_last) override;
     [[nodiscard]] std::vector<GuestState> recent_states_of(u32 tid) const;
-    void act(u64 now);
-    void save_note(Case& one, u64 now);
-    void save_excerpt(Case& one);
+    void act(u64 now, size_t most_excerpts);
+    void unwind(std::vector<RawExcerpt> excerpts, std::span<const Cases::Action> actions);
     void save_excerpts(u64 patience);
-    void examine(const Case& one);
-    void take_verdicts(const std::vector<Examiner::Verdict>& verdicts, u64 now);
+    void watch_disk(u64 now);
+    void tell_news(u64 now);
     void cover_long_work() const {
         if (options_.sampler) options_.sampler->cover_long_work();
     }
@@ -81,19 +86,22 @@ private:
     void end_period(u64 now);
 
     const EventSource& source_;
+    Losses& losses_;
     Options options_;
     Cases cases_;
     Storms storms_;
     Unwinders unwinders_;
-    Examiner examiner_;
+    Casebook casebook_;
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;
     Vms gone_;  // in this period
     u64 period_begin_ = 0, period_length_ = 0;
+    std::deque<std::pair<u64, u64>> unsaved_periods_;  // the checkpoint and the exits of each
+    u64 rotation_due_since_ = 0;
     // Stock perf takes a round's end to mean that no older record follows, and ours can be old.
     Periodic round_timer_{2 * horizon};
-    bool has_unsaved_news_ = false, has_unsaved_catch_ = false;
+    bool has_new_period_ = false;
 };
 
 }  // namespace kvmpt

@@ -3,11 +3,12 @@
 #include "recorder/sinks/metrics_sink.h"
 
 #include "base/error.h"
-#include "base/terminal.h"
 #include "base/text.h"
 
 namespace kvmpt {
 namespace {
+
+constexpr u64 longest_wait_at_end = 5 * second;
 
 std::string label_value(std::string_view value) {
     std::string out = "\"";
@@ -24,28 +25,31 @@ double seconds(u64 time) { return double(time) / second; }
 
 }  // namespace
 
-MetricsSink::MetricsSink(fs::path path, const Vms& vms, const Losses& losses,
-                         std::function<u64()> snapshots,
-                         std::function<std::vector<Catch>()> open_stalls)
-    : path_(std::move(path)),
-      vms_(vms),
-      losses_(losses),
-      snapshots_(std::move(snapshots)),
-      open_stalls_(std::move(open_stalls)) {
-    // The file's own age must show that a recorder fails again and again at its start.
-    if (fs::is_directory(path_))
-        throw Error("--metrics {} is a directory\nName a file in it.", path_.string());
-    write_file(draft(), "");
-    fs::remove(draft());
+void MetricsSink::require_place(const fs::path& path) {
+    std::error_code unreadable;
+    if (fs::is_directory(path, unreadable))
+        throw Error("--metrics {} is a directory\nName a file in it.", path.string());
+    const fs::path folder = fs::absolute(path).parent_path();
+    if (!fs::is_directory(folder, unreadable) && unreadable != std::errc::permission_denied)
+        throw Error(
+            "cannot create --metrics {}: there is no directory {}\nMake it, or name another.",
+            path.string(), folder.string());
 }
+
+MetricsSink::MetricsSink(const Vms& vms, const Losses& losses, Options options)
+    : vms_(vms), losses_(losses), options_(std::move(options)), writer_(options_.launch) {}
 
 void MetricsSink::on_vm_gone(const Vm& vm) {
     rows_.erase(rows_.lower_bound({vm.serial}), rows_.lower_bound({vm.serial + 1}));
 }
 
-void MetricsSink::count(const Catch& stall) {
-    Stalls& stalls = stalls_[{stall.vm.name_or_command(), stall.cause.kind}];
-    stalls = {stalls.count + 1, wall_clock_now()};
+void MetricsSink::count(const CatchNews& news) {
+    Stalls& stalls = stalls_[{news.stall.vm.name_or_command(), news.stall.cause.kind}];
+    stalls.time += news.new_time;
+    stalls.changed = wall_clock_now();
+    if (!news.is_first) return;
+    stalls.count += news.stall.stalls;
+    stalls.latest = stalls.changed;
 }
 
 // They outlast their VM, which a stall may have ended, for long enough to raise an alert.
@@ -54,24 +58,39 @@ void MetricsSink::forget_old_stalls() {
     std::set<std::string_view> running;
     for (const auto& [serial, vm] : vms_) running.insert(vm.name_or_command());
     std::erase_if(stalls_, [&](const auto& one) {
-        return wall_clock_now() > one.second.latest + hour && !running.contains(one.first.first);
+        return wall_clock_now() > one.second.changed + hour && !running.contains(one.first.first);
     });
 }
 
 void MetricsSink::tick(u64 now, const OpenStalls&) {
     if (!timer_.fire(now)) return;
     forget_old_stalls();
+    // Or a restart would end the alert of a VM that still hangs.
+    if (options_.cases && !options_.cases->has_told_what_it_found()) return;
+    if (!writer_.backlog()) update();
+}
+
+void MetricsSink::finish(u64 /*now*/) {
     update();
+    writer_.wait(longest_wait_at_end);
+}
+
+void MetricsSink::update() {
+    writer_.post([this, text = render()] { write(text); });
+    if (options_.launch == std::launch::deferred) writer_.wait();
 }
 
 // The collector never sees half a file.
-void MetricsSink::update() try {
-    write_file(draft(), render());
-    fs::permissions(draft(), fs::perms(0644));  // node_exporter runs as another user
-    check(rename(draft().c_str(), path_.c_str()), "replace {}", path_.string());
+void MetricsSink::write(const std::string& text) try {
+    const fs::path& path = options_.path;
+    const fs::path draft = path.string() + ".new";
+    write_file(draft, text);
+    fs::permissions(draft, fs::perms(0644));  // node_exporter runs as another user
+    check(rename(draft.c_str(), path.c_str()), "replace {}", path.string());
     has_failed_ = false;
 } catch (const std::runtime_error& error) {
-    if (!std::exchange(has_failed_, true)) notice("{}; recording goes on", error.what());
+    if (!std::exchange(has_failed_, true))
+        options_.tell(fmt::format("{}; recording goes on", error.what()));
 }
 
 std::string MetricsSink::render_stalls() const {
@@ -79,14 +98,22 @@ std::string MetricsSink::render_stalls() const {
         return fmt::format("kvmpt_{}{{vm={},cause={}}} {}\n", name, label_value(key.first),
                            label_value(key.second), value);
     };
-    std::string out = heading("stalls_total", "counter", "Stalls caught, by their root cause.");
-    for (const auto& [key, stalls] : stalls_) out += line("stalls_total", key, stalls.count);
-    out += heading("last_stall_timestamp_seconds", "gauge", "When the last of those was counted.");
-    for (const auto& [key, stalls] : stalls_)
-        out += line("last_stall_timestamp_seconds", key, stalls.latest / second);
+    std::string counts = heading("stalls_total", "counter", "Stalls, by their root cause.");
+    std::string latest =
+        heading("last_stall_timestamp_seconds", "gauge", "When the last of those was counted.");
+    std::string times = heading("stalled_seconds_total", "counter", "All the time in stalls.");
+    for (const auto& [key, stalls] : stalls_) {
+        times += line("stalled_seconds_total", key, seconds(stalls.time));
+        // A hang is counted under the cause that it had at first.
+        if (!stalls.count) continue;
+        counts += line("stalls_total", key, stalls.count);
+        latest += line("last_stall_timestamp_seconds", key, stalls.latest / second);
+    }
+    std::string out = counts + latest + times;
 
     std::map<std::pair<std::string, std::string>, u64> longest;
-    for (const Catch& stall : open_stalls_ ? open_stalls_() : std::vector<Catch>()) {
+    for (const Catch& stall :
+         options_.cases ? options_.cases->unfinished() : std::vector<Catch>()) {
         u64& latency = longest[{stall.vm.name_or_command(), stall.cause.kind}];
         latency = std::max(latency, stall.latency);
     }
@@ -128,8 +155,14 @@ std::string MetricsSink::render() const {
         line("count", "", row.latency.count());
     }
     out += render_stalls();
-    out += heading("snapshots_total", "counter", "Slow exits caught, and snapshots asked for.");
-    out += fmt::format("kvmpt_snapshots_total {}\n", snapshots_());
+    const auto add_counter = [&](const char* name, const auto& value, const char* help) {
+        out += heading(name, "counter", help) +
+               fmt::format("kvmpt_{} {}\n", name, value ? value() : 0);
+    };
+    add_counter("snapshots_total", options_.snapshots,
+                "Slow exits caught, and snapshots asked for.");
+    add_counter("exits_without_slot_total", options_.exits_without_slot,
+                "Exits that went to userspace, because all counter slots were in use.");
     out += heading("lost_total", "counter", "What the recorder lost, by cause.");
     for (size_t i = 0; i < loss_causes.size(); ++i)
         out += fmt::format("kvmpt_lost_total{{cause=\"{}\"}} {}\n", loss_causes[i].key,

@@ -3,8 +3,10 @@
 
 #include "base/files.h"
 #include "base/periodic.h"
-#include "model/catch.h"
+#include "base/terminal.h"
+#include "base/worker.h"
 #include "model/statistics.h"
+#include "recorder/cases.h"
 #include "recorder/sink.h"
 
 namespace kvmpt {
@@ -12,9 +14,20 @@ namespace kvmpt {
 // Keeps a file for the textfile collector of Prometheus's node_exporter.
 class MetricsSink : public Sink {
 public:
-    // Throws if the file cannot be written. Later failures only make a notice.
-    MetricsSink(fs::path path, const Vms& vms, const Losses& losses, std::function<u64()> snapshots,
-                std::function<std::vector<Catch>()> open_stalls = {});
+    // Any function may be empty.
+    struct Options {
+        fs::path path;
+        std::function<u64()> snapshots, exits_without_slot;
+        const Cases* cases = nullptr;
+        std::function<void(const std::string&)> tell = print_notice;
+        // The file's disk may hang, so it is written on a thread, unless this defers that.
+        std::launch launch = std::launch::async;
+    };
+
+    // Throws unless that is a place for the file. A write that fails only makes a notice.
+    static void require_place(const fs::path& path);
+
+    MetricsSink(const Vms& vms, const Losses& losses, Options options);
 
     [[nodiscard]] bool wants_exits() const override { return true; }
     void on_exit(const Exit& exit) override { rows_[{exit.vm, 0, exit.reason}].add(exit); }
@@ -23,31 +36,30 @@ public:
     }
     [[nodiscard]] bool wants_counts(u64 now) const override { return timer_.is_due(now); }
     void on_vm_gone(const Vm& vm) override;
-    void count(const Catch& stall);
+    void count(const CatchNews& news);
     void tick(u64 now, const OpenStalls&) override;
-    void finish(u64 /*now*/) override { update(); }
+    void finish(u64 /*now*/) override;
 
 private:
     struct Stalls {
-        u64 count = 0;
-        u64 latest = 0;  // when it was counted, on the wall clock
+        u64 count = 0, time = 0;
+        u64 latest = 0, changed = 0;  // when the count and the time grew, on the wall clock
     };
 
     void forget_old_stalls();
     [[nodiscard]] std::string render_stalls() const;
     [[nodiscard]] std::string render() const;
-    [[nodiscard]] fs::path draft() const { return path_.string() + ".new"; }
+    void write(const std::string& text);
     void update();
 
-    fs::path path_;
     const Vms& vms_;
     const Losses& losses_;
-    std::function<u64()> snapshots_;
-    std::function<std::vector<Catch>()> open_stalls_;
+    Options options_;
     Rows rows_;
     std::map<std::pair<std::string, std::string>, Stalls> stalls_;  // by VM and cause
     Periodic timer_{5 * second};
-    bool has_failed_ = false;
+    bool has_failed_ = false;  // only the writer uses it
+    Worker writer_;
 };
 
 }  // namespace kvmpt

@@ -96,7 +96,6 @@ std::string html_of(std::vector<Finding> findings, const Incident* incident, con
         Json& stalls = described["stalls"];
         if (stalls.size() > most_stalls_listed)
             stalls.erase(stalls.begin() + most_stalls_listed, stalls.end());
-        described["count"] = incident->stalls.size();
     }
     return page_with("A stalled VM", pages::incident_js, std::move(data));
 }

@@ -1,33 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
-#include <fmt/ranges.h>
-
 #include "base/calendar.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "report/views/text.h"
+#include "wording/incidents.h"
 
 namespace kvmpt {
 namespace {
 
-constexpr size_t most_vms_named = 4, vms_width = 16;
-
-std::string vms_of(const Incident& incident) {
-    std::vector<std::string> names = incident.vm_names();
-    const size_t all = names.size();
-    names.resize(std::min(all, most_vms_named));
-    std::string text = fmt::format("{}", fmt::join(names, ", "));
-    if (all > names.size()) text += fmt::format(" and {} more", grouped(all - names.size()));
-    if (incident.stalls.size() > all)
-        text += fmt::format(" ({})", count_of(incident.stalls.size(), "stall"));
-    return printable(text);
-}
+constexpr size_t vms_width = 16;
 
 void print_incident(const Incident& incident, size_t width) {
     const Catch& worst = incident.stalls.front();
-    const std::string vms = vms_of(incident), cause = printable(worst.cause.text);
-    const std::string head =
-        fmt::format("{} {:>8}  {}", format_moment(worst.wall_time),
-                    (worst.is_finished ? "" : ">") + format_time(worst.latency), vms);
+    const std::string vms = vms_text(incident.vm_names());
+    std::string cause = printable(worst.cause.text);
+    if (incident.tally.stalls > 1) cause += "; " + extent_text(incident.tally);
+    const std::string head = fmt::format(
+        "{} {:>8}  {}", format_moment(worst.wall_time),
+        (worst.is_finished && !worst.was_found ? "" : ">") + format_time(worst.latency), vms);
     const std::string line =
         fmt::format("{}{:{}}  {}", head, "", vms_width - std::min(vms_width, width_of(vms)), cause);
     if (!width || width_of(line) <= width)
@@ -46,7 +36,7 @@ void print_incidents(const std::vector<Incident>& incidents, const Query& query,
                                                   "VM", vms_width)));
     for (const Incident& incident : incidents) {
         print_incident(incident, width);
-        stalls += incident.stalls.size();
+        stalls += incident.tally.stalls;
     }
     const std::string threshold = format_time(query.threshold());
     if (incidents.empty())

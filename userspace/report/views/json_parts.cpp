@@ -165,6 +165,13 @@ Json describe(const std::vector<Finding>& findings) {
             out["split_ns"]["guest"] = exit.storm()->guest_time;
             out["storm"] = {{"target", target_text(*exit.storm())}};
         }
+        if (const std::optional<StallSum>& sum = exit.sum)
+            out["sum"] = {{"count", sum->stalls},
+                          {"total_ns", sum->latency},
+                          {"begin_ns", sum->begin},
+                          {"end_ns", sum->end},
+                          {"split_ns", describe(sum->split)}};
+        if (exit.found != Stall::Found::no) out["began_before_recorder"] = true;
         if (finding.evidence.has_timeline || exit.storm()) add_root_cause(finding, out);
         if (finding.tree) {
             out["resolution_ns"] = finding.resolution;
@@ -188,11 +195,15 @@ Json describe(const Incident& incident) {
                           {"reason", stall.reason},
                           {"finished", stall.is_finished},
                           {"latency_ns", stall.latency},
+                          {"count", stall.stalls},
+                          {"total_ns", stall.total},
                           {"cause", stall.cause.text},
                           {"share", stall.cause.share}});
-    return {{"from", describe_moment(incident.when.begin)},
-            {"until", describe_moment(incident.when.end)},
+    return {{"from", describe_moment(incident.tally.when.begin)},
+            {"until", describe_moment(incident.tally.when.end)},
             {"longest_ns", std::ranges::max(incident.stalls, {}, &Catch::latency).latency},
+            {"count", incident.tally.stalls},
+            {"total_ns", incident.tally.total},
             {"kind", worst.cause.kind},
             {"cause", worst.cause.text},
             {"vms", incident.vm_names()},

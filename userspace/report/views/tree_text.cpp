@@ -5,6 +5,7 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "report/views/text.h"
+#include "wording/incidents.h"
 #include "wording/names.h"
 #include "wording/story.h"
 
@@ -117,6 +118,14 @@ void print_chain(const Finding& finding, const Story& story, size_t width) {
         fmt::print("{}\n", wrapped("    " + line.text, width));
 }
 
+std::string remark_on(const Finding& finding) {
+    const Catch brief = catch_of(finding);
+    if (brief.was_found) return "It was under way when the recorder started, and may be older.";
+    if (brief.stalls == 1) return "";
+    return fmt::format("It is the longest of a sum, in which {}.",
+                       extent_text({brief.stalls, brief.total, brief.when()}));
+}
+
 }  // namespace
 
 void print_finding(const Finding& finding, double fold_below, size_t width) {
@@ -136,6 +145,8 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
         wall_time ? format_moment(wall_time) + " " + zone_at(wall_time) + "; " : "";
     fmt::print("{}\n{}\n{}\n", emphasized(wrapped(verdict, width)), wrapped(place, width),
                wrapped("  " + when + split_text(exit), width));
+    if (const std::string remark = remark_on(finding); !remark.empty())
+        fmt::print("{}\n", wrapped("  " + remark, width));
     print_chain(finding, story, width);
 
     const auto print_tree = [&](const Call& tree, const std::string& heading, bool is_from_trace) {

@@ -17,7 +17,7 @@ namespace {
 constexpr u64 most_ring_slots = 1 << 16;
 // Where they hold only stalls and the first exits of new threads, all rings share 64 MiB.
 constexpr u64 counting_slots = 1 << 21, least_ring_slots = 1 << 13;
-constexpr u64 threads_for_each_cpu = 16, least_threads = 512, rows_for_each_thread = 4;
+constexpr u64 threads_for_each_cpu = 16, least_threads = 512, rows_for_each_thread = 8;
 // This keeps a row within a page.
 constexpr u64 longest_quick = 1 * second;
 // A guest that waits for a page still takes a tick this often.
@@ -118,6 +118,11 @@ kvmpt_settings settings_for(u32 options, const std::optional<Counting>& counting
     settings.shortest_storm = ticks(counting->threshold);
     settings.page_patience = ticks(std::max(page_patience, counting->threshold));
     return settings;
+}
+
+void share_rings(kvmpt_settings& settings, u64 cpus, u64 more_cpus) {
+    settings.ring_slots =
+        std::max(std::bit_floor(settings.ring_slots * cpus / more_cpus), least_ring_slots);
 }
 
 }  // namespace kvmpt

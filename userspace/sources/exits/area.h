@@ -81,4 +81,7 @@ struct Counting {
 kvmpt_settings settings_for(u32 options, const std::optional<Counting>& counting,
                             const perfdata::Clock& clock, u64 cpus);
 
+// Spreads the memory of the rings of `cpus` over `more_cpus`.
+void share_rings(kvmpt_settings& settings, u64 cpus, u64 more_cpus);
+
 }  // namespace kvmpt

@@ -4,6 +4,8 @@
 
 #include <sched.h>
 
+#include "base/terminal.h"
+#include "sources/exits/found_vcpus.h"
 #include "sources/vm_names.h"
 #include "store/layout.h"
 
@@ -13,6 +15,8 @@ namespace {
 
 // Stands for the serial where only the process is asked about.
 constexpr u32 some_vm = ~0U;
+// Stands for a VM's token until a record brings the real one.
+constexpr u32 token_of_found_vm = ~0U;
 
 }  // namespace
 
@@ -35,9 +39,11 @@ void LiveSource::attach_probes(const Options& options) {
     if (clock_.of_tsc() && options.uses_module) wanted |= KVMPT_WANT_TSC;
     if (options.guest_state) wanted |= KVMPT_WANT_GUEST_STATE;
     if (options.guest_clock) wanted |= KVMPT_WANT_GUEST_CLOCK;
-    const kvmpt_settings settings =
-        settings_for(wanted, counting_, clock_.of_records(), online_cpus().size());
+    const u64 online = online_cpus().size();
+    kvmpt_settings settings = settings_for(wanted, counting_, clock_.of_records(), online);
     const u32 cpus = possible_cpu_count();
+    // BPF cannot add a ring when a CPU comes, so each that could come has one from the start.
+    if (!options.uses_module) share_rings(settings, online, cpus);
     if (!options.uses_module)
         area_ = bpf_.emplace(settings, cpus).map_area();
     else if (counting_)
@@ -74,9 +80,37 @@ u64 LiveSource::start(EventListener& listener) {
     }
     now_ = present();
     read_batches([&](const Batch& batch) { translator_->discard(batch); });
+    if (counting_) find_stalled_vcpus();
     if (bpf_) misses_ = bpf_->misses();
     sweep_timer_.start(now_);
     return now_;
+}
+
+// An exit that ends after this has its entry in the rings.
+void LiveSource::find_stalled_vcpus() try {
+    if (read_line(kvm_isa() == isa_vmx ? "/sys/module/kvm_intel/refcnt"
+                                       : "/sys/module/kvm_amd/refcnt") == "0")
+        return;
+    found_ = kept_waiting(find_vcpus([&](u32 tid) {
+        quick_->hear(tid);
+        found_at_ = present();
+    }));
+} catch (const Error& refusal) {
+    notice("{}; a VM that is stalled already stays unseen", refusal.what());
+}
+
+void LiveSource::pass_on_found_vcpus() {
+    for (const found_vcpu& vcpu : std::exchange(found_, {})) {
+        // One that has had an exit since is known by its records.
+        if (!target_.has_cpu(vcpu.cpu) || translator_->pids_of_vcpu_threads().contains(vcpu.tid))
+            continue;
+        const bool has_age = has_known_age(vcpu) && clock_.of_tsc();
+        const u64 since = has_age ? clock_.of_tsc()->to_time(vcpu.left_kvm) : found_at_;
+        const Event first{.time = std::min(since, found_at_),
+                          .vm = identify(vcpu.pid, token_of_found_vm),
+                          .flags = kvm_isa() == isa_vmx ? flag_vmx : flag_svm};
+        if (first.vm) listener_->on_events(events_of(vcpu, first));
+    }
 }
 
 void LiveSource::on_switch(Event event) {
@@ -125,6 +159,10 @@ u32 LiveSource::identify(u32 pid, u32 token) {
     Vmm& vmm = vmms_[pid];
     if (const auto serial = vmm.serials.find(token); serial != vmm.serials.end())
         return serial->second;
+    const bool is_known = vmm.born == process.born && !vmm.serials.empty();
+    if (is_known && token == token_of_found_vm) return vmm.serials.begin()->second;
+    if (is_known && vmm.serials.contains(token_of_found_vm))
+        return vmm.serials[token] = vmm.serials.extract(token_of_found_vm).mapped();
     drain_sideband();  // for its name and its mappings
     if (vmm.born != process.born) {
         vmm.born = process.born;
@@ -186,6 +224,7 @@ u64 LiveSource::poll() {
         quick_->scan(now_);
     }
     read_records();
+    pass_on_found_vcpus();
     if (sweep_timer_.fire(now_)) {
         report_counts();  // while their VMs are known
         forget_ended_processes();

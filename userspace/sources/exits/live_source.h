@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/periodic.h"
+#include "sources/exits/bpf/vcpus.h"
 #include "sources/exits/bpf_tap.h"
 #include "sources/exits/channel.h"
 #include "sources/exits/host_clock.h"
@@ -46,6 +47,9 @@ public:
 
     // How many it has passed on, or counted.
     [[nodiscard]] u64 exits() const;
+    [[nodiscard]] u64 exits_without_slot() const {
+        return quick_ ? quick_->exits_without_slot() : 0;
+    }
     // The present, without reading any record.
     u64 present() { return clock_.now(); }
     // Threads have lately been new to us. Until the next poll, the kernel sends all exits of
@@ -69,6 +73,8 @@ private:
     void attach_probes(const Options& options);
     void read_batches(const std::function<void(const Batch&)>& take);
     void set_clock();
+    void find_stalled_vcpus();
+    void pass_on_found_vcpus();
     void drain_sideband();
     void on_switch(Event event);
     [[nodiscard]] std::string name_of(u32 pid, const ProcessTable::Process& process) const;
@@ -96,6 +102,8 @@ private:
     std::unordered_map<u32, Vmm> vmms_;
     Vms vms_;
     u32 last_serial_ = 0;
+    std::vector<found_vcpu> found_;
+    u64 found_at_ = 0;
     std::vector<Event> events_;
     std::vector<std::pair<perfdata::Draft, perfdata::Origin>> changes_;
     u64 now_ = 0, misses_ = 0;

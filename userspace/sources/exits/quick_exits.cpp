@@ -5,8 +5,7 @@ namespace kvmpt {
 namespace {
 
 // It fails if the thread has ended meanwhile.
-bool replace_mark(u16& mark, u16 replacement) {
-    u16 expected = KVMPT_HEARD;
+bool replace_mark(u16& mark, u16 replacement, u16 expected = KVMPT_HEARD) {
     return std::atomic_ref(mark).compare_exchange_strong(expected, replacement);
 }
 
@@ -36,6 +35,8 @@ QuickExits::Slot* QuickExits::assign_slot(const kvmpt_record& exit, const Event&
         slot.thread.note_vcpu_taken(exit.time);
         return nullptr;
     }
+    // With guest state, no thread was to have one.
+    exits_without_slot_ += free_.empty() && !slots_.empty();
     if (free_.empty()) return nullptr;
     const u16 index = free_.back();
     kvmpt_thread& shared = area_.thread(index);
@@ -68,6 +69,7 @@ void QuickExits::prepare_for(const kvmpt_record& record, const Event& event) {
     if (row) return;
     store(row, rows_.take({event.vm, event.vcpu, Reason::of(event)}, u32(record.value)));
     if (row) slot->rows.push_back(row);
+    exits_without_slot_ += !row;
 }
 
 void QuickExits::take(const kvmpt_record& record, Event event) {
@@ -86,6 +88,8 @@ void QuickExits::take(const kvmpt_record& record, Event event) {
         append_step({0, 0, event.cpu, KVMPT_LEFT}, event, round_.events);
     if (record.type == KVMPT_THREAD_END) ended_.push_back(record.tid);
 }
+
+void QuickExits::hear(u32 tid) const { replace_mark(area_.mark(tid), KVMPT_HEARD, KVMPT_UNKNOWN); }
 
 void QuickExits::note_end(u32 tid) {
     if (const auto slot = slots_.find(tid); slot != slots_.end()) slot->second.is_dying = true;
@@ -129,9 +133,25 @@ void QuickExits::pass_on() {
     round_.events.clear();
 }
 
+// A boot has many reasons that never come again.
+void QuickExits::retire_idle_rows(Slot& slot) {
+    std::erase_if(slot.rows, [&](u16 row) {
+        if (!rows_.is_idle(row)) return false;
+        store(area_.thread(slot.index).rows[kvmpt_reason_slot(u32(area_.row(row).reason))], 0);
+        retired_rows_.push_back(row);
+        return true;
+    });
+}
+
 Rows QuickExits::take_counts() {
-    for (const auto& [tid, slot] : slots_) {
+    // A probe runs with preemption off, and so is long done with these.
+    for (const u16 row : std::exchange(retired_rows_, {})) {
+        rows_.collect(row, round_.clock, counts_);
+        rows_.give_back(row);
+    }
+    for (auto& [tid, slot] : slots_) {
         collect(slot);
+        if (rows_.are_scarce()) retire_idle_rows(slot);
         // The record of its end may have been lost.
         if (load(area_.mark(tid)) != slot.index) ended_.push_back(tid);
     }

@@ -57,17 +57,20 @@ void QuietThread::append(const Round& round, const kvmpt_step& step,
     append_step(step, event, events);
 }
 
-// Appends the steps up to the round's time, and returns the position after them.
-u64 QuietThread::copy_steps(const Round& round, u64 from, std::vector<Event>& events,
+// Appends the steps up to `until`, and returns the position after them. The thread may be running,
+// so the log is copied first, and only what it has overwritten by then is left out.
+u64 QuietThread::copy_steps(const Round& round, u64 from, u64 until, std::vector<Event>& events,
                             u64 known_wake) const {
     const u64 head = load(shared_.head);
-    u64 position = std::max(from, head - std::min<u64>(head, KVMPT_LOG_STEPS - 1));
+    const auto log = std::to_array(shared_.log);
+    std::atomic_thread_fence(std::memory_order_acquire);
+    const u64 later_head = load(shared_.head);
+    u64 position = std::max(from, later_head - std::min<u64>(later_head, KVMPT_LOG_STEPS - 1));
     for (; position < head; ++position) {
-        const kvmpt_step step = step_at(position);
-        std::atomic_thread_fence(std::memory_order_acquire);
-        if (load(shared_.head) - position >= KVMPT_LOG_STEPS || step.time > round.ticks) break;
-        const bool is_known = step.type == KVMPT_WAKE && step.time == known_wake;
-        if (step.type != KVMPT_FILLER && !is_known) append(round, step, events);
+        const kvmpt_step& step = log[position % KVMPT_LOG_STEPS];
+        if (step.type == KVMPT_FILLER) continue;
+        if (step.time > until) break;
+        if (step.type != KVMPT_WAKE || step.time != known_wake) append(round, step, events);
     }
     return position;
 }
@@ -112,7 +115,8 @@ bool QuietThread::is_growing_old(const Round& round, u64 exit, u64 head) const {
 void QuietThread::show_context(Round& round) {
     const size_t first = round.events.size();
     const u64 from = std::max<u64>(context_, load(shared_.unsent));
-    context_ = copy_steps(round, from, round.events);
+    // In a storm, all that the log has can be later than the round.
+    context_ = copy_steps(round, from, forever, round.events);
     for (Event& event : std::span(round.events).subspan(first)) event.flags |= flag_context;
     if (round.events.size() > first) context_until_ = step_at(context_ - 1).time;
 }
@@ -127,7 +131,7 @@ void QuietThread::show_open_exit(Round& round, u64 exit, u64 head) {
     const auto first = i64(events.size());
     // The log gets a wake-up only once its thread runs. Shown twice, it would end the next sleep
     // too.
-    shown_until_ = copy_steps(round, shown_until_, events, shown_wake_);
+    shown_until_ = copy_steps(round, shown_until_, round.ticks, events, shown_wake_);
     const u64 woken_at = shown_until_ == head ? wake_up_of(head) : 0;
     if (woken_at && woken_at <= round.ticks && std::exchange(shown_wake_, woken_at) != woken_at) {
         append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
@@ -209,7 +213,7 @@ void QuietThread::flush_open_exit(Round& round) {
     if (!is_in_exit(exit, head) && !was_taken) return;
     if (!load(shared_.limit)) return;
     std::vector<Event> events;
-    copy_steps(round, std::max<u64>(exit - 1, load(shared_.unsent)), events);
+    copy_steps(round, std::max<u64>(exit - 1, load(shared_.unsent)), round.ticks, events);
     if (const u64 woken_at = wake_up_of(head))
         append(round, {woken_at, u32(load(shared_.waker)), step_at(head - 1).cpu, KVMPT_WAKE},
                events);

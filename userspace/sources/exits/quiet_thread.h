@@ -56,7 +56,7 @@ private:
     [[nodiscard]] u64 wake_up_of(u64 head) const;
     [[nodiscard]] bool is_growing_old(const Round& round, u64 exit, u64 head) const;
     void append(const Round& round, const kvmpt_step& step, std::vector<Event>& events) const;
-    u64 copy_steps(const Round& round, u64 from, std::vector<Event>& events,
+    u64 copy_steps(const Round& round, u64 from, u64 until, std::vector<Event>& events,
                    u64 known_wake = 0) const;
     void show_context(Round& round);
     void show_open_exit(Round& round, u64 exit, u64 head);

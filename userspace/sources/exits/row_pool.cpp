@@ -31,7 +31,8 @@ void RowPool::collect(u16 index, const perfdata::Clock& clock, Rows& into) {
     kvmpt_row& shared = area_.row(index);
     Seen& seen = seen_[index];
     const u64 sum = load(shared.sum);
-    if (sum == seen.sum) return;
+    seen.is_idle = sum == seen.sum;
+    if (seen.is_idle) return;
 
     const std::span<const u32> buckets = area_.buckets(index);
     const auto lowest = u32(std::ranges::mismatch(buckets, seen.buckets).in1 - buckets.begin());

@@ -18,6 +18,9 @@ public:
     void give_back(u16 index);
     // Adds what the row has gained since the last call.
     void collect(u16 index, const perfdata::Clock& clock, Rows& into);
+    // Whether it had gained nothing at the last collect().
+    [[nodiscard]] bool is_idle(u16 index) const { return seen_[index].is_idle; }
+    [[nodiscard]] bool are_scarce() const { return free_.size() < seen_.size() / 2; }
 
 private:
     // As it was at the last collect().
@@ -26,6 +29,7 @@ private:
         u64 sum = 0;
         kvmpt_parts parts{};
         std::vector<u32> buckets;
+        bool is_idle = false;
     };
 
     const Area& area_;

@@ -128,6 +128,11 @@ void BpfProbes::sample_stacks(u64 duration, u64 period) {
     programs_->bss->sample_until = duration ? monotonic_now() + duration : 0;
 }
 
+void BpfProbes::prefer(u32 task) {
+    constexpr u64 lease = 5 * second;
+    programs_->bss->preferred[task % PROBE_PREFERRED] = {monotonic_now() + lease, task};
+}
+
 void BpfProbes::read_ring(u32 cpu, u64 since, Listener& into) {
     auto& shared = element<probe_cpu>(cpus_, cpu);
     const auto slot = [&](u64 position) -> probe_event& {

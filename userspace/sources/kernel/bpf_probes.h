@@ -18,6 +18,7 @@ public:
 
     void set_vcpu(u32 tid, bool is_vcpu) override;
     void sample_stacks(u64 duration, u64 period) override;
+    void prefer(u32 task) override;
     void sample_cpu(u32 cpu) override;
     void read_events(u64 since, Listener& into) override;
     void read_stacks(Listener& into) override;

@@ -89,7 +89,10 @@ void KernelSource::read_events(u64 since) {
     }
     probes_.read_events(*reading_since_, *this);
     read_until_ = clock_.now();
-    match_pages();
+    // One CPU's events come after another's, and putting each in its place would be quadratic.
+    std::ranges::stable_sort(arrivals_, {}, &probe_event::time);
+    for (const probe_event& event : std::exchange(arrivals_, {})) take(event);
+    for (const auto& [cpu, running] : std::exchange(running_, {})) take(cpu, running);
 }
 
 u64 KernelSource::snapshot(u32 pid) {
@@ -155,9 +158,8 @@ void KernelSource::add_signal(const probe_event& event) {
                     {event.time, event.other, event.detail, {event.standing.user_site}});
 }
 
-void KernelSource::on_event(const probe_event& raw) {
-    probe_event event = raw;
-    event.time = clock_map_.to_recording(raw.time);
+void KernelSource::take(probe_event event) {
+    event.time = clock_map_.to_recording(event.time);
     switch (event.type) {
         case PROBE_SWITCH: add_switch(event); break;
         case PROBE_WAKE: add_wake_up(event); break;
@@ -174,27 +176,22 @@ void KernelSource::on_event(const probe_event& raw) {
                              event.detail * microsecond,
                              {Resource::Kind::handler, event.standing.object}});
             break;
-        default: page_events_.push_back(event); break;
+        default: add_page_event(event); break;
     }
     if (event.state == PROBE_THROTTLED) throttlings_[event.pid] = event.time;
     if (++entries_ > most_entries) trim();
 }
 
-// A page is asked for on one CPU and fetched on another, so this waits until all have been read.
-void KernelSource::match_pages() {
+void KernelSource::add_page_event(const probe_event& event) {
     if (page_waiters_.size() > most_pages) page_waiters_.clear();
-    std::ranges::stable_sort(page_events_, {}, &probe_event::time);
-    for (const probe_event& event : std::exchange(page_events_, {})) {
-        if (event.type == PROBE_PAGE_ASKED)
-            page_waiters_[event.standing.object].insert(
-                {Resource::Kind::page, event.tid, event.pid});
-        else if (const auto waiters = page_waiters_.extract(event.standing.object))
-            for (const Resource& pages : waiters.mapped())
-                insert_in_order(timeline_.resources[pages], {event.time, event.tid});
-    }
+    if (event.type == PROBE_PAGE_ASKED)
+        page_waiters_[event.standing.object].insert({Resource::Kind::page, event.tid, event.pid});
+    else if (const auto waiters = page_waiters_.extract(event.standing.object))
+        for (const Resource& pages : waiters.mapped())
+            insert_in_order(timeline_.resources[pages], {event.time, event.tid});
 }
 
-void KernelSource::on_running(u16 cpu, const probe_cpu& running) {
+void KernelSource::take(u16 cpu, const probe_cpu& running) {
     if (!running.is_known) return;
     history_of(cpu).running = running.tid;
     if (running.tid) thread_of(running.tid).task = {running.pid, int(running.priority)};

@@ -38,19 +38,23 @@ public:
     [[nodiscard]] u64 last_throttling(u32 pid) const { return find_or_empty(throttlings_, pid); }
 
 private:
-    void on_event(const probe_event& event) override;
+    void on_event(const probe_event& event) override { arrivals_.push_back(event); }
     void on_loss(u64 until) override { set_known_since(clock_map_.to_recording(until)); }
-    void on_running(u16 cpu, const probe_cpu& running) override;
+    void on_running(u16 cpu, const probe_cpu& running) override {
+        running_.emplace_back(cpu, running);
+    }
     void on_stack(RawStack stack) override;
     void on_cgroup(const probe_cgroup& cgroup) override;
 
+    void take(probe_event event);
+    void take(u16 cpu, const probe_cpu& running);
     void add(u32 tid, u32 pid, const ThreadEvent& event);
     Timeline::Thread& thread_of(u32 tid);
     CpuHistory& history_of(u16 cpu);
     void add_switch(const probe_event& event);
     void add_wake_up(const probe_event& event);
     void add_signal(const probe_event& event);
-    void match_pages();
+    void add_page_event(const probe_event& event);
     void set_known_since(u64 time);
     void forget_events_before(u64 time, const std::set<u32>& kept_pids);
     void trim();
@@ -60,12 +64,14 @@ private:
     ClockMap clock_map_;
     Timeline timeline_;
     StackBuffer stacks_;
+    // Of the present reading.
+    std::vector<probe_event> arrivals_;
+    std::vector<std::pair<u16, probe_cpu>> running_;
     std::optional<u64> reading_since_;
     // What a pause has discarded cannot be read from the rings again.
     u64 read_until_ = 0, discarded_until_ = 0;
     size_t entries_ = 0;                              // about as many as the timeline has
     std::unordered_map<u32, u64> throttlings_;        // by pid
-    std::vector<probe_event> page_events_;            // of the present reading
     std::map<u64, std::set<Resource>> page_waiters_;  // by the page's key
 };
 

@@ -36,6 +36,8 @@ public:
     virtual void set_vcpu(u32 tid, bool is_vcpu) = 0;
     // On the whole host, from now on.
     virtual void sample_stacks(u64 duration, u64 period) = 0;
+    // For a while, this thread or process comes before others when there is little room for stacks.
+    virtual void prefer(u32 task) = 0;
     // Interrupts that CPU.
     virtual void sample_cpu(u32 cpu) = 0;
     // Those since the last call, but no event before `since`.

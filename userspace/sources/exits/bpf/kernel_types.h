@@ -8,6 +8,7 @@
 enum { EINTR = 4 };
 enum { KVM_RUN = 0xae80, KVM_EXIT_INTR = 10, KVM_TRACE_MMIO_WRITE = 2, SVM_EXIT_NPF = 0x400 };
 enum { KVM_MP_STATE_RUNNABLE = 0, KVM_MP_STATE_HALTED = 3 };
+enum { OUTSIDE_GUEST_MODE = 0, ANON_INODE_FS_MAGIC = 0x09041934 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -15,10 +16,29 @@ struct kref {};
 
 struct inode {
     unsigned long i_ino;
+    struct super_block {
+        unsigned long s_magic;
+    }* i_sb;
 };
 
 struct dentry {
     struct inode* d_inode;
+    struct qstr {
+        const unsigned char* name;
+    } d_name;
+};
+
+struct file {
+    struct path {
+        struct dentry* dentry;
+    } f_path;
+    struct inode* f_inode;
+    void* private_data;
+};
+
+struct bpf_iter__task_file {
+    struct bpf_iter_meta* meta;
+    struct file* file;
 };
 
 struct kvm {
@@ -34,7 +54,8 @@ struct kvm_vcpu {
     struct preempt_notifier {
         struct preempt_ops* ops;
     } preempt_notifier;
-    int vcpu_id;
+    int vcpu_id, mode;
+    struct pid* pid;
     struct kvm_run {
         __u32 exit_reason;
     }* run;
@@ -44,6 +65,7 @@ struct kvm_vcpu {
     } async_pf;
     struct kvm_vcpu_arch {
         int mp_state;
+        __u64 last_host_tsc;
         struct kvm_lapic* apic;
         struct {
             bool halted;

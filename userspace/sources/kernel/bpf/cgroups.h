@@ -12,9 +12,11 @@ static __always_inline struct cgroup* parent_of(struct cgroup* cgroup) {
 static __noinline __u64 describe_cgroup(struct cgroup* cgroup, __u32 controller, __u64 first,
                                         __u64 second) {
     const __u64 id = (__u64)hash((__u64)cgroup, controller) << 32 | hash(first, second);
-    if (!is_news(id, bpf_ktime_get_ns())) return id;
+    const __u64 now = bpf_ktime_get_ns();
+    if (!is_news(id, now)) return id;
     struct probe_cgroup* out = bpf_ringbuf_reserve(&messages, sizeof(*out), 0);
     if (!out) return id;
+    note_taken(id, now);
     out->type = PROBE_CGROUP;
     out->controller = controller;
     out->id = id;

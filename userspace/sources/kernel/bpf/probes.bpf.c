@@ -22,15 +22,20 @@ static __always_inline void note_running(struct task_struct* task) {
 }
 
 // One user stack serves all of a thread's sleeps at that call site.
+static __always_inline __u64 key_of_user_stack(struct task_struct* task) {
+    return (__u64)task->pid << 32 | user_site_of(task);
+}
+
 static __always_inline bool wants_user_stack(struct task_struct* task, __u64 now) {
-    return has_user_code(task) && is_news((__u64)task->pid << 32 | user_site_of(task), now);
+    return has_user_code(task) && is_news(key_of_user_stack(task), now);
 }
 
 static __always_inline void on_sleep(void* hook, struct task_struct* task,
                                      const struct probe_event* event) {
     if (is_vcpu(event->tid)) note_blocked_vcpu(event->pid, event->tid, event->time);
-    if (is_sampled(event->pid, event->time) && wants_user_stack(task, event->time))
-        capture(hook, task, PROBE_SLEEP, USER_STACK);
+    if (!is_sampled(event->pid, event->time) || !wants_user_stack(task, event->time)) return;
+    if (capture(hook, task, PROBE_SLEEP, USER_STACK))
+        note_taken(key_of_user_stack(task), event->time);
 }
 
 SEC("tp_btf/sched_switch")
@@ -90,12 +95,15 @@ int BPF_PROG(on_waking, struct task_struct* task) {
     describe_sleep(task, task->__state, &event);
     add_event(&event);
 
-    const __u32 site = hash(event.standing.user_site, event.standing.kernel_site);
+    const __u64 key =
+        (__u64)event.tid << 32 | hash(event.standing.user_site, event.standing.kernel_site);
     if (!is_sampled(event.pid, event.time) || task->on_cpu || is_halting(task, task->__state) ||
-        !is_news((__u64)event.tid << 32 | site, event.time))
+        !is_news(key, event.time))
         return 0;
     const __u32 user_part = wants_user_stack(task, event.time) ? USER_STACK : 0;
-    capture(ctx, task, PROBE_SLEEP, KERNEL_STACK | user_part);
+    if (!capture(ctx, task, PROBE_SLEEP, KERNEL_STACK | user_part)) return 0;
+    note_taken(key, event.time);
+    if (user_part) note_taken(key_of_user_stack(task), event.time);
     return 0;
 }
 
@@ -141,8 +149,9 @@ int BPF_PROG(on_signal, int signal, void* information, struct task_struct* task)
                                 .detail = signal};
     begin_event(&event, PROBE_SIGNAL, task);
     add_event(&event);
-    if (is_to_vcpu && is_news(~((__u64)event.other << 32 | event.standing.user_site), event.time))
-        capture(ctx, current, PROBE_SENDER, USER_STACK);
+    const __u64 key = ~key_of_user_stack(current);
+    if (is_to_vcpu && is_news(key, event.time) && capture(ctx, current, PROBE_SENDER, USER_STACK))
+        note_taken(key, event.time);
     return 0;
 }
 
@@ -150,8 +159,6 @@ static __always_inline void sample(void* hook, struct context* context, __u64 no
     struct task_struct* current = bpf_get_current_task_btf();
     if (!is_sampled(current->tgid, now) || (current->flags & PF_VCPU)) return;
     if (!is_sample_due(&context->samples, current->pid, now, sample_period)) return;
-    // A run has many samples, and a sleep has one stack, so those get the rest of the ring.
-    if (bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) > MESSAGE_BYTES / 4 * 3) return;
     capture(hook, current, PROBE_SAMPLE, KERNEL_STACK | USER_STACK);
 }
 
@@ -291,7 +298,9 @@ int on_new_vcpu(void* hook) {
     static const struct probe_command_line empty;
     struct task_struct* current = bpf_get_current_task_btf();
     const __u32 pid = current->tgid;
-    if (!is_news((__u64)pid << 32 | pid, bpf_ktime_get_ns())) return 0;
+    const __u64 key = (__u64)pid << 32 | pid, now = bpf_ktime_get_ns();
+    if (!is_news(key, now)) return 0;
+    note_taken(key, now);
     bpf_map_update_elem(&command_lines, &pid, &empty, BPF_ANY);
     struct probe_command_line* line = bpf_map_lookup_elem(&command_lines, &pid);
     if (line) line->size = copy_command_line(current, line->words, sizeof(line->words) / PAGE_SIZE);

@@ -13,6 +13,7 @@ enum probe_limit {
     PROBE_COMMAND_LINE = 28 << 10,      // an iterator writes less than 32 KiB at once
     PROBE_MUTEX_WORDS = 5,
     PROBE_MAX_TIDS = 4 << 20,
+    PROBE_PREFERRED = 4096,
 };
 
 enum probe_event_type {
@@ -116,6 +117,12 @@ struct probe_capture {
 // What the iterator writes for each thread.
 struct probe_thread {
     __u32 tid, own_tid;  // the second is in its own pid namespace
+};
+
+// A thread or process that a stall is known to involve.
+struct probe_preference {
+    __u64 until;
+    __u32 task;
 };
 
 struct probe_command_line {

@@ -24,6 +24,7 @@ __u64 sample_until, sample_period;
 bool snapshot_has_stacks;
 __u32 snapshot_only_of;  // a tid, or 0
 __u8 vcpu_threads[PROBE_MAX_TIDS / 8];
+struct probe_preference preferred[PROBE_PREFERRED];
 
 // For programs that the recorder alone runs.
 char symbol_name[256];
@@ -122,11 +123,19 @@ static __always_inline void note_unblocked_vcpu(__u32 pid, __u32 tid) {
 
 // The recorder sees a slow exit only at its next poll, and may be starved itself, so a blocked
 // vCPU speaks for its own process.
-static __always_inline bool is_sampled(__u32 pid, __u64 now) {
-    if (now < sample_until) return pid && pid != recorder_pid;
+static __always_inline bool has_blocked_vcpu(__u32 pid, __u64 now) {
     const struct blocked_vcpu* vcpu = blocked_vcpu_of(pid);
     const __u64 blocked = now - vcpu->since;
     return vcpu->tid && vcpu->pid == pid && blocked >= long_sleep && blocked < LONGEST_OWN_SAMPLING;
+}
+
+static __always_inline bool is_sampled(__u32 pid, __u64 now) {
+    return now < sample_until ? pid && pid != recorder_pid : has_blocked_vcpu(pid, now);
+}
+
+static __always_inline bool is_preferred(__u32 task, __u64 now) {
+    const struct probe_preference* entry = &preferred[task % PROBE_PREFERRED];
+    return entry->task == task && now < entry->until;
 }
 
 static __always_inline __u32 hash(__u64 first, __u64 second) {
@@ -134,12 +143,18 @@ static __always_inline __u32 hash(__u64 first, __u64 second) {
     return (first * golden_ratio + second) * golden_ratio >> 32;
 }
 
+static __always_inline struct recent_key* recent_key_of(__u64 key) {
+    return &recent_keys[hash(key, 0) % 4096];
+}
+
 // A thread that sleeps at one call site again and again needs its stack taken only now and then.
 static __always_inline bool is_news(__u64 key, __u64 now) {
-    struct recent_key* recent = &recent_keys[hash(key, 0) % 4096];
-    if (recent->key == key && now - recent->time < 100 * MILLISECOND) return false;
-    *recent = (struct recent_key){key, now};
-    return true;
+    const struct recent_key* recent = recent_key_of(key);
+    return recent->key != key || now - recent->time >= 100 * MILLISECOND;
+}
+
+static __always_inline void note_taken(__u64 key, __u64 now) {
+    *recent_key_of(key) = (struct recent_key){key, now};
 }
 
 static __always_inline void add_event(struct probe_event* event) {

@@ -88,9 +88,18 @@ static __always_inline void begin_event(struct probe_event* event, __u8 type,
     event->switches = switches_of(task);
 }
 
-static __always_inline bool spend_budget(__u64 now) {
+// On a crowded host most threads have no part in any stall, so they get half of the CPU's burst
+// and of the ring. A run has many samples and a sleep has one stack, so sleeps get the last
+// quarter.
+static __always_inline bool spend_budget(struct task_struct* task, __u32 type, __u64 now) {
+    const bool is_stranger = type != PROBE_SENDER && !is_preferred(task->pid, now) &&
+                             !is_preferred(task->tgid, now) && !has_blocked_vcpu(task->tgid, now);
+    const __u64 quarters = is_stranger ? 2 : type == PROBE_SAMPLE ? 3 : 4;
+    if (bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) > MESSAGE_BYTES / 4 * quarters)
+        return false;
     struct context* context = this_context();
-    if (!context || context->budget_used_until > now + CAPTURE_BURST) return false;
+    const __u64 burst = is_stranger ? CAPTURE_BURST / 2 : CAPTURE_BURST;
+    if (!context || context->budget_used_until > now + burst) return false;
     if (context->budget_used_until < now) context->budget_used_until = now;
     context->budget_used_until += CAPTURE_COST;
     return true;
@@ -125,19 +134,20 @@ static __always_inline bool copy_mutex(struct task_struct* task, __u64* to) {
     return true;
 }
 
-static __noinline void capture(void* hook, struct task_struct* task, __u32 type, __u32 parts) {
+// Returns whether there was room for it.
+static __noinline bool capture(void* hook, struct task_struct* task, __u32 type, __u32 parts) {
     const __u64 now = bpf_ktime_get_ns();
-    if (!(parts & UNLIMITED) && !spend_budget(now)) return;
+    if (!(parts & UNLIMITED) && !spend_budget(task, type, now)) return false;
     const __u32 switches = switches_of(task);
     struct probe_capture* out = 0;
     if ((parts & USER_STACK) && has_user_code(task)) {
         out = bpf_ringbuf_reserve(&messages, sizeof(*out) + PROBE_STACK_BYTES, 0);
-        if (!out) return;
+        if (!out) return false;
         out->stack_bytes = read_user_pages(task, user_registers(task)->sp, (__u8*)(out + 1),
                                            PROBE_STACK_BYTES / PAGE_SIZE);
     } else {
         out = bpf_ringbuf_reserve(&messages, sizeof(*out), 0);
-        if (!out) return;
+        if (!out) return false;
         out->stack_bytes = 0;
     }
 
@@ -163,4 +173,5 @@ static __noinline void capture(void* hook, struct task_struct* task, __u32 type,
     const bool has_run = task->on_cpu || switches_of(task) != switches;
     if (has_run && task != bpf_get_current_task_btf()) out->stack_bytes = 0;
     bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
+    return true;
 }
