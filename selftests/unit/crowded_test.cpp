@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "crowded_host.h"
+#include "expect.h"
 #include "fake_probes.h"
 #include "full_disk.h"
 #include "recorder/sinks/journal_sink.h"
@@ -146,7 +147,8 @@ protected:
     }
 
     static void expect_within_two_percent(Times reported, const Times& truth) {
-        for (const auto& [vm, time] : truth) EXPECT_NEAR(reported[vm], time, time / 50) << vm;
+        for (const auto& [vm, time] : truth)
+            EXPECT_NEAR(reported[vm], time, 0.02 * double(time)) << vm;
         EXPECT_EQ(reported.size(), truth.size());
     }
 

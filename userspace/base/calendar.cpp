@@ -133,10 +133,10 @@ private:
         }
         std::erase(text, ',');
         if (has(year)) text += " " + parts_.str(year);
-        for (const std::string_view form :
+        for (const char* form :
              {"%y-%m-%d", "%Y-%m-%d", "%b %d", "%d %b", "%b %d %Y", "%d %b %Y"}) {
             tm fields{.tm_year = today.tm_year};
-            const char* end = strptime(text.c_str(), form.data(), &fields);
+            const char* end = strptime(text.c_str(), form, &fields);
             if (!end || *end) continue;
             // The journal's dates have no year.
             const bool is_ahead =

@@ -97,10 +97,12 @@ std::vector<Examiner::Verdict> Examiner::examine(const std::vector<Job>& jobs,
 
 void Examiner::start_batch(u64 now) {
     std::vector<const Stall*> stalls;
+    stalls.reserve(waiting_.size());
     for (const auto& [key, job] : waiting_) stalls.push_back(&job.stall);
     std::ranges::stable_sort(stalls, std::greater(), &Stall::latency);
     stalls.resize(std::min(stalls.size(), longest_batch));
     std::vector<Job> jobs;
+    jobs.reserve(stalls.size());
     for (const Stall* stall : stalls)
         jobs.push_back(std::move(waiting_.extract(Cases::key_of(*stall)).mapped()));
 
