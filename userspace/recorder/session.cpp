@@ -31,8 +31,8 @@ constexpr u64 usual_wait = 10 * millisecond, shortest_wait = 2 * millisecond,
 // The recorder keeps no vCPU off its CPU for much longer than a slice.
 constexpr u64 usual_slice = 5 * millisecond, shortest_slice = 250 * microsecond,
               longest_slice = 10 * millisecond, slices_in_threshold = 8;
-// For the first file to be there, and for the last to be whole.
-constexpr u64 longest_wait_for_disk = 5 * second;
+// Its disk may hang from the start.
+constexpr u64 longest_wait_for_first_file = 5 * second;
 constexpr u64 longest_backlog_of_notices = 1 * mib;
 
 PtCapture::Options trace_options(const RecordOptions& options, u8 isa) {
@@ -184,7 +184,7 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
     if (!options.metrics.empty()) set_up_metrics();
     if (options.is_service)
         journal_.emplace([this](const JournalLine& line) { tell(announcement_of(line)); });
-    archive_->disk().wait(longest_wait_for_disk);
+    archive_->disk().wait(longest_wait_for_first_file);
 }
 
 void Session::set_up_metrics() {
