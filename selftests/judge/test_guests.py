@@ -57,13 +57,25 @@ def test_exits_past_the_limit_have_no_label(last_lane, perf):
     }
 
 
+def is_clock_reading(data, at):
+    """After 278 s, the host's clock has the digits of a guest's address, a byte further down."""
+    is_tsc_packet = data[at - 3] == 0x19 and data.startswith(b"\x02\x73", at + 5)
+    is_record_time = at % 8 == 2 and data.startswith(b"\0\0\0", at + 3)
+    return is_tsc_packet or is_record_time
+
+
+def has_word(data, word):
+    places = (found.start() for found in re.finditer(re.escape(word), data))
+    return any(len(word) == 8 or not is_clock_reading(data, at) for at in places)
+
+
 def guest_values_in(recording):
     words = [
         struct.pack("<Q", value) for value in (RAM, RAM + SCRATCH + 8, RAM + MMIO, RAM + MMIO + 4)
     ]
     words += [struct.pack("<Q", base)[3:] for base in (CODE, USER + RAM)]
     files = [path.read_bytes() for path in recording.rglob("*") if path.is_file()]
-    return [word for word in words if any(word in data for data in files)]
+    return [word for word in words if any(has_word(data, word) for data in files)]
 
 
 @pytest.mark.parametrize(
