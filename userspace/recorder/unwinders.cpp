@@ -50,21 +50,24 @@ UnwoundExcerpt unwind(RawExcerpt raw, std::map<u32, Unwinder::Mappings> mappings
     UnwoundExcerpt out{.excerpt = std::move(raw.excerpt), .notes = std::move(raw.notes)};
     Timeline& timeline = out.excerpt.timeline;
     std::vector<Stack> stacks = std::exchange(timeline.stacks, {});
-    std::map<u32, Unwinder> unwinders;
+    // One process at a time, since an unwinder keeps its files open and hundreds can share a stall.
+    std::map<u32, std::vector<StackEvent*>> events_by_pid;
+    for (auto& [tid, thread] : timeline.threads)
+        for (StackEvent& event : thread.stacks)
+            events_by_pid[raw.stacks[event.stack]->head.pid].push_back(&event);
     std::map<Stack, u32> indices;  // samples of a loop often have the same stack
-    for (auto& [tid, thread] : timeline.threads) {
-        for (StackEvent& event : thread.stacks) {
-            const auto& [head, bytes, lock_holder] = *raw.stacks[event.stack];
-            Stack& stack = stacks[event.stack];
-            Unwinder& unwinder =
-                unwinders.try_emplace(head.pid, mappings[head.pid], open_mapped_code).first->second;
+    for (const auto& [pid, events] : events_by_pid) {
+        Unwinder unwinder(std::move(mappings[pid]), open_mapped_code);
+        for (StackEvent* event : events) {
+            const auto& [head, bytes, lock_holder] = *raw.stacks[event->stack];
+            Stack& stack = stacks[event->stack];
             std::array<u64, PROBE_REGISTERS> registers{};
             std::ranges::copy(head.registers, registers.begin());
             for (const auto& [mapping, offset] : unwinder.unwind(registers, bytes))
                 stack.user.push_back({index_of(*mapping, out.files), offset});
             const auto [known, is_new] = indices.try_emplace(stack, indices.size());
             if (is_new) timeline.stacks.push_back(std::move(stack));
-            event.stack = known->second;
+            event->stack = known->second;
         }
     }
     return out;
