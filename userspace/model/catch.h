@@ -15,6 +15,8 @@ constexpr u64 open_stall_period = 10 * second;
 
 // A stall that the flight recorder caught, in brief.
 struct Catch {
+    using Key = std::tuple<u64, u64, u32>;
+
     u64 run = 0;  // of the recorder
     u32 tid = 0;
     u64 begin = 0, end = 0, latency = 0;
@@ -40,7 +42,7 @@ struct Catch {
     [[nodiscard]] std::string id() const {
         return std::to_string(tid) + "@" + format_timestamp(begin);
     }
-    [[nodiscard]] std::tuple<u64, u64, u32> key() const { return {run, begin, tid}; }
+    [[nodiscard]] Key key() const { return {run, begin, tid}; }
     [[nodiscard]] Interval when() const { return {from, until}; }
 
     // Takes in what was noted of the same stall later.

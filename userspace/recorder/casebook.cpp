@@ -70,7 +70,8 @@ void Casebook::take_verdicts(const std::vector<Examiner::Verdict>& verdicts) {
         cases_.on_verdict(key, note, cause);
         Case* one = cases_.find(key);
         if (!one) continue;
-        if (archive_.index()) archive_.index()->add(one->brief);
+        // A new file gets the brief along with the note.
+        if (archive_.index() && one->file == archive_.file()) archive_.index()->add(one->brief);
         save(*one, false);
     }
 }

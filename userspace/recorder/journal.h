@@ -47,7 +47,7 @@ private:
 
     std::function<void(const JournalLine&)> write_;
     Section hangs_, ended_;
-    std::set<std::tuple<u64, u64, u32>> told_hangs_;
+    std::set<Catch::Key> told_hangs_;
     u64 serial_ = 0;
 };
 

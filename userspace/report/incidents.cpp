@@ -56,7 +56,7 @@ std::vector<Incident> group_into_incidents(std::vector<Catch> catches) {
 }
 
 std::vector<Incident> find_incidents(Query& query) {
-    std::map<std::tuple<u64, u64, u32>, Catch> known;
+    std::map<Catch::Key, Catch> known;
     const auto add = [&](const Catch& one) { known[one.key()].update(one); };
     std::optional<StackNames> names;
     query.scan(
