@@ -3,13 +3,13 @@
 #include "recorder/session.h"
 
 #include <fmt/ranges.h>
-#include <malloc.h>
 #include <sys/prctl.h>
 
 #include "base/terminal.h"
 #include "base/text.h"
 #include "host/checks.h"
 #include "pt/pt_capture.h"
+#include "recorder/heap_trimmer.h"
 #include "recorder/pacer.h"
 #include "recorder/placement.h"
 #include "recorder/recorder.h"
@@ -131,6 +131,7 @@ private:
     Losses losses_;
     Worker notices_;
     std::optional<Worker> disk_worker_;
+    std::optional<HeapTrimmer> heap_trimmer_;
     std::unique_ptr<BpfProbes> probes_;  // first, so that the kernel's saved code has them
     LiveSource source_;  // before the trace, so that the module outlasts the PT events
     u64 unpaused_at_start_;
@@ -160,7 +161,10 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
                .knows_ended_vmms = probes_ != nullptr},
               losses_),
       unpaused_at_start_(unpaused_entries()) {
-    if (options.outlasts_its_disk()) disk_worker_.emplace();
+    if (options.outlasts_its_disk()) {
+        disk_worker_.emplace();
+        heap_trimmer_.emplace();
+    }
     if (host.pt)
         trace_ = std::make_unique<PtCapture>(trace_options(options, host.isa), *host.pt, source_,
                                              losses_, std::bind_front(&Waiter::watch, &waiter_));
@@ -282,6 +286,7 @@ int Session::run() {
     std::vector<Sink*> sinks{&placement, &file_sink()};
     if (metrics_) sinks.push_back(&*metrics_);
     if (journal_) sinks.push_back(&*journal_);
+    if (heap_trimmer_) sinks.push_back(&*heap_trimmer_);
     Recorder recorder(source_, sinks);
     const u64 fitting = options_.slower_than / slices_in_threshold;
     Pacer pacer(flight_ ? std::clamp(fitting, shortest_slice, longest_slice) : usual_slice);
@@ -311,8 +316,6 @@ int Session::run() {
 
 int record_host(const RecordOptions& options, const Host& host, GuestSymbols guests,
                 Workload* workload) {
-    // Left to itself, glibc raises this until each thread's heap keeps the most that it ever held.
-    if (options.outlasts_its_disk()) mallopt(M_MMAP_THRESHOLD, 256 * kib);
     return Session(options, host, std::move(guests), workload).run();
 }
 

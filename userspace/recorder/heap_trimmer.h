@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0
+#pragma once
+
+#include <malloc.h>
+
+#include "base/periodic.h"
+#include "base/worker.h"
+#include "recorder/sink.h"
+
+namespace kvmpt {
+
+// Gives freed memory back to the kernel. Left to itself, glibc lets each thread's heap keep the
+// most that it ever held, so a recorder that runs for months would grow with each bad day.
+class HeapTrimmer : public Sink {
+public:
+    // Once set, this limit no longer rises, and large blocks go back as they are freed.
+    HeapTrimmer() { mallopt(M_MMAP_THRESHOLD, 256 * kib); }
+
+    void tick(u64 now, const OpenStalls&) override {
+        if (timer_.fire(now) && !worker_.backlog()) worker_.post([] { malloc_trim(0); });
+    }
+
+private:
+    Periodic timer_{5 * second};
+    Worker worker_;  // trimming waits for each heap's lock, which a starved thread may hold
+};
+
+}  // namespace kvmpt
