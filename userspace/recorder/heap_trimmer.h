@@ -2,6 +2,7 @@
 #pragma once
 
 #include <malloc.h>
+#include <sys/prctl.h>
 
 #include "base/periodic.h"
 #include "base/worker.h"
@@ -13,8 +14,15 @@ namespace kvmpt {
 // most that it ever held, so a recorder that runs for months would grow with each bad day.
 class HeapTrimmer : public Sink {
 public:
-    // Once set, this limit no longer rises, and large blocks go back as they are freed.
-    HeapTrimmer() { mallopt(M_MMAP_THRESHOLD, 256 * kib); }
+    // Children inherit the last setting, so a VMM to record must be forked before this.
+    HeapTrimmer() {
+        // Once set, this limit no longer rises, and large blocks go back as they are freed.
+        mallopt(M_MMAP_THRESHOLD, 256 * kib);
+        // A thread's heap shrinks only when a free() joins its end, which fast bins prevent.
+        mallopt(M_MXFAST, 0);
+        // Or khugepaged would fill in what was given back.
+        prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    }
 
     void tick(u64 now, const OpenStalls&) override {
         if (timer_.fire(now) && !worker_.backlog()) worker_.post([] { malloc_trim(0); });
