@@ -16,8 +16,9 @@ class HeapTrimmer : public Sink {
 public:
     // Children inherit the last setting, so a VMM to record must be forked before this.
     HeapTrimmer() {
-        // Once set, this limit no longer rises, and large blocks go back as they are freed.
+        // Until they are set, both limits rise with the largest block that has been freed.
         mallopt(M_MMAP_THRESHOLD, 256 * kib);
+        mallopt(M_TRIM_THRESHOLD, 256 * kib);
         // A thread's heap shrinks only when a free() joins its end, which fast bins prevent.
         mallopt(M_MXFAST, 0);
         // Or khugepaged would fill in what was given back.
