@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // Faults under a recording. scene_conclude() holds what each must leave true.
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -50,22 +51,28 @@ SCENE(full_buffer_on_each_cpu) {
     EXPECT_GE(number_after("\"trace_full\":"), 2);
 }
 
-// The control page of the recorder's only PT buffer.
-static volatile struct perf_event_mmap_page* trace_page_of(pid_t recorder) {
+struct borrowed_event {
+    int fd, next_number;
+    volatile struct perf_event_mmap_page* page;
+};
+
+// Takes a copy of the recorder's next PT event, and maps its control page. False if it has no more.
+static bool borrow_pt_event(pid_t recorder, struct borrowed_event* event) {
     const size_t size = 4096 + (512 << 10);
     const int process = (int)syscall(SYS_pidfd_open, recorder, 0);
-    for (int number = 0; number < 64; number++) {
-        const int fd = (int)syscall(SYS_pidfd_getfd, process, number, 0);
+    while (event->next_number < 64) {
+        const int fd = (int)syscall(SYS_pidfd_getfd, process, event->next_number++, 0);
         char link[64] = "", path[32];
         snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
         const bool is_event =
             readlink(path, link, sizeof(link) - 1) > 0 && strstr(link, "perf_event");
-        struct perf_event_mmap_page* page =
+        event->fd = fd;
+        event->page =
             is_event ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) : MAP_FAILED;
+        if (event->page != MAP_FAILED && event->page->aux_size) return true;
         close(fd);
-        if (page != MAP_FAILED && page->aux_size) return page;
     }
-    errx(1, "the recorder has no PT buffer");
+    return false;
 }
 
 // A driver that fails to stop overwrites trace that was not read. A tail that is ahead of the
@@ -77,7 +84,9 @@ SCENE(trace_is_overrun) {
     here->guests = spawn("taskset -c 1 test-vmm -progress progress");
     advance_guests(here, 100);
     freeze(here->recorder);
-    volatile struct perf_event_mmap_page* page = trace_page_of(here->recorder);
+    struct borrowed_event event = {0};
+    ASSERT_TRUE(borrow_pt_event(here->recorder, &event));
+    volatile struct perf_event_mmap_page* page = event.page;
     const uint64_t stops = rig(RIG_BUFFER_STOPS, 1),
                    lapped = page->aux_head + page->aux_size * 9 / 8;
     WAIT_FOR((page->aux_tail = page->aux_head & -4096ULL) > lapped);
@@ -92,6 +101,19 @@ SCENE(trace_is_overrun) {
     stop_recorder(here, SIGINT);
     scene_conclude(here);
     EXPECT_EQ(1, number_after("\"trace_full\":"));
+}
+
+// The kernel does that to a task that is forked just as its parent's event is enabled.
+ONCE(task_whose_event_is_left_off_is_traced_again) {
+    NEEDS_RIG();
+    start_recorder(here, OWN_TASKS "--aux-size 64M");
+    int disabled = 0;
+    for (struct borrowed_event event = {0}; borrow_pt_event(here->recorder, &event);)
+        disabled += ioctl(event.fd, PERF_EVENT_IOC_DISABLE, 0) == 0;
+    ASSERT_GE(disabled, 2);
+    wait_until_traced(0), wait_until_traced(1);
+    start_guests(here, "");
+    scene_conclude(here);
 }
 
 ONCE(overflow) {

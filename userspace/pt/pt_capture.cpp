@@ -203,6 +203,7 @@ void PtCapture::drain(u64 now, bool is_checkpoint) {
         else
             buffer.drain(is_checkpoint ? effort_at_checkpoint(cpu, isolated) : Effort::routine);
     }
+    if (revival_timer_.fire(now)) for_each_buffer(&PtEvents::revive_tasks);
     if (is_checkpoint) last_vcpus_.clear();
     last_drain_ = now;
 }

@@ -73,7 +73,8 @@ private:
     PtClaim claim_;
     std::set<u32> lent_, missing_;  // the second: those that were to be traced, and are not
     std::map<u32, u64> offsets_;    // where the next buffer of a CPU goes on
-    Periodic borrower_timer_{100 * millisecond}, retry_timer_{1 * second};
+    Periodic borrower_timer_{100 * millisecond}, retry_timer_{1 * second},
+        revival_timer_{1 * second};
     // The mode says which of the two is used.
     std::map<u32, StreamingBuffer> streams_;
     std::map<u32, SnapshotBuffer> rings_;

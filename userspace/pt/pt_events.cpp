@@ -122,6 +122,12 @@ void PtEvents::enable() {
     is_enabled_ = true;
 }
 
+// A full buffer can turn one task's event off, and a task that is being forked can miss enable().
+// The kernel tells of neither, and the other tasks keep the head moving.
+void PtEvents::revive_tasks() {
+    if (is_per_task_ && is_enabled_) enable();
+}
+
 void PtEvents::disable() {
     for (const Fd& event : events_) control_event(event, PERF_EVENT_IOC_DISABLE);
     is_enabled_ = false;

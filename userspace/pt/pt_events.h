@@ -63,6 +63,8 @@ public:
     void follow(u32 tid);
     void enable();
     void disable();
+    // Enables the tasks' events that are off but should be on. That interrupts no CPU for the rest.
+    void revive_tasks();
     [[nodiscard]] bool keeps_guests_out() const { return !steering_ || steering_->is_sure(); }
 
 protected:

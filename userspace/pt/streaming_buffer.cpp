@@ -34,12 +34,8 @@ u64 StreamingBuffer::last_psb_before(u64 cut) const {
 // writes no record of that.
 bool StreamingBuffer::was_disabled() {
     const bool has_moved = std::exchange(head_at_last_check_, head()) != head();
-    if (!may_be_disabled_ || !is_enabled_ || has_moved) return false;
-    if (is_per_task_) {
-        // A task's event also stands still while it sleeps. Enabling it again does no harm.
-        enable();
-        return false;
-    }
+    // A task's event also stands still while it sleeps, so revive_tasks() sees to those.
+    if (!may_be_disabled_ || !is_enabled_ || has_moved || is_per_task_) return false;
     may_be_disabled_ = is_counting(events_[0]);
     return !may_be_disabled_;
 }
