@@ -96,5 +96,16 @@ TEST(Rations, LeaveEachVmItsShareAndRefill) {
     EXPECT_TRUE(ration.admit(1, 15 * millisecond, now + 3600 * second));
 }
 
+TEST(Rations, DoNotShrinkWithEachVmThatHasComeAndGone) {
+    constexpr u32 hour = 3600, resident = 0;
+    Ration ration(60, second);
+    std::array<u64, 8> admitted_by_hour{};
+    for (u32 turn = 0; turn < admitted_by_hour.size() * hour; ++turn) {
+        admitted_by_hour.at(turn / hour) += ration.admit(resident, second, turn * second);
+        if (turn % 3) ration.admit(1 + turn, second, turn * second);
+    }
+    EXPECT_THAT(admitted_by_hour, testing::Each(testing::Ge(30U)));
+}
+
 }  // namespace
 }  // namespace kvmpt

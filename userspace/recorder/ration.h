@@ -28,11 +28,17 @@ private:
 
         void repay(u64 now, u64 period);
     };
+    struct Debtor {
+        Debt debt;
+        u64 last_asked = 0;
+    };
     struct Range {
         Debt host;
-        std::unordered_map<u32, Debt> vms;
+        std::unordered_map<u32, Debtor> vms;
         Periodic sweep_timer{1 * second};
     };
+
+    void sweep(Range& range, u64 now, u64 vms_period) const;
 
     double burst_;
     u64 period_;
