@@ -382,5 +382,21 @@ TEST_F(Recordings, MetricsCountEveryExit) {
                 HasSubstr(R"(kvmpt_exits_total{vm="web1",pid="1",reason="IO_INSTRUCTION"} 1000)"));
 }
 
+TEST_F(Recordings, MetricsKeepTheStallsOfAnEndedVmUntilItsAlertIsOver) {
+    constexpr u64 minute = 60 * second;
+    const fs::path path = directory.path() / "kvmpt.prom";
+    const Vms running{{1, {.serial = 1, .name = "web1"}}};
+    MetricsSink metrics(running, losses, {.path = path, .launch = std::launch::deferred});
+    const auto file_after = [&](u64 time) {
+        metrics.tick(origin + time, {});
+        return read_file(path).value_or("");
+    };
+    metrics.start(origin);
+    for (const char* name : {"web1", "ended"}) metrics.count({{.vm = {.name = name}}});
+    EXPECT_THAT(file_after(14 * minute), HasSubstr(R"(kvmpt_stalls_total{vm="ended")"));
+    EXPECT_THAT(file_after(16 * minute), testing::Not(HasSubstr("ended")));
+    EXPECT_THAT(file_after(1000 * minute), HasSubstr(R"(kvmpt_stalls_total{vm="web1")"));
+}
+
 }  // namespace
 }  // namespace kvmpt

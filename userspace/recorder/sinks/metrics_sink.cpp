@@ -46,23 +46,24 @@ void MetricsSink::on_vm_gone(const Vm& vm) {
 void MetricsSink::count(const CatchNews& news) {
     Stalls& stalls = stalls_[{news.stall.vm.name_or_command(), news.stall.cause.kind}];
     stalls.time += news.new_time;
-    stalls.changed = wall_clock_now();
+    stalls.changed = now_;
     if (!news.is_first) return;
     stalls.count += news.stall.stalls;
-    stalls.latest = stalls.changed;
+    stalls.latest = wall_clock_now();
 }
 
-// They outlast their VM, which a stall may have ended, for long enough to raise an alert.
+// They outlast their VM, which a stall may have ended, for longer than the alert's ten minutes.
 void MetricsSink::forget_old_stalls() {
-    constexpr u64 hour = 3600 * second;
+    constexpr u64 afterlife = 15 * 60 * second;
     std::set<std::string_view> running;
     for (const auto& [serial, vm] : vms_) running.insert(vm.name_or_command());
     std::erase_if(stalls_, [&](const auto& one) {
-        return wall_clock_now() > one.second.changed + hour && !running.contains(one.first.first);
+        return now_ > one.second.changed + afterlife && !running.contains(one.first.first);
     });
 }
 
 void MetricsSink::tick(u64 now, const OpenStalls&) {
+    now_ = now;
     if (!timer_.fire(now)) return;
     forget_old_stalls();
     // Or a restart would end the alert of a VM that still hangs.

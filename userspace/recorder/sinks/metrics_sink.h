@@ -37,13 +37,15 @@ public:
     [[nodiscard]] bool wants_counts(u64 now) const override { return timer_.is_due(now); }
     void on_vm_gone(const Vm& vm) override;
     void count(const CatchNews& news);
+    void start(u64 now) override { now_ = now; }
     void tick(u64 now, const OpenStalls&) override;
     void finish(u64 /*now*/) override;
 
 private:
     struct Stalls {
         u64 count = 0, time = 0;
-        u64 latest = 0, changed = 0;  // when the count and the time grew, on the wall clock
+        u64 latest = 0;   // when the count grew, on the wall clock
+        u64 changed = 0;  // when either grew, on the recorder's
     };
 
     void forget_old_stalls();
@@ -57,6 +59,7 @@ private:
     Options options_;
     Rows rows_;
     std::map<std::pair<std::string, std::string>, Stalls> stalls_;  // by VM and cause
+    u64 now_ = 0;
     Periodic timer_{5 * second};
     bool has_failed_ = false;  // only the writer uses it
     Worker writer_;
