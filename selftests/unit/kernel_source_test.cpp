@@ -41,6 +41,36 @@ TEST(KernelSources, BlameNobodyForTheTimeThatAPauseDiscarded) {
     EXPECT_EQ(timeline.spans(bystander, {1001, 1010}).at(0).state, ThreadState::running);
 }
 
+TEST(KernelSources, KnowAsMuchAfterAPauseWithOlderEventsAsWithout) {
+    const u32 thread = 1;
+    const auto states_after_pause = [&](const std::set<u32>& kept_pids, probe_event next) {
+        ScriptedProbes probes;
+        probes.events = {{.time = 10, .other = thread, .other_pid = thread, .type = PROBE_SWITCH}};
+        probes.source.read_events(0);
+        probes.source.pause(kept_pids);
+        next.time = 2000;
+        next.pid = next.other_pid = thread;
+        next.switches = next.other_switches = 40;
+        probes.events = {next};
+        probes.source.read_events(1000);
+        std::vector<std::pair<u64, ThreadState>> states;
+        for (const Span& span : probes.source.timeline().spans(thread, {500, 2000}))
+            states.emplace_back(span.when.begin, span.state);
+        return states;
+    };
+    using enum ThreadState;
+    for (const auto& [next, before] : std::vector<std::pair<probe_event, ThreadState>>{
+             {{.tid = thread, .type = PROBE_SWITCH, .state = PROBE_READY}, running},
+             {{.other = thread, .type = PROBE_SWITCH}, ready},
+             {{.tid = thread, .type = PROBE_WAKE, .state = PROBE_ASLEEP}, asleep},
+             {{.tid = thread, .type = PROBE_SNAPSHOT, .state = PROBE_STOPPED}, stopped}}) {
+        const auto expected =
+            testing::ElementsAre(std::pair(500U, unknown), std::pair(1000U, before));
+        EXPECT_THAT(states_after_pause({}, next), expected);
+        EXPECT_THAT(states_after_pause({thread}, next), expected);
+    }
+}
+
 TEST(StackBuffers, ThinOutWithinTheirBudgetAndKeepASignalsSender) {
     StackBuffer buffer;
     buffer.add({{.type = PROBE_SENDER, .tid = 1}});

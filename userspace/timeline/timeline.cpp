@@ -12,11 +12,12 @@ constexpr u64 longest_wake_up = 1 * millisecond;
 // missing, the time is unknown and not given to what came before.
 class Walk {
 public:
-    Walk(const Timeline& timeline, Interval when) : timeline_(timeline), when_(when) {}
+    Walk(const Timeline& timeline, Interval when, u64 known_since)
+        : timeline_(timeline), when_(when), known_since_(known_since) {}
 
     // The first event also says what came before it.
-    void begin(const ThreadEvent& first, u64 known_since) {
-        close(std::min(known_since, first.time));
+    void begin(const ThreadEvent& first) {
+        close(std::min(known_since_, first.time));
         enter(first, first.kind == ThreadEvent::Kind::switch_in ? ready : first.state);
         if (first.kind != ThreadEvent::Kind::switch_out) return;
         present_.state = running;
@@ -24,11 +25,8 @@ public:
     }
 
     void take(const ThreadEvent& event) {
-        if (shows_missing_events(event)) {
-            present_.state = unknown;
-            const bool is_snapshot = event.kind == ThreadEvent::Kind::snapshot;
-            if (!event.is_switch()) change(event, is_snapshot ? event.state : ready);
-        }
+        if (shows_missing_events(event)) skip_to(event);
+        last_event_ = event.time;
         switch (event.kind) {
             case ThreadEvent::Kind::switch_in: return on_switch_in(event);
             case ThreadEvent::Kind::switch_out: return on_switch_out(event);
@@ -52,6 +50,15 @@ private:
         const bool is_off_cpu = event.kind == ThreadEvent::Kind::snapshot && event.state != running;
         const int allowed = present_.state == running && !is_off_cpu;
         return int16_t(event.switches - present_.switches) > allowed;
+    }
+
+    void skip_to(const ThreadEvent& event) {
+        present_.state = unknown;
+        // Those that were kept from before a pause in the reading must not hide what follows it.
+        const bool is_first_known = last_event_ < known_since_ && known_since_ <= event.time;
+        if (is_first_known && event.kind != ThreadEvent::Kind::migration) return begin(event);
+        const bool is_snapshot = event.kind == ThreadEvent::Kind::snapshot;
+        if (!event.is_switch()) change(event, is_snapshot ? event.state : ready);
     }
 
     void close(u64 time) {
@@ -143,6 +150,7 @@ private:
 
     const Timeline& timeline_;
     Interval when_;
+    u64 known_since_, last_event_ = 0;
     Span present_;
     std::optional<u64> woken_at_;
     bool has_had_wake_up_ = false;  // since it last got a CPU
@@ -166,8 +174,8 @@ std::span<const ThreadEvent> Timeline::events_around(u32 tid, Interval when) con
 std::vector<Span> Timeline::spans(u32 tid, Interval when) const {
     const std::span<const ThreadEvent> events = events_around(tid, when);
     const u64 since = std::max(known_since, thread(tid).known_since);
-    Walk walk(*this, when);
-    if (!events.empty()) walk.begin(events[0], since);
+    Walk walk(*this, when, since);
+    if (!events.empty()) walk.begin(events[0]);
     for (const ThreadEvent& event : events) walk.take(event);
     return walk.finish(!events.empty() && events.back().time < since);
 }
