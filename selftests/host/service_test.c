@@ -57,6 +57,9 @@ SCENE(hang_outlasts_a_restart) {
     end_vms(&idle, 1);
     must("kvmpt stalls");
     EXPECT_TRUE(said("web1") && said("1 stall over"));
+    // The vCPU was asleep when it was found, and that is where its time went.
+    must("kvmpt explain --slowest 1 --json | grep -o '\"phase\":\"[a-z_]*'");
+    EXPECT_TRUE(said("blocked"));
     unmount_disks();
 }
 

@@ -42,7 +42,8 @@ int list_vcpus(struct bpf_iter__task_file* step) {
         .is_in_kvm = BPF_CORE_READ(thread, preempt_notifiers.first) != 0,
         .is_blocking = BPF_CORE_READ(vcpu, stat.generic.blocking) != 0,
         .awaits_page = BPF_CORE_READ(vcpu, arch.apf.halted),
-        .is_on_cpu = BPF_CORE_READ(thread, on_cpu) != 0,
+        // Newer kernels have one byte for it, and only this macro reads a field at its own size.
+        .is_on_cpu = BPF_CORE_READ_BITFIELD_PROBED(thread, on_cpu) != 0,
         .is_asleep = BPF_CORE_READ(thread, __state) != 0};
     bpf_seq_write(step->meta->seq, &found, sizeof(found));
     return 0;
