@@ -43,6 +43,9 @@ SCENE(hang_outlasts_a_restart) {
     pid_t service = start_service("--slower-than 3s");
     must("fsfreeze -f " IMAGES);
     wait_for_hung_vms("web", 1);
+    // The vCPU holds its VMM's mmap_lock. Behind one who wants to write, all readers wait too.
+    const pid_t writer = spawn("echo 4 >/proc/%d/clear_refs", hung);
+    WAIT_FOR(run("grep -q 'State:.D' /proc/%d/status", writer) == 0);
     for (int with_module = 0; with_module < 2; with_module++) {
         EXPECT_EQ(0, finish(service, SIGTERM));
         service = start_service(with_module ? "--slower-than 3s" : "--slower-than 3s --no-module");
@@ -50,7 +53,9 @@ SCENE(hang_outlasts_a_restart) {
         must("grep unfinished_stall_seconds{ " METRICS);
         EXPECT_TRUE(said("web1") && !strstr(output, "idle1"));
     }
+    must("kvmpt top -n 1 --vm idle1");
     must("fsfreeze -u " IMAGES);
+    EXPECT_EQ(0, finish(writer, 0));
     wait_for_lines("journal", "web1 stalled.*it has ended", 1);
     EXPECT_EQ(0, finish(service, SIGINT));
     end_vms(&hung, 1);

@@ -221,7 +221,8 @@ std::string Session::command_line_of(u32 pid) const {
         return fmt::format("{}", fmt::join(options_.command, std::string_view("\0", 1)));
     if (has_memory(pid))
         notice(
-            "the command line of VMM {} is in swap, where kvmpt leaves it, so its VM may lack a "
+            "the command line of VMM {} is in swap or locked, where kvmpt leaves it, so its VM may "
+            "lack a "
             "name",
             pid);
     return "";

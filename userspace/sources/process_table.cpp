@@ -13,17 +13,10 @@ namespace kvmpt {
 
 using namespace perfdata;
 
-ProcessTable::ProcessTable(std::set<u32> targets, Code code)
-    : targets_(std::move(targets)), code_(code) {}
+namespace {
 
-ProcessTable::Process& ProcessTable::operator[](u32 pid) {
-    Process& process = table_[pid];
-    if (targets_.empty()) process.is_placed = process.is_target = true;
-    return process;
-}
-
-void ProcessTable::scan_code(u32 pid, Process& process, CodeIdentifier& identifier) {
-    const std::string maps = read_file(fmt::format("/proc/{}/maps", pid)).value_or("");
+std::vector<CodeMapping> code_in(const std::string& maps, u32 pid, CodeIdentifier& identifier) {
+    std::vector<CodeMapping> code;
     for (const std::string_view line : split(maps, "\n")) {
         const std::vector<std::string_view> fields = split(line, " ");
         if (fields.size() < 5 || !contains(fields[1], "x") || fields.back() == "[vsyscall]")
@@ -40,9 +33,42 @@ void ProcessTable::scan_code(u32 pid, Process& process, CodeIdentifier& identifi
             .inode = to_number(fields[4]).value_or(0),
             .is_writable_or_shared = contains(fields[1], "w") || contains(fields[1], "s")};
         const std::string device_and_inode = fmt::format("{} {}", fields[3], fields[4]);
-        process.add_code(identifier.identified(mapping, CodeIdentifier::Search::through_process,
-                                               device_and_inode));
+        code.push_back(identifier.identified(mapping, CodeIdentifier::Search::through_process,
+                                             device_and_inode));
     }
+    return code;
+}
+
+}  // namespace
+
+ProcessTable::ProcessTable(std::set<u32> targets, Code code)
+    : targets_(std::move(targets)), code_(code) {}
+
+ProcessTable::Process& ProcessTable::operator[](u32 pid) {
+    Process& process = table_[pid];
+    if (targets_.empty()) process.is_placed = process.is_target = true;
+    return process;
+}
+
+void ProcessTable::scan_code(u32 pid, Process& process, CodeIdentifier& identifier) {
+    constexpr u64 patience = 20 * millisecond;
+    std::future<std::string> maps = read_unless_locked(
+        [pid] { return read_file(fmt::format("/proc/{}/maps", pid)).value_or(""); }, patience);
+    if (!is_ready(maps))
+        locked_maps_[pid] = std::move(maps);
+    else
+        for (const CodeMapping& mapping : code_in(maps.get(), pid, identifier))
+            process.add_code(mapping);
+}
+
+std::vector<CodeMapping> ProcessTable::take_late_code() {
+    std::vector<CodeMapping> code;
+    CodeIdentifier identifier;
+    for (auto& [pid, maps] : locked_maps_)
+        if (is_ready(maps))
+            std::ranges::move(code_in(maps.get(), pid, identifier), std::back_inserter(code));
+    std::erase_if(locked_maps_, [](const auto& one) { return !one.second.valid(); });
+    return code;
 }
 
 void ProcessTable::scan() {
@@ -69,7 +95,7 @@ void ProcessTable::apply(const Record& record, u64 time) {
             process.code.clear();
             process.program = {};
             process.execed = time;
-            const std::string words = reads_vm_names_ ? command_line_of(comm.pid) : "";
+            const std::string words = reads_vm_names_ ? first_command_line_of(comm.pid) : "";
             if (!words.empty()) process.vm_name = vm_name_in(words);
         }
     } else if (record.type == PERF_RECORD_MMAP2) {

@@ -34,6 +34,8 @@ public:
     // For a VMM may end before its first exit is read.
     void read_vm_names_at_exec() { reads_vm_names_ = true; }
     void scan();
+    // That of processes which were locked during the scan, and are not any more. Apply it.
+    std::vector<perfdata::CodeMapping> take_late_code();
     void apply(const perfdata::Record& record, u64 time);
     // Forgets processes that were already gone at the last call, and returns them.
     std::vector<u32> sweep();
@@ -45,12 +47,13 @@ public:
     [[nodiscard]] std::unordered_map<u32, std::string> names_of(const std::set<u32>& tids) const;
 
 private:
-    static void scan_code(u32 pid, Process& process, CodeIdentifier& identifier);
+    void scan_code(u32 pid, Process& process, CodeIdentifier& identifier);
 
     std::set<u32> targets_;
     Code code_;
     bool reads_vm_names_ = false;
     std::unordered_map<u32, Process> table_;
+    std::map<u32, std::future<std::string>> locked_maps_;  // by pid
     // Names, of this sweep and the last.
     std::array<std::unordered_map<u32, std::string>, 2> ended_;
 };

@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -55,8 +56,34 @@ bool has_descriptor(u32 pid, std::string_view target) {
 
 bool has_memory(u32 pid) { return kib_in_swap(pid).has_value(); }
 
-// The kernel would hold the process's mmap_lock while it fetched a page.
+std::future<std::string> read_unless_locked(std::function<std::string()> read, u64 patience) {
+    constexpr u64 step = 10 * millisecond;
+    const auto reader = std::make_shared<std::atomic<u32>>();
+    std::packaged_task<std::string()> task([reader, read = std::move(read)] {
+        *reader = gettid();
+        return read();
+    });
+    std::future<std::string> result = task.get_future();
+    std::thread(std::move(task)).detach();
+    // One that only lacks a CPU is waited for.
+    for (u64 locked = 0; locked < patience;) {
+        if (result.wait_for(std::chrono::nanoseconds(step)) == std::future_status::ready) break;
+        locked = state_of_thread(*reader) == 'D' ? locked + step : 0;
+    }
+    return result;
+}
+
+bool is_ready(const std::future<std::string>& result) {
+    return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
 std::string command_line_of(u32 pid) {
+    auto words = read_unless_locked([pid] { return first_command_line_of(pid); }, 1 * second);
+    return is_ready(words) ? words.get() : "";
+}
+
+// The kernel would hold the process's mmap_lock while it fetched a page.
+std::string first_command_line_of(u32 pid) {
     const Fd page_map = try_open(fmt::format("/proc/{}/pagemap", pid));
     const Fd memory = try_open(fmt::format("/proc/{}/mem", pid));
     // Without the right to trace it, we have only the total.

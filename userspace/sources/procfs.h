@@ -2,12 +2,22 @@
 // What /proc says about a process now.
 #pragma once
 
+#include <functional>
+#include <future>
+
 #include "base/files.h"
 
 namespace kvmpt {
 
-// Each word ends in a NUL. Empty if the process has ended, or if they would have to come from swap.
+// For a file that needs another process's mmap_lock, which a stalled VM can hold for ever. The
+// result is ready, unless the kernel has kept `read` waiting for `patience`; it then goes on alone.
+std::future<std::string> read_unless_locked(std::function<std::string()> read, u64 patience);
+bool is_ready(const std::future<std::string>& result);
+
+// Each word ends in a NUL. Empty if the process has ended, or if they are in swap or locked.
 std::string command_line_of(u32 pid);
+// The same without a thread of its own, for a program that has only just begun.
+std::string first_command_line_of(u32 pid);
 // False once it has begun to end.
 bool has_memory(u32 pid);
 // As ps shows it; 0 if the thread is gone.

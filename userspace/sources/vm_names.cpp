@@ -100,7 +100,8 @@ u32 find_vm(const std::string& name) {
     if (!matches.empty()) return matches[0];
     if (!swapped.empty())
         throw Error(
-            "'{}' may be a VM whose command line is in swap, where kvmpt leaves it\nChoose "
+            "'{}' may be a VM whose command line is in swap or locked, where kvmpt leaves "
+            "it\nChoose "
             "one of those with -p: {}",
             name, fmt::join(swapped, ", "));
     if (others.empty())

@@ -127,6 +127,9 @@ void LiveSource::drain_sideband() {
         else
             changes_.emplace_back(draft(record), origin);
     });
+    for (const CodeMapping& mapping : processes_.take_late_code())
+        changes_.emplace_back(draft(mapping, PERF_RECORD_MISC_USER),
+                              Origin{mapping.pid, mapping.pid, now_});
     std::ranges::stable_sort(changes_, {}, [](const auto& change) { return change.second.time; });
     for (const auto& [change, origin] : changes_) {
         const Record record{change.type, change.misc, change.body};
