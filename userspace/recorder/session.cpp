@@ -222,8 +222,7 @@ std::string Session::command_line_of(u32 pid) const {
     if (has_memory(pid))
         notice(
             "the command line of VMM {} is in swap or locked, where kvmpt leaves it, so its VM may "
-            "lack a "
-            "name",
+            "lack a name",
             pid);
     return "";
 }

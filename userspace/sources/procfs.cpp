@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <thread>
@@ -64,12 +65,15 @@ std::future<std::string> read_unless_locked(std::function<std::string()> read, u
         return read();
     });
     std::future<std::string> result = task.get_future();
-    std::thread(std::move(task)).detach();
-    // One that only lacks a CPU is waited for.
+    std::thread thread(std::move(task));
     for (u64 locked = 0; locked < patience;) {
         if (result.wait_for(std::chrono::nanoseconds(step)) == std::future_status::ready) break;
+        // One that only lacks a CPU is waited for, so real-time vCPUs must not starve it.
+        constexpr sched_param above_vcpus{98};
+        pthread_setschedparam(thread.native_handle(), SCHED_FIFO, &above_vcpus);
         locked = state_of_thread(*reader) == 'D' ? locked + step : 0;
     }
+    thread.detach();
     return result;
 }
 

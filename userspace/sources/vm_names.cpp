@@ -101,8 +101,7 @@ u32 find_vm(const std::string& name) {
     if (!swapped.empty())
         throw Error(
             "'{}' may be a VM whose command line is in swap or locked, where kvmpt leaves "
-            "it\nChoose "
-            "one of those with -p: {}",
+            "it\nChoose one of those with -p: {}",
             name, fmt::join(swapped, ", "));
     if (others.empty())
         throw Error("no running VM has a name on its command line\nGive the VMM's pid with -p.");
