@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 obj-m := kvmpt.o
-kvmpt-y := $(addprefix kmod/,main.o pause_probes.o pause.o pt_lookup.o record_probes.o guest.o \
-	reader.o ring.o mapping.o netlink.o tracepoints.o prototypes.o)
+kvmpt-y := $(addprefix kmod/,main.o pause_probes.o pause.o restart.o pt_lookup.o record_probes.o \
+	guest.o reader.o ring.o mapping.o netlink.o tracepoints.o prototypes.o)
 ccflags-y := -I$(src)/include -I$(obj) -include $(src)/kmod/compat.h
 
 # Distributions backport, so compat.h asks the headers, and not the version, for what has no macro.

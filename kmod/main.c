@@ -5,6 +5,7 @@
 #include "internal.h"
 #include "probes.h"
 #include "pt_lookup.h"
+#include "restart.h"
 
 static int __init kvmpt_init(void)
 {
@@ -17,13 +18,22 @@ static int __init kvmpt_init(void)
 	err = kvmpt_find_tracepoints();
 	if (err)
 		return err;
-	err = kvmpt_start_pausing();
+	err = kvmpt_restart_init();
 	if (err)
 		return err;
+	err = kvmpt_start_pausing();
+	if (err)
+		goto exit_restart;
 	/* Last, so that whoever finds the family can rely on the pause. */
 	err = kvmpt_netlink_init();
 	if (err)
-		kvmpt_stop_pausing();
+		goto stop_pausing;
+	return 0;
+
+stop_pausing:
+	kvmpt_stop_pausing();
+exit_restart:
+	kvmpt_restart_exit();
 	return err;
 }
 module_init(kvmpt_init);
@@ -32,6 +42,7 @@ static void __exit kvmpt_exit(void)
 {
 	kvmpt_netlink_exit();
 	kvmpt_stop_pausing();
+	kvmpt_restart_exit();
 }
 module_exit(kvmpt_exit);
 

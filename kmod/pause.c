@@ -8,6 +8,7 @@
 
 #include "pause.h"
 #include "pt_lookup.h"
+#include "restart.h"
 
 DEFINE_PER_CPU(u64, kvmpt_paused_id);
 
@@ -50,16 +51,6 @@ static noinline void stop_quietly(struct perf_event *event)
 		unhold_wakeup(event);
 	if (held_parent)
 		unhold_wakeup(event->parent);
-}
-
-static void restart(struct perf_event *event)
-{
-	/*
-	 * 6.1 accepts PMIs one instruction before it clears this bit. A late PMI in between would
-	 * close the buffer that start() goes on to dereference.
-	 */
-	event->hw.state &= ~PERF_HES_STOPPED;
-	event->pmu->start(event, 0);
 }
 
 static __always_inline void note_pause(struct perf_event *event, bool aux_pause, bool was_running)
@@ -136,7 +127,7 @@ static void resume(u64 id)
 		return;
 	}
 	if (event == active && (event->hw.state & PERF_HES_STOPPED))
-		restart(event);
+		kvmpt_restart(event);
 	send_held_wakeup(event);
 	if (event->parent)
 		send_held_wakeup(event->parent);
@@ -166,7 +157,7 @@ void kvmpt_flush(void *owner)
 	if (READ_ONCE((event->parent ?: event)->owner) != owner || event->nr_siblings)
 		return;
 	event->pmu->stop(event, PERF_EF_UPDATE);
-	restart(event);
+	kvmpt_restart(event);
 }
 
 u64 kvmpt_unpaused_entries(void)

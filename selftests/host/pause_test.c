@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 // The module alone, with no recorder.
+#include <fcntl.h>
+#include <linux/kvm.h>
 #include <pthread.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include "../lib/faults.h"
 #include "../lib/test.h"
@@ -92,6 +96,79 @@ SCENE(sweep_catches_a_direct_clear_of_trace_enable) {
     EXPECT_GT(leaks(here), by_chance);
     stop_guests(here);
     must("rmmod naive_pause && insmod $RIG_MODULES/kvmpt.ko");
+}
+
+// Each KVM_RUN of it makes one exit to this thread, which can so act between any two.
+static int create_own_vcpu(void) {
+    const uint8_t out_for_ever[] = {0xe6, 0x80, 0xeb, 0xfc};
+    const uint64_t last_page = 0xfffff000, reset_vector = 0xff0;
+    uint8_t* code = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(code + reset_vector, out_for_ever, sizeof(out_for_ever));
+    const struct kvm_userspace_memory_region slot = {0, 0, last_page, 4096, (uint64_t)code};
+    const int vm = ioctl(open("/dev/kvm", O_RDWR | O_CLOEXEC), KVM_CREATE_VM, 0);
+    if (ioctl(vm, KVM_SET_USER_MEMORY_REGION, &slot)) err(1, "create a VM");
+    return ioctl(vm, KVM_CREATE_VCPU, 0);
+}
+
+// With a sibling that steers it, an event is stopped and started on any kernel. This one is silent.
+static void rule_out_aux_pause(const struct pt* pt) {
+    if (!has_aux_pause()) return;
+    if (open_event(steering("kvm/kvm_hypercall", RESUME_ON_SAMPLE), -1, 0, pt->fd) < 0)
+        err(1, "open a sibling");
+    pt_restart(pt);
+}
+
+static bool stays_traced_during_a_sweep(int vcpu, const struct pt* pt) {
+    start_sweep("kvmpt", "kvmpt_resume_paused");
+    pt_discard(pt);
+    pt_restart(pt);
+    const uint64_t sweeps = rig_total(RIG_SWEEPS);
+    const uint64_t untraced = rig(RIG_UNTRACED_USER_INSTRUCTIONS, 0);
+    while (rig_total(RIG_SWEEPS) == sweeps) {
+        if (ioctl(vcpu, KVM_RUN, 0)) err(1, "run a vCPU");
+        pt_discard(pt);
+    }
+    return rig(RIG_UNTRACED_USER_INSTRUCTIONS, 0) == untraced;
+}
+
+SCENE(trace_is_on_after_a_pmi_anywhere_in_the_resume) {
+    NEEDS_RIG();
+    move_to_cpu(0, 0);
+    const int vcpu = create_own_vcpu();
+    const struct pt pt =
+        pt_open((struct pt_options){.cpu = 0, .watermark = 1 << 18, .size = 64 << 20});
+    EXPECT_TRUE(stays_traced_during_a_sweep(vcpu, &pt));
+    rule_out_aux_pause(&pt);
+    EXPECT_TRUE(stays_traced_during_a_sweep(vcpu, &pt));
+    EXPECT_EQ(0, leaks(here));
+}
+
+// The hardware then points at the buffer's end, and the driver at its start. A driver that takes
+// a PMI before it has set the hardware's pointer counts a whole buffer, and crashes.
+SCENE(late_pmi_after_a_stop_at_the_end_of_the_buffer) {
+    enum { SIZE = 4 * 4096 };
+    NEEDS_RIG();
+    move_to_cpu(0, 0);
+    const int vcpu = create_own_vcpu();
+    start_sweep("kvmpt", "kvmpt_resume_paused");
+    rig(RIG_SET_SKID, 20000000);
+    const uint64_t sweeps = rig_total(RIG_SWEEPS), bytes = rig(RIG_BYTES, 0);
+    const struct pt pt = pt_open((struct pt_options){.cpu = 0, .watermark = 4096, .size = SIZE});
+    volatile struct perf_event_mmap_page* page = pt.page;
+    rule_out_aux_pause(&pt);
+    ioctl(pt.fd, PERF_EVENT_IOC_DISABLE, 0);
+    while (rig_total(RIG_SWEEPS) == sweeps) {
+        const uint64_t stops = rig(RIG_BUFFER_STOPS, 0), lap = page->aux_head & -SIZE;
+        page->data_tail = page->data_head;
+        page->aux_tail = lap;
+        // The kernel may still disable the event for the last stop.
+        while (rig(RIG_BUFFER_STOPS, 0) == stops) ioctl(pt.fd, PERF_EVENT_IOC_ENABLE, 0);
+        page->aux_tail = lap + SIZE;
+        ASSERT_EQ(0, ioctl(vcpu, KVM_RUN, 0));
+        ioctl(pt.fd, PERF_EVENT_IOC_DISABLE, 0);
+        ASSERT_LE(page->aux_head, rig(RIG_BYTES, 0) - bytes);
+    }
+    EXPECT_EQ(0, leaks(here));
 }
 
 SCENE(sampled_group_is_paused_or_reported) {

@@ -99,9 +99,9 @@ struct pt pt_open(struct pt_options options) {
     if (pt.fd < 0) err(1, "open intel_pt");
     pt.page = mmap(NULL, PAGE + RECORDS, PROT_READ | PROT_WRITE, MAP_SHARED, pt.fd, 0);
     if (pt.page == MAP_FAILED) err(1, "map intel_pt's records");
-    pt.page->aux_offset = PAGE + RECORDS, pt.page->aux_size = TRACE;
-    pt.trace = mmap(NULL, TRACE, PROT_READ | (options.watermark ? PROT_WRITE : 0), MAP_SHARED,
-                    pt.fd, PAGE + RECORDS);
+    pt.page->aux_offset = PAGE + RECORDS, pt.page->aux_size = options.size ?: TRACE;
+    pt.trace = mmap(NULL, pt.page->aux_size, PROT_READ | (options.watermark ? PROT_WRITE : 0),
+                    MAP_SHARED, pt.fd, PAGE + RECORDS);
     if (pt.trace == MAP_FAILED) err(1, "map intel_pt's trace");
     pt_restart(&pt);
     return pt;
@@ -119,7 +119,7 @@ void pt_discard(const struct pt* pt) {
 }
 
 void pt_close(const struct pt* pt) {
-    munmap(pt->trace, TRACE);
+    munmap(pt->trace, pt->page->aux_size);
     munmap(pt->page, PAGE + RECORDS);
     close(pt->fd);
 }

@@ -15,6 +15,7 @@ struct pt_options {
     int cpu;
     bool per_task, trace_guest;
     uint32_t watermark;  // 0 for a buffer that overwrites itself
+    uint32_t size;       // of the trace; 0 for 4 MiB
 };
 
 struct pt {

@@ -84,11 +84,15 @@ bool use_pt_like_another_program(const struct scene* scene, enum foreign_use use
     return true;
 }
 
-void sweep(const struct scene* scene, const char* module, const char* function) {
+void start_sweep(const char* module, const char* function) {
     must("grep -m1 ' %s.\\[%s]' /proc/kallsyms", function, module);
+    rig(RIG_SET_SWEEP, strtoull(output, NULL, 16));
+}
+
+void sweep(const struct scene* scene, const char* module, const char* function) {
     const uint64_t done = rig_total(RIG_SWEEPS), pmis = rig_total(RIG_PMIS);
 
-    rig(RIG_SET_SWEEP, strtoull(output, NULL, 16));
+    start_sweep(module, function);
     while (rig_total(RIG_SWEEPS) < done + 2) advance_guests(scene, 50);
     rig(RIG_SET_SWEEP, 0);
     fprintf(stderr, "# %lu PMIs in two sweeps of %s\n", rig_total(RIG_PMIS) - pmis, function);

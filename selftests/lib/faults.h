@@ -19,5 +19,7 @@ bool use_pt_like_another_program(const struct scene* scene, enum foreign_use use
 
 // Delivers a PMI at each instruction of a module's function in turn.
 void sweep(const struct scene* scene, const char* module, const char* function);
+// The same, for a scene that makes the calls itself, until RIG_SWEEPS rises.
+void start_sweep(const char* module, const char* function);
 
 #endif
