@@ -442,11 +442,13 @@ static void play_under_each_preemption_model(void) {
         play_waits_for_a_cpu("fixed");
         return;
     }
+    const char* only = getenv("ONLY_MODEL");
     char models[64];
     must("cat " MODELS);
     snprintf(models, sizeof(models), "%.63s", output);
     for (char *rest = NULL, *model = strtok_r(models, " ()\n", &rest); model;
          model = strtok_r(NULL, " ()\n", &rest)) {
+        if (only && strcmp(only, model) != 0) continue;
         // Each patch of the kernel's code waits for the emulator to leave a busy CPU.
         guest_do(&qemu, GUEST_IDLE);
         put(MODELS, model);

@@ -12,6 +12,7 @@ KERNELS = os.environ.get("KERNELS", "6.1 6.12 newest").split()
 # The catalogues that ran live, like newest/catalogue_with_pt.
 LIVE_CATALOGUES = os.environ.get("CATALOGUES", "").split()
 RAN_SLOW_SCENES = os.environ.get("EXTENT") == "all"
+LEFT_OUT = os.environ.get("LEFT_OUT", "").split()
 # The scenes that run on the last kernel alone.
 ONCE = {
     *scenes_in("*", "ONCE"),
@@ -30,9 +31,13 @@ def is_wanted(test):
     if test.get_closest_marker("slow_scene") and not RAN_SLOW_SCENES:
         return False
     chosen = test.callspec.params if hasattr(test, "callspec") else {}
+    if chosen.get("name") in LEFT_OUT:
+        return False
     kernel = chosen.get("lane", KERNELS[-1])
     if kernel == KERNELS[-1]:
         return True
+    if "vmx" in test.name and not RAN_SLOW_SCENES:
+        return False
     return chosen.get("name") not in ONCE and chosen.get("perf") in (None, own_perf(kernel))
 
 

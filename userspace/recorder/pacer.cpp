@@ -7,11 +7,12 @@
 #include <sys/timerfd.h>
 
 #include "base/error.h"
+#include "base/priorities.h"
 
 namespace kvmpt {
 namespace {
 
-constexpr int niceness = -15, watchdogs_priority = 99;
+constexpr int niceness = -15;
 
 // Threads that it starts get neither a real-time priority nor its niceness.
 bool set_policy(pid_t thread, int policy, int priority = 0) {
@@ -75,7 +76,7 @@ void Pacer::watch() {
         const u64 last_step = std::exchange(step, steps_);
         is_raised = step != last_step || !is_raised;
         set_policy(thread_, is_raised ? SCHED_FIFO : SCHED_IDLE,
-                   is_raised ? watchdogs_priority - 1 : 0);
+                   is_raised ? priority_above_vcpus : 0);
         is_overdue_ = true;
         arm(slice_);
     }

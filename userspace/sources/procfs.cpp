@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/priorities.h"
 #include "base/text.h"
 
 namespace kvmpt {
@@ -69,7 +70,7 @@ std::future<std::string> read_unless_locked(std::function<std::string()> read, u
     for (u64 locked = 0; locked < patience;) {
         if (result.wait_for(std::chrono::nanoseconds(step)) == std::future_status::ready) break;
         // One that only lacks a CPU is waited for, so real-time vCPUs must not starve it.
-        constexpr sched_param above_vcpus{98};
+        constexpr sched_param above_vcpus{priority_above_vcpus};
         pthread_setschedparam(thread.native_handle(), SCHED_FIFO, &above_vcpus);
         locked = state_of_thread(*reader) == 'D' ? locked + step : 0;
     }
