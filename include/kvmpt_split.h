@@ -25,6 +25,7 @@ struct kvmpt_walk {
 	__u64 reached, later_type;	/* the time and the type of the last step taken */
 	__u64 halt_begin;	/* of the halt that the walk is in; else after @reached */
 	__u64 halt_end;		/* 0 from the halt's end back to its last sleep */
+	__u64 preempted;	/* in halts too */
 	__u64 in_vmm, is_unusual;
 	__u64 exits, reason;
 };
@@ -60,6 +61,12 @@ static __always_inline void kvmpt_walk_back(struct kvmpt_walk *walk, const struc
 	} else if (step->type != KVMPT_SWITCH_IN && step->type != KVMPT_WAKE) {
 		/* Nothing says when a halt that was preempted, and then did not sleep, was over. */
 		walk->is_unusual |= !walk->halt_end;
+	}
+
+	if (step->flags & KVMPT_F_PREEMPTED) {
+		walk->preempted += walk->reached - begin;
+		/* The reader may have caught it as a stall, and must hear if it was only a halt. */
+		walk->is_unusual |= walk->preempted > settings->longest_quick;
 	}
 
 	if (step->type == KVMPT_WAKE || (step->flags & KVMPT_F_PREEMPTED))

@@ -101,12 +101,15 @@ struct Outcome : Sink {
     }
     void on_stall(const Stall& stall) override {
         finder.add(stall);
+        ended.insert(stall.begin);
         if (stall.has_latency() && stall.latency() > threshold)
             stalls.emplace(stall.begin, stall.split.parts);
     }
     void on_run(const Run& run, bool has_ended) override { finder.add(run, has_ended); }
     void tick(u64 now, const OpenStalls& visit_open) override {
-        visit_open(threshold, [&](const Stall& stall) { open.emplace(now, stall.begin); });
+        visit_open(threshold, [&](const Stall& stall) {
+            if (stall.latency() > threshold) open.emplace(now, stall.begin);
+        });
         finder.visit_open(now, [&](const Stall&) { ++storm_sightings; });
     }
     void finish(u64 now) override { finder.finish(now); }
@@ -114,6 +117,7 @@ struct Outcome : Sink {
     Rows rows;
     std::map<u64, decltype(TimeSplit::parts)> stalls;
     std::multimap<u64, u64> open;
+    std::set<u64> ended;  // the quick ones too
     std::vector<Stall> storms;
     u64 storm_sightings = 0;
     Storms finder{threshold, [this](const Stall& storm) { storms.push_back(storm); }};
@@ -211,6 +215,25 @@ TEST(Counting, SendsNothingMoreForMoreQuickExits) {
         sent.insert(counted.probes.records_sent());
     }
     EXPECT_EQ(sent.size(), 1U);
+}
+
+TEST(Counting, SendsTheEndOfAHaltThatLookedLikeAStall) {
+    Script script;
+    for (int i = 0; i < 2; ++i) {
+        script.pass(2 * poll_period);
+        script.add(exit, hlt_exit, flag_vmx);
+        script.add(switch_out, 0, flag_preempted);
+        script.pass(2 * second * i);
+        script.add(switch_in);
+        script.add(switch_out, u64(halt_sleep));
+        for (const Kind kind : {wake, switch_in}) script.add(kind);
+        script.add(halt_end, forever);
+        script.add(entry);
+    }
+    const Counted counted(script.events);
+    EXPECT_TRUE(counted.outcome.stalls.empty());
+    ASSERT_FALSE(counted.outcome.open.empty());
+    EXPECT_TRUE(counted.outcome.ended.contains(counted.outcome.open.begin()->second));
 }
 
 TEST(Counting, FindsAStormWithoutItsExits) {

@@ -122,6 +122,23 @@ TEST_F(Recordings, FlightCatchesNoVmThatEndsQuickly) {
     EXPECT_EQ(record_flight(100 * millisecond), 0U);
 }
 
+TEST_F(Recordings, VcpuThatProvesToHaveBeenIdleIsNoStall) {
+    source.add_preempted_halt(300 * millisecond, 700 * millisecond);
+    source.add_preempted_halt(300 * millisecond, 20 * second);
+    source.add_exits(1, 200 * millisecond, second);
+    source.pass_time(second);
+    options.keep = gib;
+    EXPECT_EQ(record_flight(100 * millisecond), 1U);
+    EXPECT_THAT(told, testing::ElementsAre(HasSubstr("web1 stalled for 200ms")));
+    for (const bool has_index : {true, false}) {
+        ASSERT_EQ(read_catch_index(options.output).has_value(), has_index);
+        const std::vector<Incident> found = incidents();
+        ASSERT_EQ(found.size(), 1U);
+        EXPECT_EQ(found[0].stalls.at(0).latency, 200 * millisecond);
+        fs::remove(fs::path(options.output) / directory::catches);
+    }
+}
+
 TEST_F(Recordings, SlowExitInWhichAPageComesIsFinished) {
     source.begin_exit(millisecond);
     source.pass_time(millisecond);
@@ -222,6 +239,7 @@ TEST_F(Recordings, IndexCoversOnlyWhatWasRecorded) {
     open.note_no_news(origin + 30 * second);
     // The files of this hang's start are gone.
     open.index()->add(Catch{.end = origin,
+                            .latency = origin,
                             .wall_time = boot,
                             .vm = {.name = "hung"},
                             .from = boot,

@@ -43,6 +43,17 @@ public:
         end_ += wait;
         for (const Kind kind : {Kind::switch_in, Kind::entry}) add(kind);
     }
+    // The VMM does the halting, and waits for a CPU before it gets to sleep.
+    void add_preempted_halt(u64 wait, u64 idle) {
+        events_.push_back(at(++end_, Kind::exit, hlt_exit, flag_vmx));
+        events_.push_back(at(++end_, Kind::to_vmm, KVM_EXIT_HLT));
+        events_.push_back(at(++end_, Kind::switch_out, 0, flag_preempted));
+        end_ += wait;
+        for (const Kind kind : {Kind::switch_in, Kind::switch_out}) add(kind);
+        end_ += idle;
+        for (const Kind kind : {Kind::wake, Kind::switch_in, Kind::from_vmm, Kind::entry})
+            add(kind);
+    }
     void pass_time(u64 time) { end_ += time; }
     void add(Kind kind) { events_.push_back(at(++end_, kind)); }
     [[nodiscard]] bool is_only_prepared() const { return is_prepared_ && !listener_; }

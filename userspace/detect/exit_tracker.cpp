@@ -193,19 +193,24 @@ bool ExitTracker::settle_open_exit(u32 tid, Thread& thread, u64 now, u64 latency
     Stretch* last = settled_.stretches.empty() ? nullptr : &settled_.stretches.back();
     if (last && last->phase == Phase::waiting)
         last->other = longest_on(last->cpu, last->begin, now);
-    return settled_.latency() > latency || page_waits_.unfinished(tid);
+    return true;
 }
 
 void ExitTracker::visit_open(u64 now, u64 latency, const Take& visit,
                              const IsRunnable& is_runnable) {
     for (auto& [tid, thread] : threads_) {
-        std::optional<Stall> stall;
-        if (settle_open_exit(tid, thread, now, latency, is_runnable))
-            stall = page_waits_.stall_of(settled_);
+        const bool is_settled = settle_open_exit(tid, thread, now, latency, is_runnable);
+        const bool was_shown = is_settled && std::exchange(thread.shown_exit, 0) == settled_.begin;
         // A wait for a page goes on while the guest takes a tick.
         const Stall* so_far = page_waits_.unfinished(tid);
+        std::optional<Stall> stall;
+        if (is_settled && (settled_.latency() > latency || so_far || was_shown))
+            stall = page_waits_.stall_of(settled_);
         if (so_far && (!stall || stall->latency() <= latency)) stall = *so_far;
-        if (!stall || stall->latency() <= latency) continue;
+        if (stall && stall->latency() > latency)
+            thread.shown_exit = stall->begin;
+        else if (!was_shown || so_far)
+            continue;
         stall->ending = Exit::Ending::open;
         visit(*stall);
     }

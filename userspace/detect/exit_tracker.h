@@ -27,7 +27,8 @@ public:
     void set_threshold(u64 threshold) { page_waits_.set_threshold(threshold); }
     void add(const Event& event);
     // Shows the stalls that are under way and have kept their guest waiting for over `latency`.
-    // All events up to `now` must have been added.
+    // One that turns out to be a halt is shown once more. All events up to `now` must have been
+    // added.
     void visit_open(u64 now, u64 latency, const Take& visit, const IsRunnable& is_runnable = {});
     void finish(u64 now);
     // Whether it has had this stall, or anything later of its vCPU.
@@ -42,6 +43,7 @@ private:
         Event entry;  // the last
         u64 vcpu_key = forever;
         u64 runnable_in_sleep = 0;  // the start of the last sleep in which it was found runnable
+        u64 shown_exit = 0;         // the start of the stall that was last shown
         OpenExit exit;
 
         [[nodiscard]] bool is_in_exit() const { return state >= in_untraced_exit; }

@@ -107,6 +107,11 @@ Case& Cases::update(const Stall& stall) {
     return one;
 }
 
+// A vCPU that loses its CPU in a halt seems to wait, until it runs again and goes to sleep.
+bool Cases::is_false_alarm(const Case& one, const Stall& now_seen) const {
+    return one.is_caught && !one.told_at && !now_seen.storm() && now_seen.latency() <= threshold_;
+}
+
 // Null if there is no evidence to spare for it. An open one is tried again as it grows.
 Case* Cases::try_to_catch(const Stall& stall) {
     Ration& ration = stall.storm() ? storms_ration_ : exits_ration_;
@@ -143,6 +148,10 @@ void Cases::on_stall(const Stall& ended) {
 }
 
 void Cases::on_open_stall(const Stall& stall) {
+    if (Case* one = find(key_of(stall)); one && is_false_alarm(*one, stall)) {
+        if (!std::exchange(update(stall).has_ended, true)) one->has_news = true;
+        return;
+    }
     for (Case* one : unfinished_like(stall)) {
         if (stall.begin >= one->end_when_caught) continue;
         // An exit that joins a wait for a page, or leaves it, is the same stall with another begin.
@@ -238,6 +247,7 @@ void Cases::on_new_file() {
 std::vector<CatchNews> Cases::take_news(u64 now) {
     std::vector<CatchNews> news;
     for (auto& [key, one] : cases_) {
+        one.end_was_told |= one.has_ended && is_false_alarm(one, one.stall);
         if (!one.caught_at || !has_something_to_tell(one, now)) continue;
         if (!one.due_since) one.due_since = now;
         if (now != forever && !is_ready_to_be_told(one, now)) continue;
@@ -247,7 +257,12 @@ std::vector<CatchNews> Cases::take_news(u64 now) {
         if (outlasts_recorder) left_unfinished_.push_back(news.back().stall);
     }
     std::ranges::sort(news, {}, [](const CatchNews& one) { return one.stall.begin; });
-    std::erase_if(cases_, [&](const auto& entry) { return is_closed(entry.second, now); });
+    std::erase_if(cases_, [&](const auto& entry) {
+        const Case& one = entry.second;
+        if (!is_closed(one, now)) return false;
+        caught_ -= is_false_alarm(one, one.stall);
+        return true;
+    });
     return news;
 }
 

@@ -87,6 +87,7 @@ public:
 private:
     std::vector<Case*> unfinished_like(const Stall& stall);
     Case& update(const Stall& stall);
+    [[nodiscard]] bool is_false_alarm(const Case& one, const Stall& now_seen) const;
     Case* try_to_catch(const Stall& stall);
     void on_open_stall(const Stall& stall);
     void add_sums(u64 now);

@@ -58,6 +58,13 @@ std::vector<Incident> group_into_incidents(std::vector<Catch> catches) {
 std::vector<Incident> find_incidents(Query& query) {
     std::map<Catch::Key, Catch> known;
     const auto add = [&](const Catch& one) { known[one.key()].update(one); };
+    // A later note can show that the vCPU was idle.
+    const auto add_indexed = [&](const CatchIndex& index) {
+        for (const Catch& one : index.catches) {
+            add(one);
+            if (one.latency <= index.facts.info->slower_than) known.erase(one.key());
+        }
+    };
     std::optional<StackNames> names;
     query.scan(
         {.stall =
@@ -68,7 +75,7 @@ std::vector<Incident> find_incidents(Query& query) {
                  add(catch_of(diagnose(stall, events, facts, *names, absence_namer(facts))));
              },
          .before_file = [&](Recording& recording) { names.emplace(recording.stack_names()); },
-         .index = [&](const CatchIndex& index) { std::ranges::for_each(index.catches, add); }});
+         .index = add_indexed});
 
     std::vector<Catch> catches;
     catches.reserve(known.size());
