@@ -219,11 +219,12 @@ TEST(Counting, SendsNothingMoreForMoreQuickExits) {
 
 TEST(Counting, SendsTheEndOfAHaltThatLookedLikeAStall) {
     Script script;
-    for (int i = 0; i < 2; ++i) {
+    // By the last, its exits are counted in the kernel.
+    for (const u64 wait : {microsecond, microsecond, microsecond, 2 * second}) {
         script.pass(2 * poll_period);
         script.add(exit, hlt_exit, flag_vmx);
         script.add(switch_out, 0, flag_preempted);
-        script.pass(2 * second * i);
+        script.pass(wait);
         script.add(switch_in);
         script.add(switch_out, u64(halt_sleep));
         for (const Kind kind : {wake, switch_in}) script.add(kind);
