@@ -430,10 +430,12 @@ ONCE(catalogue_for_replay) {
 
 static void play_waits_for_a_cpu(const char* model) {
     char name[128];
+    guest_do(&qemu, GUEST_WORK);
     snprintf(name, sizeof(name), "%s/real_time_neighbour", model);
     play(name, real_time_neighbour);
     snprintf(name, sizeof(name), "%s/cpu_quota", model);
     play(name, cpu_quota);
+    guest_do(&qemu, GUEST_IDLE);
 }
 
 // The kernel lists them as "none (voluntary) full". A real-time kernel may have no choice.
@@ -442,17 +444,12 @@ static void play_under_each_preemption_model(void) {
         play_waits_for_a_cpu("fixed");
         return;
     }
-    const char* only = getenv("ONLY_MODEL");
     char models[64];
     must("cat " MODELS);
     snprintf(models, sizeof(models), "%.63s", output);
     for (char *rest = NULL, *model = strtok_r(models, " ()\n", &rest); model;
          model = strtok_r(NULL, " ()\n", &rest)) {
-        if (only && strcmp(only, model) != 0) continue;
-        // Each patch of the kernel's code waits for the emulator to leave a busy CPU.
-        guest_do(&qemu, GUEST_IDLE);
         put(MODELS, model);
-        guest_do(&qemu, GUEST_WORK);
         play_waits_for_a_cpu(model);
     }
 }
@@ -463,6 +460,8 @@ SCENE(each_preemption_model) {
     prepare_host();
     move_to_cpu(0, MAIN_CPU);
     start_vm();
+    // Each patch of the kernel's code waits for the emulator to leave a busy CPU.
+    guest_do(&qemu, GUEST_IDLE);
     struct scene second = *here;
     start_free_recorder(&second, THRESHOLD "--no-pt --no-module -o bpf");
     must("mv log bpf-log");

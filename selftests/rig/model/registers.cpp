@@ -95,7 +95,11 @@ u64 Cpu::counter(rig_request which) const {
 u64 Cpu::serve(rig_request request, u64 argument) {
     u64 total = 0;
     switch (request) {
-        case RIG_SET_SKID: settings.skid = argument; break;
+        case RIG_SET_SKID:
+            settings.skid = argument;
+            // Or one scene's PMI could come in the next.
+            for (Cpu& cpu : cpus) cpu.skid_left_ = std::min(cpu.skid_left_, argument + 1);
+            break;
         case RIG_SET_OVERFLOW_PERIOD: settings.overflow_period = argument; break;
         case RIG_SET_PLAIN_CPUS: settings.plain_cpus = argument; break;
         case RIG_SET_INTEL_VENDOR: settings.intel_vendor = argument != 0; break;
