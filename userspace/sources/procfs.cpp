@@ -46,6 +46,20 @@ bool is_in_memory(const Fd& page_map, u64 begin, u64 end) {
     return true;
 }
 
+// The recorder waits for it, and would lose records while it queued behind busy vCPUs.
+void start_above_vcpus(std::packaged_task<std::string()> task) {
+    constexpr sched_param parameters{priority_above_vcpus};
+    std::promise<void> raised;
+    // If it had ended already, the priority could go to this thread.
+    std::thread thread([task = std::move(task), start = raised.get_future()]() mutable {
+        start.wait();
+        task();
+    });
+    pthread_setschedparam(thread.native_handle(), SCHED_FIFO, &parameters);
+    raised.set_value();
+    thread.detach();
+}
+
 }  // namespace
 
 bool has_descriptor(u32 pid, std::string_view target) {
@@ -66,15 +80,11 @@ std::future<std::string> read_unless_locked(std::function<std::string()> read, u
         return read();
     });
     std::future<std::string> result = task.get_future();
-    std::thread thread(std::move(task));
+    start_above_vcpus(std::move(task));
     for (u64 locked = 0; locked < patience;) {
         if (result.wait_for(std::chrono::nanoseconds(step)) == std::future_status::ready) break;
-        // One that only lacks a CPU is waited for, so real-time vCPUs must not starve it.
-        constexpr sched_param above_vcpus{priority_above_vcpus};
-        pthread_setschedparam(thread.native_handle(), SCHED_FIFO, &above_vcpus);
         locked = state_of_thread(*reader) == 'D' ? locked + step : 0;
     }
-    thread.detach();
     return result;
 }
 
