@@ -8,9 +8,7 @@
 #include "base/text.h"
 #include "flows/generator.h"
 #include "flows/stand_in.h"
-#include "perfdata/features.h"
-#include "report/recording.h"
-#include "store/recording_writer.h"
+#include "flows/steps.h"
 
 using namespace kvmpt;
 using namespace kvmpt::flows;
@@ -21,36 +19,13 @@ constexpr u64 last_transfers = 4;
 // The desktop model, which has the most errata.
 constexpr pt_cpu skylake{pcv_intel, 6, 94, 3};
 
-// Between two parts, the recorder knows that bytes were lost.
 Transfers ours(Bytes code, const std::vector<Bytes>& parts) {
-    const TemporaryDirectory directory;
-    const Vms vms;
-    Losses losses;
-    RecordingWriter writer(
-        std::make_unique<perfdata::FileOutput>(create_private(directory.path() / "data")),
-        {.info = {.pt = true},
-         .isa = isa_vmx,
-         .pt_info = {.clock = {.mult = 1}},
-         .features = {{perfdata::feature_cpuid, perfdata::encode_text("GenuineIntel,6,94,3")}}},
-        vms, losses);
-    for (u64 at = 0; at < code.size(); at += page_size)
-        writer.add(perfdata::draft(perfdata::TextPoke{
-                       code_address + at, code.subspan(at, std::min(page_size, code.size() - at))}),
-                   {});
-    for (u64 offset = 0; const Bytes part : parts) writer.add_trace(0, offset += gib, part, {});
-    writer.finish();
-
-    Recording recording(directory.path(), {.for_decoding = true});
-    recording.load();
-    Blocks blocks(recording.code());
-    Flow flow(recording.trace(), blocks, 0);
-    flow.approach(0, 0, 0);
     Transfers found;
-    for (; const Step* step = flow.peek(); flow.pop()) {
-        if (step->kind == Step::Kind::overflow || step->kind == Step::Kind::mismatch)
+    for_each_step("GenuineIntel,6,94,3", code, parts, [&](const Step& step) {
+        if (step.kind == Step::Kind::overflow || step.kind == Step::Kind::mismatch)
             found.emplace_back();
-        if (step->kind <= Step::Kind::far_return) found.push_back({step->from, step->to});
-    }
+        if (step.kind <= Step::Kind::far_return) found.push_back({step.from, step.to});
+    });
     return found;
 }
 

@@ -11,7 +11,7 @@ namespace kvmpt {
 using namespace perfdata;
 namespace {
 
-constexpr u64 search_step = 20 * kib, piece_size = 16 * kib;
+constexpr u64 search_step = 20 * kib;
 // Hardware emits a PSB far more often than this.
 constexpr u64 longest_piece = 64 * mib;
 
@@ -153,7 +153,7 @@ void Trace::read_piece(u32 number, SyncPoint start, Piece& into) const {
     const Cpu& cpu = cpus_.at(number);
     const u64 limit = std::min(cpu.gap_after(start.position), start.position + longest_piece);
     into.start = start;
-    into.next = sync_from(cpu, std::min(limit, start.position + piece_size));
+    into.next = sync_from(cpu, std::min(limit, start.position + psb_size));
     into.gap_follows = !into.next || into.next->position >= limit;
     read(cpu, start.position, into.gap_follows ? limit : into.next->position, into.bytes);
 }

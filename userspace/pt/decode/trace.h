@@ -13,7 +13,8 @@ namespace kvmpt {
 // Finds each CPU's trace in a perf.data. A position counts the bytes of one CPU's trace.
 class Trace {
 public:
-    // Packets from one PSB up to a later one, or up to a gap.
+    // Packets from one PSB up to the next, or up to a gap. Each gets a new libipt decoder: where
+    // tracing resumes with a PSB, one that went on would take the pause for a few slow cycles.
     struct Piece {
         std::vector<u8> bytes;
         SyncPoint start;
