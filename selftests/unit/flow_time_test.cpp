@@ -34,7 +34,7 @@ public:
 
     void pause() {
         emit_address(ppt_fup);
-        emit(ppt_tip_pgd);
+        emit(ppt_tip_pgd, {.ip = {pt_ipc_suppressed, 0}});
     }
 
     [[nodiscard]] std::vector<u64> times_of_calls() const {

@@ -138,7 +138,7 @@ private:
     void pause() {
         flush();
         emit_address(ppt_fup, at_);
-        emit(ppt_tip_pgd);
+        emit(ppt_tip_pgd, {.ip = {pt_ipc_suppressed, 0}});
         returns_.clear();
     }
 
