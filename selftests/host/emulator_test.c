@@ -34,4 +34,6 @@ ONCE(host_loses_no_timer_interrupt_at_a_vm_entry) {
     must("rm *.in *.out");
 }
 
+ONCE(guest_can_touch_a_device_right_after_an_exception) { must("test-vmm -guest trap -rounds 3"); }
+
 TEST_HARNESS_MAIN

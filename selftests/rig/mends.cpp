@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// A TCG plugin that makes up for two faults of QEMU 7.2's VMRUN. Every QEMU host has it.
+// A TCG plugin that makes up for three faults of QEMU 7.2's VMRUN. Every QEMU host has it.
 #include <set>
 #include <string_view>
 
@@ -24,10 +24,22 @@ void on_vm_exit(unsigned, void*) {
     qemu_mutex_unlock_iothread();
 }
 
+// An exit reports the type of the last event that the guest took, and only marks it as not valid.
+// Newer KVM goes by the type, and would end the VM at its next access to a device.
+void clear_stale_event(unsigned cpu, void*) {
+    constexpr u64 exit_int_info = 0x88, is_valid = 1U << 31;
+    const u64 field = Core(int(cpu)).get(RAX) + exit_int_info;
+    u64 none = 0;
+    if (const u64 event = load_physical(field); event && !(event & is_valid))
+        cpu_physical_memory_rw(field, &none, sizeof(none), true);
+}
+
 void on_translate(u64, qemu_plugin_tb* tb) {
-    // Under icount the timers have no thread, and QEMU aborts at an interrupt raised from here.
-    if (!use_icount && exit_addresses.contains(qemu_plugin_tb_vaddr(tb)))
-        qemu_plugin_register_vcpu_tb_exec_cb(tb, on_vm_exit, 0, nullptr);
+    if (exit_addresses.contains(qemu_plugin_tb_vaddr(tb))) {
+        qemu_plugin_register_vcpu_tb_exec_cb(tb, clear_stale_event, 0, nullptr);
+        // Under icount the timers have no thread, and QEMU aborts at an interrupt raised from here.
+        if (!use_icount) qemu_plugin_register_vcpu_tb_exec_cb(tb, on_vm_exit, 0, nullptr);
+    }
 
     qemu_plugin_insn* last = qemu_plugin_tb_get_insn(tb, qemu_plugin_tb_n_insns(tb) - 1);
     const std::string_view code(static_cast<const char*>(qemu_plugin_insn_data(last)),

@@ -33,6 +33,8 @@ enum { MILLISECOND = 1000000, TICK_NS = 10 * MILLISECOND, SHORT_NAP_MS = 100, PL
 // this one was to end would then never end.
 #define SKIP_HALT(frame) ((frame)->rip += *(frame)->rip == 0xf4)
 
+HANDLER(on_breakpoint) {}
+
 HANDLER(on_timer) {
     SKIP_HALT(frame);
     diary.timer_has_fired = true;
@@ -94,6 +96,16 @@ void guest_mixed(uint8_t* ram) {
 void guest_timer(uint8_t* ram) {
     for (;;) {
         for (int i = 0; i < 10; i++) WRMSR(MSR_TSC_DEADLINE, 0);
+        OUT(PORT_ROUND, 0);
+    }
+}
+
+void guest_trap(uint8_t* ram) {
+    volatile uint8_t* device = ram + MMIO;
+    for (;;) {
+        // The first maps all that the second needs, so that no exit comes before the device's.
+        __asm__ volatile("int3; int3" : : : "memory");
+        *device = 1;
         OUT(PORT_ROUND, 0);
     }
 }

@@ -8,7 +8,13 @@
 
 // A write to PORT_ROUND ends one round of a guest's loop. One to PORT_PLANT is a struct step.
 enum { PORT_ROUND = 0x10, PORT_DROP_SCRATCH, PORT_PLANT };
-enum { VECTOR_PAGE_FAULT = 14, VECTOR_TIMER = 0x20, VECTOR_PAGE_READY, VECTORS };
+enum {
+    VECTOR_BREAKPOINT = 3,
+    VECTOR_PAGE_FAULT = 14,
+    VECTOR_TIMER = 0x20,
+    VECTOR_PAGE_READY,
+    VECTORS
+};
 enum {
     ROUNDS_BETWEEN_PLANTS = 20000,
     CPUIDS_PER_ROUND = 1000,
@@ -52,6 +58,7 @@ void guest_io(uint8_t* ram);       // each exit goes to the VMM
 void guest_cpuid(uint8_t* ram);    // nearly all stay in the kernel
 void guest_mixed(uint8_t* ram);    // I/O, CPUID, MSR, HLT, a page fault and MMIO
 void guest_timer(uint8_t* ram);    // writes the TSC deadline, which KVM handles on its fast path
+void guest_trap(uint8_t* ram);     // touches a device right after an exception
 void guest_halt(uint8_t* ram);     // halts for good after one round
 void guest_working(uint8_t* ram);  // as guest_io(), with a loop of `pace` turns between exits
 void guest_napping(uint8_t* ram);  // halts for `pace` nanoseconds at a time
@@ -60,6 +67,6 @@ void guest_planted(uint8_t* ram);  // asks for the first five plants
 void guest_clocked(uint8_t* ram);  // takes the diary's steps, and notes each gap in its time
 
 // These are not called as C functions are.
-extern const char on_timer[], on_page_fault[], on_page_ready[];
+extern const char on_breakpoint[], on_timer[], on_page_fault[], on_page_ready[];
 
 #endif

@@ -17,7 +17,8 @@ enum { CODE_SELECTOR = 8, DATA_SELECTOR = 16, STACK_SIZE = 384, IRQS_ARE_ON = 0x
 static void write_descriptor_tables(const struct machine* machine) {
     const uint64_t code_segment = 0x00af9b000000ffff, data_segment = 0x00cf93000000ffff;
     const uint64_t interrupt_gate = 0x8e;
-    const char* const handlers[VECTORS] = {[VECTOR_PAGE_FAULT] = on_page_fault,
+    const char* const handlers[VECTORS] = {[VECTOR_BREAKPOINT] = on_breakpoint,
+                                           [VECTOR_PAGE_FAULT] = on_page_fault,
                                            [VECTOR_TIMER] = on_timer,
                                            [VECTOR_PAGE_READY] = on_page_ready};
     uint64_t* segments = (uint64_t*)(machine->ram + GDT);

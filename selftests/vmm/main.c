@@ -21,7 +21,7 @@
 static const char usage[] =
     "Usage: test-vmm [OPTION...]\n"
     "  -guest NAME   io (the default), cpuid, mixed, timer, halt, working, napping, planted,\n"
-    "                clocked or idle\n"
+    "                clocked, idle or trap\n"
     "  -pace N       turns of the working guest's loop, or nanoseconds of a nap\n"
     "  -seed N, -plant N  what the clocked guest goes through: a mix, or one kind\n"
     "  -no-irqchip   the VMM does the halting; KVM has no APIC, and the guest no timer\n"
@@ -126,11 +126,11 @@ static void choose_guest(const char* name) {
     static const struct {
         const char* name;
         void (*code)(uint8_t*);
-    } guests[] = {{"io", guest_io},           {"cpuid", guest_cpuid},
-                  {"mixed", guest_mixed},     {"timer", guest_timer},
-                  {"halt", guest_halt},       {"planted", guest_planted},
-                  {"clocked", guest_clocked}, {"working", guest_working},
-                  {"napping", guest_napping}, {"idle", guest_idle}};
+    } guests[] = {
+        {"io", guest_io},           {"cpuid", guest_cpuid},     {"mixed", guest_mixed},
+        {"timer", guest_timer},     {"halt", guest_halt},       {"planted", guest_planted},
+        {"clocked", guest_clocked}, {"working", guest_working}, {"napping", guest_napping},
+        {"idle", guest_idle},       {"trap", guest_trap}};
 
     options.guest = NULL;
     for (size_t i = 0; i < sizeof(guests) / sizeof(guests[0]); i++)
