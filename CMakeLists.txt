@@ -68,7 +68,8 @@ set(bpf_options -target bpf -mcpu=v3 -O2 -g -Wall $<$<BOOL:${KVMPT_DEVELOP}>:-We
                 -D__TARGET_ARCH_x86 -I/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
                 -I${CMAKE_SOURCE_DIR}/include -I${CMAKE_SOURCE_DIR}/userspace
                 -fdebug-prefix-map=${CMAKE_SOURCE_DIR}=. -fdebug-compilation-dir=.)
-foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits sources/exits/bpf/vcpus)
+foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits sources/exits/bpf/vcpus
+               sources/io/bpf/io sources/io/bpf/vhost)
   get_filename_component(name ${source} NAME)
   add_custom_command(
     OUTPUT generated/${name}.skel.h
@@ -79,7 +80,7 @@ foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits sources/exits/b
     COMMAND_EXPAND_LISTS)
 endforeach()
 add_custom_target(skeleton DEPENDS generated/probes.skel.h generated/exits.skel.h
-                                   generated/vcpus.skel.h)
+                                   generated/vcpus.skel.h generated/io.skel.h generated/vhost.skel.h)
 
 add_library(kvmpt_core STATIC ${core_sources})
 add_dependencies(kvmpt_core skeleton)

@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
-// Usage: capture VMM-PID SCENES FILE
+// Usage: capture VMM-PID SCENES FILE [io]
 // Runs on the emulated host until SIGINT. It keeps every event, samples stacks all the time, and
 // takes a snapshot of the VMM at each poll, so that a replay can answer whatever a recorder asks.
+// With "io", it keeps the samples of the guest's I/O in place of its exits.
 #include <fmt/format.h>
 
 #include <sstream>
 
 #include "base/text.h"
 #include "capture_file.h"
+#include "detect/io/io_tracker.h"
 #include "recorder/waiter.h"
-#include "sources/exits/live_source.h"
+#include "sources/io/live_io.h"
 #include "sources/kernel/bpf_probes.h"
 #include "sources/kernel/clock_map.h"
 #include "symbols/image.h"
@@ -22,7 +24,11 @@ constexpr u64 poll_period = 20 * millisecond, sample_period = 12 * millisecond;
 
 class Capturer : public EventListener, public Probes::Listener {
 public:
-    explicit Capturer(u32 vmm) : capture_{vmm} {}
+    Capturer(u32 vmm, bool is_of_io) : capture_{vmm} {
+        if (!is_of_io) return;
+        io_probes_.emplace(IoSource::period_for(io_threshold)).attach();
+        io_.emplace(*io_probes_, io_threshold, exits_, losses_);
+    }
 
     void run() {
         Waiter waiter({});
@@ -55,11 +61,25 @@ private:
         clock_.correct(exits_.present(), offset, error);
         probes_.sample_stacks(60 * second, sample_period);
         exits_.poll();
+        if (io_) sample_io();
         probes_.read_stacks(*this);
         snapshot_began_ = monotonic_now();
         probes_.snapshot_stacks(capture_.vmm, *this);
         probes_.read_events(0, *this);
         snapshot_began_ = forever;
+    }
+
+    void sample_io() {
+        for (const IoSample& sample : io_->sample(io_tracker_.suspects())) {
+            io_tracker_.add(sample);
+            capture_.io_samples.push_back(sample);
+        }
+    }
+
+    void on_vm(const Vm& vm) override {
+        if (!io_) return;
+        io_->add(vm);
+        fmt::print(stderr, "watching {}\n", vm.pid);
     }
 
     void learn_processes() {
@@ -82,12 +102,15 @@ private:
             if (event.kind == Kind::exit && vcpus_.insert(event.tid).second)
                 probes_.set_vcpu(event.tid, true);
             if (event.kind == Kind::switch_in || event.kind == Kind::switch_out) event.value = 0;
-            if (vcpus_.contains(event.tid)) capture_.items.push_back({event.time, event});
+            // One entry makes a VM.
+            const bool is_wanted = io_ ? event.kind == Kind::entry && vmms_.insert(event.pid).second
+                                       : vcpus_.contains(event.tid);
+            if (is_wanted) capture_.items.push_back({event.time, event});
         }
     }
 
     void on_guest_state(const GuestState& state) override {
-        if (Reason::of(state.exit).is_port_io())
+        if (!io_ && Reason::of(state.exit).is_port_io())
             capture_.items.push_back({state.exit.time + 1, Port{u16(state.qualification >> 16)}});
     }
 
@@ -193,10 +216,13 @@ private:
     Losses losses_;
     BpfProbes probes_{60 * second};
     LiveSource exits_{{.code = ProcessTable::Code::of_all, .guest_state = true}, losses_};
+    std::optional<IoProbes> io_probes_;
+    std::optional<LiveIo> io_;
+    IoTracker io_tracker_{io_threshold, IoSource::period_for(io_threshold), [](const Stall&) {}};
     ClockMap clock_;
     u64 snapshot_began_ = forever;
     bool has_loss_ = false;
-    std::set<u32> vcpus_, tids_;
+    std::set<u32> vmms_, vcpus_, tids_;
     std::vector<std::pair<RawStack, bool>> stacks_;
     // By tid. A snapshot is kept only where it differs from the last.
     std::map<u32, std::tuple<u16, u8, u64>> last_states_;
@@ -214,9 +240,9 @@ private:
 }  // namespace
 }  // namespace kvmpt::replay
 
-int main(int, char** arguments) try {
+int main(int count, char** arguments) try {
     using namespace kvmpt;
-    replay::Capturer capturer(to_number(arguments[1]).value_or(0));
+    replay::Capturer capturer(to_number(arguments[1]).value_or(0), count > 4);
     capturer.run();
     fmt::print(stderr, "unwinding\n");
     write_capture(capturer.finish(read_file(arguments[2]).value_or("")), arguments[3]);

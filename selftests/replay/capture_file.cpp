@@ -12,6 +12,20 @@
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(probe_cgroup, controller, id, limits, levels)
 
+namespace kvmpt {
+
+STORE_AS_LIST(HostRequest, when, submitted, tid, ends_in_vmm, operation, fd, file, disk,
+              is_on_frozen_files, held, limit)
+STORE_AS_LIST(VirtualDisk::File, fd, name, is_copy, request)
+STORE_AS_LIST(VirtualDisk, name, files, is_throttled, server, reply)
+STORE_AS_LIST(QueueCounts, finished, in_use, is_kicked)
+STORE_AS_LIST(VirtualDevice, name, is_nic, queues, disks, backend)
+STORE_AS_LIST(IoThread, pid, tid, role, state, switches, device, backing)
+STORE_AS_LIST(IoSample, time, vm, pid, has_ended, has_details, has_all_disks, devices, threads,
+              requests, is_kicked, last_completion)
+
+}  // namespace kvmpt
+
 namespace kvmpt::replay {
 namespace {
 
@@ -64,7 +78,7 @@ void transfer(const auto& field, SwitchCounts&, NewPriority& one) {
 }
 
 json tables_of(const Capture& capture) {
-    json out{{"vmm", capture.vmm}, {"tasks", capture.tasks}};
+    json out{{"vmm", capture.vmm}, {"tasks", capture.tasks}, {"io", capture.io_samples}};
     for (const auto& [name, when] : capture.scenes) out["scenes"][name] = {when.begin, when.end};
     for (const auto& [object, name] : capture.symbols)
         out["symbols"].push_back(json::array({object, name}));
@@ -81,12 +95,13 @@ json tables_of(const Capture& capture) {
 
 Capture capture_with(const json& tables) {
     Capture capture{.vmm = tables["vmm"], .tasks = tables["tasks"]};
+    if (tables.contains("io")) capture.io_samples = tables["io"];
     for (const auto& [name, when] : tables["scenes"].items())
         capture.scenes[name] = {when[0], when[1]};
     for (const json& one : tables["symbols"]) capture.symbols.push_back({one[0], one[1]});
     for (const json& one : tables["frames"]) capture.frames.push_back({one[0], one[1]});
     for (const json& one : tables["names"]) capture.names[{one[0], one[1]}] = one[2];
-    for (const json& one : tables["cgroups"]) {
+    for (const json& one : tables.value("cgroups", json())) {
         probe_cgroup& cgroup = capture.cgroups[one["id"]] = one;
         for (size_t level = 0; level < PROBE_CGROUP_LEVELS; ++level)
             one["names"][level].get<std::string>().copy(cgroup.names[level], PROBE_CGROUP_NAME);

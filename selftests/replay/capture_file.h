@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "model/event.h"
+#include "model/io_sample.h"
 #include "sources/kernel/probes.h"
 
 namespace kvmpt::replay {
@@ -60,7 +61,10 @@ struct Capture {
     std::vector<Frames> frames;
     std::map<Resource, std::string> names;
     std::map<u64, probe_cgroup> cgroups;
+    std::vector<IoSample> io_samples;  // as a recorder with `io_threshold` takes them
 };
+
+constexpr u64 io_threshold = 1 * second;
 
 // It is text, with times to the microsecond, since that compresses well.
 void write_capture(const Capture& capture, const std::filesystem::path& path);

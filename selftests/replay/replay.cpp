@@ -84,6 +84,47 @@ private:
     u64 sleep_ = 0;
 };
 
+// A poll that is late has missed the samples in between, but no slow request that ended then.
+class ReplayedIo : public IoSource {
+public:
+    ReplayedIo(std::span<const IoSample> samples, const u64& now) : samples_(samples), now_(now) {}
+
+    std::vector<IoSample> sample(const std::set<u32>& /*suspects*/) override {
+        std::map<u32, std::vector<HostRequest>> ended;
+        std::vector<IoSample> latest;
+        for (; !samples_.empty() && samples_[0].time <= now_; samples_ = samples_.subspan(1)) {
+            const IoSample& next = samples_[0];
+            const auto missed = std::ranges::find(latest, next.vm, &IoSample::vm);
+            if (next.has_details) detailed_[next.vm] = &next;
+            if (missed == latest.end() || next.has_ended) {
+                latest.push_back(next);
+                continue;
+            }
+            std::ranges::copy_if(missed->requests, std::back_inserter(ended[next.vm]),
+                                 [](const HostRequest& one) { return one.when.end != forever; });
+            *missed = next;
+        }
+        for (IoSample& sample : latest) put_first(std::exchange(ended[sample.vm], {}), sample);
+        return latest;
+    }
+
+private:
+    void put_first(const std::vector<HostRequest>& ended, IoSample& sample) const {
+        sample.requests.insert(sample.requests.begin(), ended.begin(), ended.end());
+        if (ended.empty() || sample.has_details) return;
+        // The live source would have read the disks, for those requests.
+        const std::vector<VirtualDevice>& devices = detailed_.at(sample.vm)->devices;
+        for (size_t i = 0; i < devices.size(); ++i) {
+            if (i == sample.devices.size()) sample.devices.push_back(devices[i]);
+            sample.devices[i].disks = devices[i].disks;
+        }
+    }
+
+    std::span<const IoSample> samples_;
+    std::map<u32, const IoSample*> detailed_;  // by VM
+    const u64& now_;
+};
+
 class Replay {
 public:
     Replay(const fs::path& capture, fs::path directory, const Faults& faults)
@@ -101,9 +142,12 @@ public:
 
     void run_catalogue() {
         write_file(directory_ / "journal", record("perf.data", capture_.items, false));
-        const Interval storm = capture_.scenes.at("polling_of_full_uart");
-        record("with-state", items_within({storm.begin - lead, storm.end + threshold}), true);
-        std::string list = fmt::format("polling_with_guest_state {} {}\n", storm.begin, storm.end);
+        std::string list;
+        if (capture_.io_samples.empty()) {
+            const Interval storm = capture_.scenes.at("polling_of_full_uart");
+            record("with-state", items_within({storm.begin - lead, storm.end + threshold}), true);
+            list = fmt::format("polling_with_guest_state {} {}\n", storm.begin, storm.end);
+        }
         for (const auto& [name, when] : capture_.scenes)
             list += fmt::format("{} {} {}\n", name, when.begin, when.end);
         write_file(directory_ / "stalls", list);
@@ -215,8 +259,10 @@ private:
             [&](const JournalLine& line) { journal += announcement_of(line) + "\n"; });
         const auto tell = std::bind_front(&JournalSink::add, &teller);
         FlightSink flight(exits, archive, no_trace, losses,
-                          {threshold, 0, &sampler, tell, std::launch::deferred});
+                          {threshold, 0, &sampler, tell, std::launch::deferred, io_threshold});
         Recorder recorder(exits, {&flight, &teller});
+        ReplayedIo io(capture_.io_samples, now);
+        recorder.watch_io(io, io_threshold);
 
         recorder.start();
         while (now < items.back().time) {

@@ -102,6 +102,7 @@ protected:
     void diagnose_until(u64 end, bool is_unfinished = false) {
         Stall stall{{.begin = 1000, .end = end, .pid = vmm, .tid = vcpu, .stretches = stretches}};
         if (is_unfinished) stall.ending = Exit::Ending::open;
+        if (request) stall.subject = *request;
         stall.split[phase] = end - 1000;
         probes.source.read_events(0);
         probes.source.read_stacks();
@@ -160,6 +161,7 @@ protected:
     u32 user_site = 0, kernel_site = 0;  // of the sleeps from now on
     Phase phase = Phase::vmm;            // of all the stall
     std::vector<Stretch> stretches;
+    std::optional<SlowIo> request;  // with one, the stall is of slow I/O
     std::string note;
     CatchEvents stored;
     Facts facts;

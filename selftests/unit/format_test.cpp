@@ -115,8 +115,8 @@ TEST(Format, NotesStay) {
     std::iota(progress.losses.counts.begin(), progress.losses.counts.begin() + 11, 4);
 
     const std::vector<std::pair<Note, std::string>> notes{
-        {Info{1, "x", 2, 3, true, false, true},
-         R"({"info":{"format":1,"guest_state":false,"pt":true,"release":"x","run":2,"slower_than":3,"trace_guest":true}})"},
+        {Info{1, "x", 2, 3, true, false, true, 4, "y"},
+         R"({"info":{"format":1,"guest_state":false,"pt":true,"release":"x","run":2,"slow_io":4,"slower_than":3,"trace_guest":true,"unseen_io":"y"}})"},
         {Vm{1, 2, 3, "a", "b", "c", "d"},
          R"({"vm":{"build_id":"d","command":"b","index":3,"name":"a","path":"c","pid":2,"serial":1}})"},
         {progress,
@@ -159,6 +159,26 @@ TEST(Format, SumsFoundStallsAndSharedExcerptsStay) {
     }
 }
 
+TEST(Format, SlowIoStays) {
+    using On = IoWait::On;
+    EXPECT_THAT(numbers(On::unseen, On::vmm, On::thread, On::disk, On::io_limit, On::frozen_files,
+                        On::throttle, On::server),
+                ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+    DiskPeriod period{1, 2, {3, "a", "b"}, {.oldest = 4}};
+    period.row.latency.add(5);
+    const std::vector<std::pair<Note, std::string>> parts{
+        {Stall{{}, SlowIo{"a", "b", "c", {{On::server, "d", 1, 2, {3, 7}}}}},
+         R"("io":{"backing":"b","device":"a","operation":"c",)"
+         R"("waits":[{"name":"d","on":7,"pid":1,"tid":2,"when":[3,4]}]})"},
+        {period, R"({"disk_period":{"begin":1,"end":2,"key":{"backing":"b","device":"a","vm":3},)"
+                 R"("row":{"latency":{"buckets":[[5,1]],"max":5,"sum":5},"oldest":4}}})"},
+        {UnseenIo{1, "a"}, R"({"unseen_io":{"vm":1,"why":"a"}})"}};
+    for (const auto& [note, part] : parts) {
+        EXPECT_THAT(encode_note(note), testing::HasSubstr(part));
+        EXPECT_EQ(encode_note(decode_note(encode_note(note))), encode_note(note));
+    }
+}
+
 TEST(Format, ChainsThatWereStoredStay) {
     const auto chain = std::get<Chain>(decode_note(
         R"({"chain":{"begin":2,"files":[{"build_id":"d","path":"c"}],"hops":[{"behind":[{"count":0,"kind":0,)"
@@ -174,7 +194,7 @@ TEST(Format, ChainsThatWereStoredStay) {
                 FieldsAre(Hop::Kind::asleep, 9, 10, 11, Hop::Sleep::lock, Hop::End::disk, 12, "e",
                           Limit{Limit::Kind::cpu}, ElementsAre(FieldsAre(0, 13)),
                           ElementsAre(FieldsAre(14, 15, 16)), testing::SizeIs(1),
-                          ElementsAre(FieldsAre(17, 35)), 0));
+                          ElementsAre(FieldsAre(17, 35)), 0, IoWait::On::unseen));
 }
 
 TEST(Format, CatchThatPointsOutsideItselfIsRefused) {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/record.h"
+#include "host/io_checks.h"
 #include "host/service_file.h"
 #include "report/views/json.h"
 #include "trial/trial.h"
@@ -65,6 +66,7 @@ public:
         std::ranges::move(check_pt(host, default_aux_size(host.cpus), true),
                           std::back_inserter(checks));
         checks.push_back(check_stacks(host));
+        std::ranges::move(check_io(host), std::back_inserter(checks));
         if (fs::exists(service_file)) checks.push_back(check_service());
         if (trace_) return run_trial(host, std::move(checks));
         const bool ok = load_ ? can_record : worst_of(checks) == Grade::ok;

@@ -106,7 +106,7 @@ private:
         redirect_output(output_);
         if (findings.empty())
             tell_of_no_exits(query);
-        else if (!findings[0].tree && !findings[0].stall.sum)
+        else if (!findings[0].tree && !findings[0].stall.sum && !findings[0].stall.io())
             notice(
                 "{} has no trace and no stacks, so there are no call trees\nRecord with "
                 "--slower-than to get stacks.",

@@ -85,6 +85,7 @@ void tell_of_damage(const Query& query) {
 
 void tell_of_losses(const Query& query) {
     tell_of_damage(query);
+    for (const std::string& line : query.unseen_io()) notice("{}", line);
     if (query.losses().any()) notice("the recording is not whole\n{}", query.losses().describe());
 }
 

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/terminal.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "host/checks.h"
 #include "recorder/session.h"
@@ -53,6 +54,16 @@ void choose_tracing(const RecordArguments& arguments, Host& host, std::optional<
     require_and_tell(checks);
 }
 
+u64 parse_slow_io(const std::string& text) {
+    constexpr u64 least = 50 * millisecond;
+    if (lower(trim(text)) == "off") return 0;
+    const u64 time = parse_time(text);
+    if (time < least)
+        throw Error("--slow-io {} is less than sampling can tell\nGive at least {}, or off.", text,
+                    format_time(least));
+    return time;
+}
+
 // Tracing a process takes a descriptor for each thread on each CPU.
 void raise_descriptor_limit() {
     rlimit limit{};
@@ -96,6 +107,10 @@ void RecordArguments::declare(Options& declared) {
     declared.flag("--snapshot", options.snapshot, "Save trace only on SIGUSR2 and at the end");
     declared.time("--slower-than", options.slower_than,
                   "Save only longer stalls, with their causes");
+    declared.parsed(
+        "--slow-io", "TIME",
+        [this](const std::string& text) { options.slow_io = parse_slow_io(text); },
+        "The same for a guest's I/O; default 500ms, or off");
     declared.size("--keep", options.keep, "Rotate files, and keep this much of them");
     declared.text("--metrics", "FILE", options.metrics, "Keep a Prometheus text file up to date");
     declared.flag("--guest-state", options.guest_state,
@@ -126,6 +141,9 @@ void RecordArguments::validate() const {
     if (options.keep && options.keep < RecordOptions::least_keep)
         throw Error("--keep {} is too small for a few files\nGive at least {}, with its unit.",
                     format_size(options.keep), format_size(RecordOptions::least_keep));
+    if (options.slow_io.value_or(0) && !options.slower_than && !options.is_service)
+        throw Error(
+            "--slow-io needs the flight recorder\nAdd --slower-than, like --slower-than 10ms.");
     if (!options.metrics.empty()) MetricsSink::require_place(options.metrics);
     if (const u64 size = options.aux_size;
         size && (!std::has_single_bit(size) || size < smallest_aux || size > largest_aux))

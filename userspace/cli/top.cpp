@@ -8,14 +8,14 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "cli/target.h"
-#include "host/checks.h"
+#include "host/io_checks.h"
 #include "recorder/pacer.h"
 #include "recorder/placement.h"
 #include "recorder/recorder.h"
 #include "recorder/sinks/live_sink.h"
 #include "report/views/json.h"
 #include "report/views/top_screen.h"
-#include "sources/exits/live_source.h"
+#include "sources/io/live_io.h"
 
 namespace kvmpt {
 namespace {
@@ -31,6 +31,8 @@ void print_update(const Summary& summary, size_t order, bool json) {
         for (const RowKey& key : sorted_rows(summary, order))
             fmt::print("{} {}\n", row_text(key, summary.rows.at(key), summary.duration),
                        printable(summary.vms[key.vm].label()));
+        for (const std::string& line : disk_lines(summary, summary.disks.size()))
+            fmt::print("{}\n", printable(line));
         fmt::print("{}\n", summary.losses.describe());
     }
     check(fflush(stdout), "write the output");
@@ -65,11 +67,19 @@ Example:
 
         const Signals signals{SIGINT, SIGTERM, SIGHUP};
         Losses losses;
+        std::string unseen_io;
+        const std::unique_ptr<IoProbes> io_probes =
+            load_io_probes(host, default_slow_io, unseen_io);
+        if (!unseen_io.empty()) notice("disks may be missing: {}", unseen_io);
         LiveSource source(
             {.target = target, .uses_module = host.uses_module(), .counting = counting}, losses);
         LiveSink live(interval_);
         Placement placement(std::bind_front(&LiveSource::vcpu_threads, &source));
         Recorder recorder(source, {&live, &placement});
+        std::optional<LiveIo> io;
+        if (io_probes)
+            recorder.watch_io(io.emplace(*io_probes, default_slow_io, source, losses),
+                              default_slow_io);
         Pacer pacer(slice);
         recorder.start();
         std::optional<TopScreen> screen;
@@ -83,7 +93,7 @@ Example:
             if (!live.is_due()) continue;
 
             const LiveSink::Counts counts = live.take();
-            Summary summary = summarize(counts.rows, source.vms());
+            Summary summary = summarize(counts.rows, counts.disks, source.vms());
             summary.duration = counts.duration;
             summary.longest_stall = counts.longest_stall;
             summary.losses = std::exchange(losses, {});

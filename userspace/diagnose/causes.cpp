@@ -5,8 +5,7 @@
 namespace kvmpt {
 
 const Hop* Trail::waiter_for_cpu() const {
-    const Hop* waiter = is_vcpus_own() ? nullptr : path_.rbegin()[1];
-    return waiter && waiter->kind == Hop::Kind::ready ? waiter : nullptr;
+    return waiter() && waiter()->kind == Hop::Kind::ready ? waiter() : nullptr;
 }
 
 void Trail::blame(Cause cause, u64 time, Way way) {

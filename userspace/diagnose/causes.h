@@ -45,6 +45,11 @@ struct Cause {
         pending_io,
         asleep,  // it has not been woken yet
         deadlock,
+        io_limit,  // a cgroup's io.max
+        io_throttle,
+        frozen_files,
+        server,
+        held_in_vmm,
     };
 
     Kind kind{};

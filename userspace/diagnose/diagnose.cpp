@@ -2,6 +2,7 @@
 #include "diagnose/diagnose.h"
 
 #include <ranges>
+#include <set>
 
 #include "diagnose/follow.h"
 #include "diagnose/stack_trees.h"
@@ -32,7 +33,10 @@ Chain chain_of(const Stall& stall, const CatchEvents& events) {
 Evidence evidence_of(const Stall& stall, const CatchEvents& events, StackNames& names) {
     const auto chain = std::make_shared<Chain>(chain_of(stall, events));
     const bool has_timeline = chain->time();
-    if (!has_timeline) *chain = {.hops = {{Hop::Kind::running, stall.tid, stall.latency()}}};
+    Reach unused;
+    // A request's own waits need no timeline.
+    if (!has_timeline && stall.io()) *chain = follow(stall, {.covered = {0, forever}}, {}, unused);
+    if (!chain->time()) *chain = {.hops = {{Hop::Kind::running, stall.tid, stall.latency()}}};
     Evidence evidence{chain, names.paths_of(*chain), has_timeline};
     evidence.merge_alike_hops(*chain);
     return evidence;
@@ -41,7 +45,12 @@ Evidence evidence_of(const Stall& stall, const CatchEvents& events, StackNames& 
 void add_trees_of_others(Diagnosis& diagnosis, const AbsenceNamer& name_absence) {
     const Hop* signal = diagnosis.root_cause().signal;
     const std::vector<Hop>& hops = diagnosis.hops_of_others();
+    // Whoever ended a wait for a disk did not cause it.
+    std::set<const Hop*> spared;
+    if (const Cause& root = diagnosis.root_cause(); root.kind == Cause::Kind::disk)
+        for_each_hop(root.path.back()->behind, [&](const Hop& hop) { spared.insert(&hop); });
     for_each_hop(hops, [&](const Hop& hop) {
+        if (spared.contains(&hop)) return;
         const bool is_new = hop.tid != diagnosis.stall.tid &&
                             !std::ranges::count(diagnosis.others, hop.tid, &ThreadTree::tid);
         const bool matters = diagnosis.is_notable(hop) || (signal && signal->tid == hop.tid);
@@ -82,7 +91,7 @@ Diagnosis diagnose(Stall stall, const CatchEvents& events, const Facts& facts, S
                    const AbsenceNamer& name_absence) {
     clear_bystanders(stall, events);
     Diagnosis out{&facts, stall, evidence_of(stall, events, names)};
-    if (out.evidence.has_timeline)
+    if (out.evidence.has_timeline && !stall.io())
         out.tree = tree_of_thread(stall.tid, out.evidence.chain->hops, out.evidence, name_absence);
     // A chain that has only a part of a stall says nothing of the rest.
     const bool has_all_calls = out.tree && is_nearly_all(out.explained_time(), stall.latency());

@@ -33,6 +33,9 @@ struct Diagnosis {
     }
     [[nodiscard]] const Vm& vm() const { return facts().vm(stall.vm); }
     [[nodiscard]] const Cause& root_cause() const { return causes.front(); }
+    [[nodiscard]] bool has_chain() const {
+        return evidence.has_timeline || evidence.chain->hops.front().kind == Hop::Kind::request;
+    }
     // What the times of hops and causes are parts of.
     [[nodiscard]] u64 explained_time() const { return evidence.chain->time(); }
     [[nodiscard]] double share_of(u64 time) const {

@@ -48,7 +48,7 @@ std::vector<Part> parts_of(const Stall& stall, Interval covered) {
 bool is_same_way(const Hop& one, const Hop& other) {
     const auto way = [](const Hop& hop) {
         return std::tie(hop.tid, hop.kind, hop.stack_key, hop.sleep, hop.end, hop.other, hop.name,
-                        hop.limit);
+                        hop.limit, hop.on);
     };
     return way(one) == way(other);
 }
@@ -106,7 +106,9 @@ public:
         whole_ = {parts.front().when.begin, parts.back().when.end};
         find_signals();
         for (const Part& part : parts) {
-            if (part.is_for_page)
+            if (stall_.io())
+                follow_request(part.when);
+            else if (part.is_for_page)
                 follow_pages(part.when, chain_.hops);
             else
                 follow(stall_.tid, part.when, chain_.hops);
@@ -327,6 +329,16 @@ private:
             if (hop.end == Hop::End::task) follow(*hold.tid, hold.when, hop.behind);
         }
         path_.pop_back();
+    }
+
+    void follow_request(Interval covered) {
+        for (const IoWait& wait : stall_.io()->waits) {
+            const Interval when = wait.when.within(covered);
+            if (!when.length()) continue;
+            const Hop way{.kind = Hop::Kind::request, .name = wait.name, .on = wait.on};
+            Hop& hop = charge(chain_.hops, way, when);
+            if (hop.kind == Hop::Kind::request && wait.tid) follow(wait.tid, when, hop.behind);
+        }
     }
 
     // A VMM gets a vCPU out of its guest with a signal.

@@ -27,6 +27,7 @@ constexpr auto knowledge = std::to_array<Knowledge>({
     {reads_swap, "do_swap_page swapin_readahead shmem_swapin"},
     {obeys_memory_limit, "mem_cgroup_handle_over_high try_to_free_mem_cgroup_pages"},
     {writes_to_pipe, "pipe_write pipe_wait_writable"},
+    {waits_for_thaw, "percpu_rwsem_wait"},
     {waits_for_socket_space, "sock_alloc_send_pskb sk_stream_wait_memory"},
     {only_passes_time, "delay schedule sleep ktime_get sched_clock read_tsc _spin_ lock_slowpath"},
     {only_passes_time, "futex_wait wait_for_completion context_switch finish_task_switch"},

@@ -19,6 +19,7 @@ enum class Trait : u8 {
     obeys_memory_limit,
     writes_to_pipe,
     waits_for_socket_space,
+    waits_for_thaw,     // if it writes to a file
     writes_to_backend,  // of a character device; it retries while that is full
     takes_big_lock,
     serves_exit,       // so the vCPU is not paused

@@ -52,12 +52,6 @@ Check check_paranoid(const Host& host) {
 }
 
 // Empty if BPF can stand in for the module.
-std::string obstacle_to_bpf(const Host& host) {
-    if (!host.has_btf) return "the kernel has no BTF";
-    if (host.lockdown == "confidentiality") return "lockdown keeps BPF from reading the kernel";
-    return host.is_admin ? "" : "BPF needs CAP_SYS_ADMIN";
-}
-
 // Turns the module's absence from a failure into a limit, where BPF can stand in.
 Check with_stand_in(Check absence, const Host& host) {
     if (absence.grade != failed || host.uses_module()) return absence;
@@ -284,6 +278,12 @@ std::vector<Check> check_pt(const Host& host, u64 aux_size, bool may_borrow) {
     return {
         check_features(*host.pt),           check_with_kvm(host),          check_tsc(host),
         check_pt_is_free(host, may_borrow), check_memlock(host, aux_size), check_kernel_code(host)};
+}
+
+std::string obstacle_to_bpf(const Host& host) {
+    if (!host.has_btf) return "the kernel has no BTF";
+    if (host.lockdown == "confidentiality") return "lockdown keeps BPF from reading the kernel";
+    return host.is_admin ? "" : "BPF needs CAP_SYS_ADMIN";
 }
 
 Check check_stacks(const Host& host) {

@@ -28,6 +28,8 @@ std::vector<Check> check_basics(const Host& host, bool needs_module = false);
 // What tracing needs as well, with buffers of `aux_size`. Until it has been asked, the service
 // is taken to lend what it has.
 std::vector<Check> check_pt(const Host& host, u64 aux_size, bool may_borrow = false);
+// Empty if there is none.
+std::string obstacle_to_bpf(const Host& host);
 // What following a stall to its root cause needs.
 Check check_stacks(const Host& host);
 // For a host that passed that check, and then refused the BPF programs.

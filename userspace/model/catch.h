@@ -6,6 +6,7 @@
 
 #include "base/interval.h"
 #include "base/units.h"
+#include "model/event.h"
 #include "model/vm.h"
 
 namespace kvmpt {
@@ -42,6 +43,7 @@ struct Catch {
     [[nodiscard]] std::string id() const {
         return std::to_string(tid) + "@" + format_timestamp(begin);
     }
+    [[nodiscard]] bool is_request() const { return vcpu == unknown_vcpu; }
     [[nodiscard]] Key key() const { return {run, begin, tid}; }
     [[nodiscard]] Interval when() const { return {from, until}; }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/interval.h"
+#include "model/slow_io.h"
 
 namespace kvmpt {
 
@@ -56,8 +57,9 @@ struct Hop {
         stopped,  // by the signal `name`
         traced,
         frozen,
-        signal,  // it signalled the vCPU's thread; `behind` has what it did from then on
-        waking,  // from a wake-up until it ran, where nobody kept it from its CPU
+        signal,   // it signalled the vCPU's thread; `behind` has what it did from then on
+        waking,   // from a wake-up until it ran, where nobody kept it from its CPU
+        request,  // the guest's own, which waited `on` something; it has no thread
     };
     enum class Sleep : u8 { plain, io, futex, lock };
     // What ended a sleep.
@@ -85,6 +87,7 @@ struct Hop {
     std::vector<Hop> behind;      // what others did meanwhile
     std::vector<Interval> spans;  // when; many are joined, with some of the time between
     size_t stack_key = 0;         // tells a thread's sleeps apart
+    IoWait::On on{};
 };
 
 struct Task {

@@ -20,7 +20,8 @@ constexpr u32 svm_idle_halt = 0xa6;
 
 const Names& names_for(u8 isa) {
     static const Names vmx{VMX_EXIT_REASONS}, svm{{svm_idle_halt, "idle-halt"}, SVM_EXIT_REASONS},
-        none;
+        requests{{0, "disk"}, {1, "network"}}, none;
+    if (isa == isa_io) return requests;
     return isa == isa_vmx ? vmx : isa == isa_svm ? svm : none;
 }
 
@@ -43,7 +44,7 @@ std::string Reason::name() const {
 bool Reason::is_called(std::string_view typed) const {
     const std::string text = lower(trim(typed));
     const auto number = text.starts_with("0x") ? to_number(text.substr(2), 16) : to_number(text);
-    return number ? *number == code : text == lower(name());
+    return number ? *number == code && !is_request() : text == lower(name());
 }
 
 bool Reason::is_halt() const {

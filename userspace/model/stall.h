@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "model/exit.h"
+#include "model/slow_io.h"
 
 namespace kvmpt {
 
@@ -46,7 +47,7 @@ struct StallSum {
 struct Stall : HostTime {
     using Key = std::pair<u64, u32>;
 
-    std::variant<SlowExit, PageWait, Storm> subject;
+    std::variant<SlowExit, PageWait, Storm, SlowIo> subject;
     bool is_cut_short = false;  // it is open, and will never finish; no file has this
     // It is the longest of these, and stands for them all. None of them has any evidence.
     std::optional<StallSum> sum;
@@ -59,6 +60,8 @@ struct Stall : HostTime {
     [[nodiscard]] Key key() const { return {begin, tid}; }
     [[nodiscard]] const Storm* storm() const { return std::get_if<Storm>(&subject); }
     [[nodiscard]] Storm* storm() { return std::get_if<Storm>(&subject); }
+    [[nodiscard]] const SlowIo* io() const { return std::get_if<SlowIo>(&subject); }
+    [[nodiscard]] SlowIo* io() { return std::get_if<SlowIo>(&subject); }
     [[nodiscard]] u32 exits() const {
         return std::visit([](const auto& one) { return one.exits; }, subject);
     }

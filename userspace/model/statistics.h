@@ -42,4 +42,9 @@ struct Row {
 
 using Rows = std::map<RowKey, Row>;
 
+template <typename AnyRows>
+void add_rows(AnyRows& to, const AnyRows& more) {
+    for (const auto& [key, row] : more) to[key].add(row);
+}
+
 }  // namespace kvmpt

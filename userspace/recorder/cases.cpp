@@ -109,7 +109,7 @@ Case& Cases::update(const Stall& stall) {
 
 // A vCPU that loses its CPU in a halt seems to wait, until it runs again and goes to sleep.
 bool Cases::is_false_alarm(const Case& one, const Stall& now_seen) const {
-    return one.is_caught && !one.told_at && !now_seen.storm() && now_seen.latency() <= threshold_;
+    return one.is_caught && !one.told_at && !now_seen.storm() && !is_long(now_seen);
 }
 
 // Null if there is no evidence to spare for it. An open one is tried again as it grows.
@@ -135,7 +135,7 @@ void Cases::on_stall(const Stall& ended) {
     }
     // A catch whose end was lost keeps its last note.
     if (ended.ending == Exit::Ending::lost) return;
-    if (!was_caught && ended.latency() <= threshold_) return;
+    if (!was_caught && !is_long(ended)) return;
     Stall stall = ended;
     if (stall.ending == Exit::Ending::abandoned) stall.cut_short();
     const Case* known = find(key_of(stall));
@@ -163,7 +163,7 @@ void Cases::on_open_stall(const Stall& stall) {
     if (one && one->is_caught)
         update(stall);  // a storm that seemed to have died down goes on
     else
-        one = stall.latency() > threshold_ ? try_to_catch(stall) : nullptr;
+        one = is_long(stall) ? try_to_catch(stall) : nullptr;
     // Its exits are quick ones, so a storm pays for stacks only once it is caught.
     if (!one && !stall.storm()) update(stall);
     if (!one) return;

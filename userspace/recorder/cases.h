@@ -57,7 +57,8 @@ public:
     // Each catch costs stacks and trace, so a host in trouble must not cause them without end.
     static constexpr u64 burst = 60, refill_period = 1 * second;
 
-    explicit Cases(u64 threshold) : threshold_(threshold) {}
+    explicit Cases(u64 threshold, u64 io_threshold = forever)
+        : threshold_(threshold), io_threshold_(io_threshold) {}
 
     void start(u64 now) { started_ = now; }
     // An open stall that comes after this is cut off by the end of the recording.
@@ -92,7 +93,11 @@ private:
     void on_open_stall(const Stall& stall);
     void add_sums(u64 now);
 
-    u64 threshold_;
+    [[nodiscard]] bool is_long(const Stall& stall) const {
+        return stall.latency() > (stall.io() ? io_threshold_ : threshold_);
+    }
+
+    u64 threshold_, io_threshold_;
     // Each has its own, so that storms cannot crowd out slow exits.
     Ration exits_ration_{burst, refill_period}, storms_ration_{burst, refill_period};
     Sums sums_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "model/slow_io.h"
 #include "sources/target.h"
 
 namespace kvmpt {
@@ -19,10 +20,14 @@ struct RecordOptions {
     bool command_is_target = false;
     u64 duration = 0, max_size = 0, aux_size = 0, slower_than = 0, keep = 0;
     bool compress = false, snapshot = false, guest_state = false, trace_guest = false;
+    std::optional<u64> slow_io;  // 0 is off
     std::vector<std::string> guest_kernels;
     std::string metrics;
     bool is_service = false;
 
+    [[nodiscard]] u64 io_threshold() const {
+        return slower_than ? slow_io.value_or(default_slow_io) : 0;
+    }
     // A flight recorder that is left to run works the causes out by itself.
     [[nodiscard]] bool gives_verdicts() const { return slower_than && (keep || !metrics.empty()); }
     // So does one that rotates its files outlast a disk that hangs or fills.

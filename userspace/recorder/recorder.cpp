@@ -36,8 +36,11 @@ void Recorder::start() {
 void Recorder::step() {
     now_ = std::max(now_, source_.poll());
     track_until(now_);
-    if (std::ranges::any_of(sinks_, [&](const Sink* sink) { return sink->wants_counts(now_); }))
+    if (io_) io_->poll();
+    if (std::ranges::any_of(sinks_, [&](const Sink* sink) { return sink->wants_counts(now_); })) {
         source_.report_counts();
+        if (io_) io_->report_counts();
+    }
     tell_all(&Sink::tick, now_, OpenStalls(std::bind_front(&Recorder::visit_open, this)));
 }
 
@@ -48,6 +51,7 @@ void Recorder::visit_open(u64 latency, const ExitTracker::Take& visit) {
         if (!tracker_.has_reached(stall)) visit(stall);
     };
     open_exits_.visit_open(now_, latency, visit_if_new, is_runnable);
+    if (io_) io_->visit_open(visit);
 }
 
 bool Recorder::is_over() const { return std::ranges::any_of(sinks_, &Sink::is_done); }
@@ -55,10 +59,15 @@ bool Recorder::is_over() const { return std::ranges::any_of(sinks_, &Sink::is_do
 void Recorder::finish() {
     // The records end before the trace does.
     now_ = std::max(now_, source_.poll());
+    if (io_) io_->poll();
     tell_all(&Sink::stop);
     source_.stop();
     track_until(forever);
     tracker_.finish(now_);
+    if (io_) {
+        io_->report_counts();
+        io_->finish();
+    }
     tell_all(&Sink::finish, now_);
 }
 
@@ -90,6 +99,7 @@ void Recorder::on_open_exits(std::span<const Event> events) {
 void Recorder::on_vm(const Vm& vm) {
     ++vms_seen_;
     tell_all(&Sink::on_vm, vm);
+    if (io_) io_->add(vm);
 }
 
 }  // namespace kvmpt

@@ -3,7 +3,7 @@
 
 #include "detect/exit_tracker.h"
 #include "model/event_queue.h"
-#include "recorder/sink.h"
+#include "recorder/io_watch.h"
 
 namespace kvmpt {
 
@@ -12,6 +12,7 @@ class Recorder : private EventListener {
 public:
     Recorder(EventSource& source, std::vector<Sink*> sinks);
 
+    void watch_io(IoSource& source, u64 threshold) { io_.emplace(source, threshold, sinks_); }
     void start();
     void step();
     // A sink is done.
@@ -52,6 +53,7 @@ private:
     EventQueue queue_;
     ExitTracker tracker_;
     ExitTracker open_exits_;  // of exits that are under way, and that the source may yet only count
+    std::optional<IoWatch> io_;
     u64 began_ = 0, now_ = 0, vms_seen_ = 0;
 };
 

@@ -60,6 +60,11 @@ Scope Sampler::prepare_excerpt(const Case& one, u64 now) {
     const bool hangs = stall.ending == Exit::Ending::open && !stall.is_cut_short && !stall.storm();
     if (hangs && snapshots_[stall.pid] < now) snapshots_[stall.pid] = source_.snapshot(stall.pid);
 
+    // A thread that has slept since before the stall has no event in it.
+    for (const IoWait& wait : stall.io() ? stall.io()->waits : std::vector<IoWait>())
+        if (wait.tid && snapshots_[wait.pid] < stall.begin)
+            snapshots_[wait.pid] = source_.snapshot(wait.pid);
+
     // The probes saw nothing from before the recorder started.
     const Interval covered{std::max(stall.storm() ? one.sampled_since : stall.begin, started_),
                            stall.end};
@@ -92,8 +97,21 @@ std::vector<const Case*> Sampler::choose(const Cases& cases, u64 now) {
     return chosen;
 }
 
-// Returns whether that took a snapshot.
+// The thread that a request waits for can be of another process.
+bool Sampler::attend(const IoWait& wait, u64 now) {
+    if (!wait.tid) return false;
+    source_.probes().prefer(wait.pid);
+    const bool is_throttled = source_.last_throttling(wait.pid) + longest_quota_period > now;
+    if (is_throttled) source_.probes().snapshot_states(wait.pid, wait.tid);
+    u64& snapshot = snapshots_[wait.pid];
+    const bool is_new = snapshot < wait.when.begin;
+    if (is_new) snapshot = source_.snapshot(wait.pid);
+    return is_throttled || is_new;
+}
+
+// Both return whether that took a snapshot.
 bool Sampler::attend(const Stall& stall, u64 now) {
+    if (stall.io()) return attend(stall.io()->waits.back(), now);
     const Stretch last = stall.stretches.empty() ? Stretch() : stall.stretches.back();
     Probes& probes = source_.probes();
     probes.prefer(stall.pid);

@@ -28,6 +28,7 @@ public:
 private:
     void sample(u64 period);
     std::vector<const Case*> choose(const Cases& cases, u64 now);
+    bool attend(const IoWait& wait, u64 now);
     bool attend(const Stall& stall, u64 now);
     u64 snapshot_time_for(const Stall& stall);
 

@@ -7,7 +7,7 @@
 
 #include "base/terminal.h"
 #include "base/text.h"
-#include "host/checks.h"
+#include "host/io_checks.h"
 #include "pt/pt_capture.h"
 #include "recorder/heap_trimmer.h"
 #include "recorder/pacer.h"
@@ -19,6 +19,7 @@
 #include "recorder/sinks/metrics_sink.h"
 #include "recorder/waiter.h"
 #include "sources/cpus.h"
+#include "sources/io/live_io.h"
 #include "sources/kernel/bpf_probes.h"
 #include "wording/incidents.h"
 
@@ -61,6 +62,16 @@ std::unique_ptr<BpfProbes> load_probes(const RecordOptions& options, const Host&
     }
     notice("{}", obstacle.message());
     return nullptr;
+}
+
+// Null if it is not to be watched, or cannot be. `unseen` says why.
+std::unique_ptr<IoProbes> load_io_probes_for(const RecordOptions& options, const Host& host,
+                                             std::string& unseen) {
+    if (options.slow_io == 0U) unseen = "it was recorded with --slow-io off";
+    if (!options.io_threshold()) return nullptr;
+    std::unique_ptr<IoProbes> probes = load_io_probes(host, options.io_threshold(), unseen);
+    if (!unseen.empty()) notice("slow I/O may stay unseen: {}", unseen);
+    return probes;
 }
 
 // A stall can lead to any process.
@@ -132,7 +143,10 @@ private:
     Worker notices_;
     std::optional<Worker> disk_worker_;
     std::optional<HeapTrimmer> heap_trimmer_;
-    std::unique_ptr<BpfProbes> probes_;  // first, so that the kernel's saved code has them
+    std::string unseen_io_;
+    // These two come first, so that the kernel's saved code has them.
+    std::unique_ptr<BpfProbes> probes_;
+    std::unique_ptr<IoProbes> io_probes_;
     LiveSource source_;  // before the trace, so that the module outlasts the PT events
     u64 unpaused_at_start_;
     std::unique_ptr<TraceCapture> trace_;
@@ -151,6 +165,7 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
       workload_(workload),
       waiter_(workload ? std::set{u32(workload->pid())} : options.target.pids),
       probes_(load_probes(options, host)),
+      io_probes_(load_io_probes_for(options, host, unseen_io_)),
       source_({.target = options.target,
                .code = code_for(host, probes_ != nullptr),
                .guest_state = options.guest_state,
@@ -173,7 +188,10 @@ Session::Session(const RecordOptions& options, const Host& host, GuestSymbols gu
 
     // After all that can be refused, because it moves an earlier recording aside.
     if (isatty(STDERR_FILENO)) show_status("Saving the kernel's code and the processes' mappings");
-    archive_.emplace(Archive::Setup{.file = describe_file(options, host, source_.clock()),
+    RecordingWriter::Setup file = describe_file(options, host, source_.clock());
+    file.info.slow_io = io_probes_ ? options.io_threshold() : 0;
+    file.info.unseen_io = unseen_io_;
+    archive_.emplace(Archive::Setup{.file = std::move(file),
                                     .guests = std::move(guests),
                                     .with_kernel_text = host.pt && host.can_read_kcore &&
                                                         host.sees_kernel_addresses,
@@ -202,9 +220,10 @@ void Session::set_up_metrics() {
 
 void Session::set_up_flight() {
     FlightSink::Options flight{options_.slower_than, options_.max_size};
+    flight.io_threshold = options_.io_threshold();
+    // A core dump would hold the copies of stacks, and of bits of QEMU's heap.
+    if (probes_ || io_probes_) prctl(PR_SET_DUMPABLE, 0);
     if (probes_) {
-        // A core dump would hold the copies of stacks.
-        prctl(PR_SET_DUMPABLE, 0);
         const std::function<u64()> now = std::bind_front(&LiveSource::present, &source_);
         kernel_.emplace(*probes_,
                         KernelSource::Clock{now, std::bind_front(offset_from_monotonic, now)});
@@ -288,6 +307,10 @@ int Session::run() {
     if (journal_) sinks.push_back(&*journal_);
     if (heap_trimmer_) sinks.push_back(&*heap_trimmer_);
     Recorder recorder(source_, sinks);
+    std::optional<LiveIo> io;
+    if (io_probes_)
+        recorder.watch_io(io.emplace(*io_probes_, options_.io_threshold(), source_, losses_),
+                          options_.io_threshold());
     const u64 fitting = options_.slower_than / slices_in_threshold;
     Pacer pacer(flight_ ? std::clamp(fitting, shortest_slice, longest_slice) : usual_slice);
     recorder.start();

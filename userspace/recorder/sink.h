@@ -8,7 +8,8 @@
 
 namespace kvmpt {
 
-// Calls `visit` with each stall that is under way, and has lasted longer than `latency`.
+// Calls `visit` with each stall that is under way, and has lasted longer than `latency`. Slow I/O
+// has a threshold of its own.
 using OpenStalls = std::function<void(u64 latency, const std::function<void(const Stall&)>& visit)>;
 
 // Something that the recorder feeds: a file, the flight recorder, metrics or a live view.
@@ -22,6 +23,9 @@ public:
     virtual void on_ordered_events(std::span<const Event>) {}
     virtual void on_exit(const Exit&) {}
     virtual void on_stall(const Stall&) {}
+    // Along with on_counts(), where the guests' I/O is watched.
+    virtual void on_disk_counts(const DiskRows&) {}
+    virtual void on_unseen_io(const UnseenIo&) {}
 
     // Whether the next tick needs on_counts() to be up to date.
     [[nodiscard]] virtual bool wants_counts(u64 /*now*/) const { return false; }

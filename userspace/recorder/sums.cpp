@@ -18,6 +18,7 @@ Phase longest_phase(const Stall& stall) {
 // Without the scheduler's events, whoever had the CPU may be innocent.
 Stall without_evidence(Stall stall) {
     stall.forget_others();
+    if (stall.io()) stall.io()->waits.clear();
     std::vector<Stretch>& stretches = stall.stretches;
     if (std::ssize(stretches) > 2 * stretches_at_each_end)
         stretches.erase(stretches.begin() + stretches_at_each_end,
@@ -49,7 +50,8 @@ std::vector<Stall> Sums::take(u64 now) {
                   [&](const auto& one) { return now >= one.second.due && !one.second.longest; });
     for (auto& [key, sum] : sums_) {
         if (now < sum.due || !sum.longest) continue;
-        complete.push_back(*std::exchange(sum.longest, {}));
+        complete.push_back(std::move(*sum.longest));
+        sum.longest.reset();
         sum.period = std::min(2 * sum.period, longest_period);
         sum.due += sum.period;
     }

@@ -71,7 +71,7 @@ void trace_thread(const Finding& finding, ExitDecoder& decoder, ThreadTree& thre
 
 void trace_vcpu(Finding& finding, ExitDecoder& decoder, u64 shortest_slice) {
     const Stall& stall = finding.stall;
-    if (stall.storm()) return;
+    if (stall.storm() || stall.io()) return;
     DecodedExit decoded = decode(finding, decoder, stall, shortest_slice);
     const u64 gaps = SelfTimes(decoded.tree).gaps;
     if (finding.tree && 4 * gaps > decoded.tree.total && gaps > SelfTimes(*finding.tree).gaps)

@@ -62,7 +62,8 @@ std::vector<Incident> find_incidents(Query& query) {
     const auto add_indexed = [&](const CatchIndex& index) {
         for (const Catch& one : index.catches) {
             add(one);
-            if (one.latency <= index.facts.info->slower_than) known.erase(one.key());
+            if (!one.is_request() && one.latency <= index.facts.info->slower_than)
+                known.erase(one.key());
         }
     };
     std::optional<StackNames> names;

@@ -29,6 +29,16 @@ Query::Query(const std::string& path, const Recording::Options& options,
     if (recordings_.size() == 1 && options.for_decoding) recordings_.front().load_with_next_scan();
 }
 
+void Query::take_thresholds(const Facts& facts) {
+    const Info& info = *facts.info;
+    threshold_ = std::max(threshold_, info.slower_than);
+    io_threshold_ = std::max(io_threshold_, info.slow_io);
+    if (!info.unseen_io.empty()) unseen_io_.insert("slow I/O may be missing: " + info.unseen_io);
+    for (const auto& [serial, why] : facts.unseen_io)
+        if (const Vm& vm = facts.vm(serial); selection_.passes(vm))
+            unseen_io_.insert(fmt::format("slow I/O of {} may be missing: {}", vm.label(), why));
+}
+
 bool Query::scan_index(const Recording& recording, const Handlers& handlers) {
     const fs::path& directory = recording.location().directory();
     const bool is_narrow = selection_.has_time_of_day() || !times_sought_.empty();
@@ -41,7 +51,7 @@ bool Query::scan_index(const Recording& recording, const Handlers& handlers) {
     const auto selected =
         std::ranges::count_if(index->catches, std::bind_front(&Query::selects, this));
     if (!selection_.touches(facts) && !selected) return true;
-    threshold_ = std::max(threshold_, facts.info->slower_than);
+    take_thresholds(facts);
     if (!handlers.index)
         return !times_sought_.empty() &&
                std::ranges::none_of(times_sought_, std::bind_front(has_time, std::cref(*index)));
@@ -69,6 +79,12 @@ void Query::scan_file(Recording& recording, const Handlers& handlers) {
             handlers.stall(recording, stall);
         };
     if (handlers.exit || !handlers.stall) wanted.exit = selected(handlers.exit);
+    if (handlers.disk_period)
+        wanted.disk_period = [&](const DiskPeriod& period) {
+            if (selection_.passes(facts, {period.key.vm, unknown_vcpu, Reason::of_io(false)},
+                                  period.begin, period.end))
+                handlers.disk_period(recording, period);
+        };
     if (handlers.guest_state)
         wanted.guest_state = [&](const GuestState& state) {
             const Event& exit = state.exit;
@@ -90,8 +106,7 @@ void Query::take_stock(const Recording& recording) {
     for (const std::string& text : facts.damage)
         damage_.push_back(fmt::format("{}: {}", recording.name(), text));
     const auto [begin, end] = selection_.clamp(facts, facts.span());
-    if (facts.is_flight() && begin <= end)
-        threshold_ = std::max(threshold_, facts.info->slower_than);
+    if (facts.is_flight() && begin <= end) take_thresholds(facts);
 }
 
 void Query::scan(const Handlers& handlers) {

@@ -18,6 +18,7 @@ public:
         std::function<void(Recording&, const Exit&)> exit;
         std::function<void(Recording&, const Stall&)> stall;
         std::function<void(Recording&, const Period&)> period;
+        std::function<void(Recording&, const DiskPeriod&)> disk_period;
         std::function<void(Recording&, const GuestState&)> guest_state;
         std::function<void(Recording&)> before_file, after_file;
         // With this, a file that has an index is not read, and `stall` gets unselected ones too.
@@ -41,6 +42,10 @@ public:
     [[nodiscard]] const std::vector<std::string>& damage() const { return damage_; }
     // The highest of the selected flight recordings; 0 if there is none.
     [[nodiscard]] u64 threshold() const { return threshold_; }
+    // The same for slow I/O; 0 if none of them watched it.
+    [[nodiscard]] u64 io_threshold() const { return io_threshold_; }
+    // A sentence for each reason why slow I/O of the selected VMs may be missing.
+    [[nodiscard]] const std::set<std::string>& unseen_io() const { return unseen_io_; }
     [[nodiscard]] bool has_exits() const { return has_exits_; }
     [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -48,6 +53,7 @@ private:
     void scan_file(Recording& recording, const Handlers& handlers);
     // Returns whether the file's index leaves no need to read it.
     bool scan_index(const Recording& recording, const Handlers& handlers);
+    void take_thresholds(const Facts& facts);
     void take_stock(const Recording& recording);
 
     std::string name_;
@@ -56,7 +62,8 @@ private:
     std::vector<u64> times_sought_;
     Losses losses_;
     std::vector<std::string> damage_;
-    u64 threshold_ = 0;
+    u64 threshold_ = 0, io_threshold_ = 0;
+    std::set<std::string> unseen_io_;
     std::set<const Recording*> covered_, counted_;  // those whose time, and whose losses, are known
     bool has_exits_ = false, was_scanned_ = false;
 };

@@ -27,6 +27,8 @@ public:
     void on_note(Note& note) {
         if (const auto* period = std::get_if<Period>(&note); period && handlers_.period)
             handlers_.period(*period);
+        if (const auto* period = std::get_if<DiskPeriod>(&note); period && handlers_.disk_period)
+            handlers_.disk_period(*period);
         if (!handlers_.exit && !handlers_.stall) return;
         if (const auto* stall = std::get_if<Stall>(&note)) caught_[stall->key()] = *stall;
         if (const auto* chain = std::get_if<Chain>(&note))
@@ -40,7 +42,7 @@ public:
     void finish() {
         tracker_.finish(facts_.last_time);
         for (const auto& [key, stall] : caught_) {
-            if (handlers_.exit && !stall.storm()) {
+            if (handlers_.exit && !stall.storm() && !stall.io()) {
                 Exit exit{stall};
                 clear_bystanders(exit, events_[key]);
                 handlers_.exit(exit);

@@ -23,6 +23,7 @@ public:
         ExitTracker::Take stall;
         std::function<void(const Period&)> period;
         std::function<void(const GuestState&)> guest_state;
+        std::function<void(const DiskPeriod&)> disk_period;
     };
 
     Recording(const std::string& path, Options options);

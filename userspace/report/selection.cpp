@@ -97,7 +97,7 @@ bool Selection::has_vm(const Vm& vm) {
 }
 
 bool Selection::has_vcpu(u16 vcpu) {
-    vcpus_seen_.insert(vcpu);
+    if (vcpu != unknown_vcpu) vcpus_seen_.insert(vcpu);
     return vcpus_.contains(vcpu);
 }
 
@@ -111,7 +111,7 @@ bool Selection::has_reason(const Reason& reason) {
 
 bool Selection::passes(const Facts& facts, const RowKey& key, u64 begin, u64 end) {
     start_ = std::min(start_, facts.first_time);
-    const bool is_vm = options_.vm.empty() || has_vm(facts.vm(key.vm));
+    const bool is_vm = passes(facts.vm(key.vm));
     const bool is_vcpu = is_vm && (vcpus_.empty() || has_vcpu(key.vcpu));
     const bool is_reason = options_.reasons.empty() || has_reason(key.reason);
     if (!is_vcpu || !is_reason) return false;
@@ -137,8 +137,7 @@ bool Selection::passes(const Facts& facts, const Stall& stall) {
 bool Selection::passes(const Catch& one) {
     Interval when = one.when();
     if (!one.is_finished) when.end += open_stall_period;
-    const bool is_selected =
-        (options_.vm.empty() || has_vm(one.vm)) && (!days_ || days_->meets(when));
+    const bool is_selected = passes(one.vm) && (!days_ || days_->meets(when));
     has_selected_stall_ |= is_selected;
     return is_selected;
 }
@@ -266,7 +265,7 @@ void Selection::require_reasons() const {
     if (!has_any) throw absence_of("exit with reason", options_.reasons, names);
 
     // A list may name a reason that did not occur, but not one that does not exist.
-    for (const u8 isa : {isa_vmx, isa_svm})
+    for (const u8 isa : {isa_vmx, isa_svm, isa_io})
         std::ranges::copy(Reason::all(isa), std::back_inserter(known));
     for (const std::string_view name : split(options_.reasons, ", "))
         if (std::ranges::none_of(known, [&](const Reason& one) { return one.is_called(name); }))

@@ -33,6 +33,7 @@ public:
     }
     // Only the VM and the time of day count.
     bool passes(const Catch& one);
+    bool passes(const Vm& vm) { return options_.vm.empty() || has_vm(vm); }
     // Call it for each file, read or not.
     void cover(const Facts& facts);
     // Whether the time of day leaves any of a file to read.

@@ -24,6 +24,8 @@ public:
         query_.scan({.exit = std::bind_front(&Summarizer::on_exit, this),
                      .stall = std::bind_front(&Summarizer::on_stall, this),
                      .period = std::bind_front(&Summarizer::on_period, this),
+                     .disk_period = [this](Recording&,
+                                           const DiskPeriod& one) { disks_[one.key].add(one.row); },
                      .guest_state = std::bind_front(&Summarizer::on_guest_state, this),
                      .after_file = std::bind_front(&Summarizer::after_file, this)});
         for (const auto& [key, row] : out_.rows) out_.total.add(row);
@@ -31,6 +33,7 @@ public:
         out_.losses = query_.losses();
         out_.damage = query_.damage();
         out_.slower_than = query_.threshold();
+        out_.unseen_io = query_.unseen_io();
         out_.days = query_.selection().days_covered();
         // Only the index has the moments since the last period.
         out_.counts_another_span |=
@@ -50,6 +53,8 @@ private:
         const Facts& facts = recording.facts();
         for (const auto& [key, row] : std::exchange(rows_, {}))
             out_.rows[{index_of(facts, key.vm), key.vcpu, key.reason}].add(row);
+        for (const auto& [key, row] : std::exchange(disks_, {}))
+            out_.disks[{index_of(facts, key.vm), key.device, key.backing}].add(row);
         for (const auto& [party, time] : std::exchange(behind_, {}))
             out_.waited_behind[name_of(party, facts)] += time;
 
@@ -138,8 +143,9 @@ private:
     Query& query_;
     Slowest slowest_;
     Summary out_;
-    // These three are of the present file.
+    // These four are of the present file.
     Rows rows_;  // by the VM's serial
+    DiskRows disks_;
     std::map<Party, u64> behind_;
     Interval periods_ = no_periods;
 
@@ -163,15 +169,20 @@ u64 Summary::waiting_with_names() const {
 
 Summary summarize(Query& query, size_t slowest) { return Summarizer(query, slowest).run(); }
 
-Summary summarize(const Rows& rows, const Vms& vms) {
+Summary summarize(const Rows& rows, const DiskRows& disks, const Vms& vms) {
     Summary out{.is_ours = true};
-    u32 last_serial = 0;
+    std::map<u32, u32> indices;  // by serial
+    const auto index_of = [&](u32 serial) {
+        const auto [known, is_new] = indices.try_emplace(serial, out.vms.size());
+        if (is_new) out.vms.push_back(find_or_empty(vms, serial));
+        return known->second;
+    };
     for (const auto& [key, row] : rows) {
-        if (std::exchange(last_serial, key.vm) != key.vm)
-            out.vms.push_back(find_or_empty(vms, key.vm));
-        out.rows[{u32(out.vms.size() - 1), key.vcpu, key.reason}] = row;
+        out.rows[{index_of(key.vm), key.vcpu, key.reason}] = row;
         out.total.add(row);
     }
+    for (const auto& [key, row] : disks)
+        out.disks[{index_of(key.vm), key.device, key.backing}] = row;
     return out;
 }
 

@@ -20,6 +20,8 @@ struct Summary {
 
     std::vector<Vm> vms;  // what `vm` indexes in the keys below
     Rows rows;
+    DiskRows disks;
+    std::set<std::string> unseen_io;
     Row total;
     std::vector<Finding> slowest;
     std::map<std::string, u64> waited_behind;
@@ -60,6 +62,6 @@ auto heaviest(const Map& map, size_t count, auto weight) {
 
 Summary summarize(Query& query, size_t slowest);
 // Of live counts, by the VMs' serials.
-Summary summarize(const Rows& rows, const Vms& vms);
+Summary summarize(const Rows& rows, const DiskRows& disks, const Vms& vms);
 
 }  // namespace kvmpt

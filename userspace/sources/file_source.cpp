@@ -118,6 +118,8 @@ void FileSource::on_note(Note note) {
         facts_.vms[vm->serial] = *vm;
         serials_[u64(vm->pid) << 16 | u16(vm->serial)] = vm->serial;
         listener_->on_vm(*vm);
+    } else if (const auto* unseen = std::get_if<UnseenIo>(&note)) {
+        facts_.unseen_io[unseen->vm] = unseen->why;
     } else if (const auto* progress = std::get_if<Progress>(&note)) {
         progress_time_ = progress->time;
         facts_.losses.add(progress->losses);

@@ -44,6 +44,9 @@ void take_line(const json& line, CatchIndex& index) {
         facts.vm_lives[vm.serial] = {line.at("since"), forever};
     } else if (line.contains("gone")) {
         facts.vm_lives[line["gone"]].end = line.at("since");
+    } else if (line.contains("unseen_io")) {
+        const UnseenIo unseen = line["unseen_io"];
+        facts.unseen_io[unseen.vm] = unseen.why;
     } else if (line.contains("clock")) {
         for (const json& reading : line["clock"])
             facts.wall_clock.add(reading.at(0), reading.at(1));
@@ -76,6 +79,8 @@ void CatchIndexWriter::add_end_of(const Vm& vm) {
 }
 
 void CatchIndexWriter::add(const Catch& one) { append(line_of({{"catch", one}})); }
+
+void CatchIndexWriter::add(const UnseenIo& one) { append(line_of({{"unseen_io", one}})); }
 
 void CatchIndexWriter::reach(const Progress& progress, u64 data_size) {
     if (!first_) first_ = {.time = progress.time, .wall_clock = progress.wall_clock};

@@ -27,6 +27,7 @@ public:
     void add(const Vm& vm);
     void add_end_of(const Vm& vm);
     void add(const Catch& one);
+    void add(const UnseenIo& one);
     // All catches up to this are listed, and the data is whole at this size.
     void reach(const Progress& progress, u64 data_size);
     void write_head(u64 data_size);

@@ -15,11 +15,6 @@ STORE_BY_NAME(Stack, kernel, user, memory)
 STORE_AS_LIST(Hop::Sample, stack, time)
 STORE_AS_LIST(Hop::Run, cpu, begin, end)
 
-void to_json(json& out, const Interval& span) { out = {span.begin, span.length()}; }
-void from_json(const json& in, Interval& span) {
-    span = {in.at(0), in.at(0).get<u64>() + in.at(1).get<u64>()};
-}
-
 STORE_AS_LIST(Resource, kind, token, pid)
 STORE_AS_LIST(CallSite, user, kernel)
 STORE_AS_LIST(ThreadEvent, time, kind, state, cpu, switches, site, on, by)

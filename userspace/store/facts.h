@@ -82,6 +82,7 @@ struct Facts {
     Vms vms;
     std::unordered_map<u32, Interval> vm_lives;  // by serial; only an index has them
     std::unordered_map<u32, std::string> task_names;
+    std::map<u32, std::string> unseen_io;  // by serial
     Losses losses;
     std::vector<std::string> damage;  // what could not be read, worded to follow the file's name
 
@@ -89,7 +90,7 @@ struct Facts {
     [[nodiscard]] bool is_flight() const { return info && info->slower_than; }
     // A flight recording has such exits only where they surround one that it caught.
     [[nodiscard]] bool is_below_threshold(const HostTime& exit) const {
-        return is_flight() && exit.latency() <= info->slower_than;
+        return is_flight() && !exit.reason.is_request() && exit.latency() <= info->slower_than;
     }
     // The same for all files of one recorder.
     [[nodiscard]] u64 run() const { return info ? info->run : 0; }

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "model/slow_io.h"
 #include "model/vm.h"
 
 template <typename T>
@@ -47,5 +48,13 @@ void take_list(const json& in, auto&... fields) {
 }
 
 STORE_BY_NAME(Vm, serial, pid, index, name, command, path, build_id)
+STORE_BY_NAME(UnseenIo, vm, why)
+
+inline void to_json(json& out, const Interval& span) { out = {span.begin, span.length()}; }
+inline void from_json(const json& in, Interval& span) {
+    span = {in.at(0), in.at(0).get<u64>() + in.at(1).get<u64>()};
+}
+
+STORE_BY_NAME(IoWait, on, name, pid, tid, when)
 
 }  // namespace kvmpt

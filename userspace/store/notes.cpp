@@ -11,7 +11,8 @@
 
 namespace kvmpt {
 
-STORE_BY_NAME(Info, format, release, run, slower_than, pt, guest_state, trace_guest)
+STORE_BY_NAME(Info, format, release, run, slower_than, pt, guest_state, trace_guest, slow_io,
+              unseen_io)
 STORE_BY_NAME(Reason, code, isa)
 STORE_BY_NAME(RowKey, vm, vcpu, reason)
 
@@ -71,6 +72,10 @@ void from_json(const json& in, Stretch& part) {
 STORE_BY_NAME(Row, exits, latency, split)
 STORE_BY_NAME(Progress, time, wall_clock, losses, counted_until)
 STORE_BY_NAME(Period, begin, end, key, row)
+STORE_BY_NAME(DiskKey, vm, device, backing)
+STORE_BY_NAME(DiskRow, latency, oldest)
+STORE_BY_NAME(DiskPeriod, begin, end, key, row)
+STORE_BY_NAME(SlowIo, device, backing, operation, waits)
 STORE_BY_NAME(Storm, guest_time, target, address)
 STORE_BY_NAME(StallSum, stalls, latency, begin, end, split)
 
@@ -81,6 +86,7 @@ void to_json(json& out, const Stall& stall) {
     out = static_cast<const HostTime&>(stall);
     out["exits"] = stall.exits();
     out["storm"] = stall.storm() ? json(*stall.storm()) : json();
+    if (stall.io()) out["io"] = *stall.io();
     if (stall.sum) out["sum"] = *stall.sum;
     if (stall.found != Stall::Found::no) out["found"] = stall.found;
 }
@@ -91,6 +97,7 @@ void from_json(const json& in, Stall& stall) {
         throw Corruption("it has a corrupt exit");
     stall.found = in.value("found", Stall::Found::no);
     if (in.contains("sum")) stall.sum = in["sum"].get<StallSum>();
+    if (in.contains("io")) stall.subject = in["io"].get<SlowIo>();
     const u32 exits = in.value("exits", 1U);
     if (exits > 1) stall.subject = PageWait{exits};
     if (!in.contains("storm") || in["storm"].is_null()) return;
@@ -100,8 +107,8 @@ void from_json(const json& in, Stall& stall) {
 namespace {
 
 // In the order of Note's alternatives.
-constexpr std::array note_names{"",       "info",   "vm",      "progress",
-                                "period", "caught", "excerpt", "chain"};
+constexpr std::array note_names{"",       "info",    "vm",    "progress",    "period",
+                                "caught", "excerpt", "chain", "disk_period", "unseen_io"};
 
 template <size_t index = 1>
 Note decode_named(const json& in) {

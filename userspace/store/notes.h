@@ -23,6 +23,8 @@ struct Info {
     u64 run = 0;          // nanoseconds since 1970 when the recorder started; its files share it
     u64 slower_than = 0;  // not 0 for a flight recording
     bool pt = false, guest_state = false, trace_guest = false;
+    u64 slow_io = 0;        // 0 if the guests' I/O was not watched
+    std::string unseen_io;  // why some or all of it was not, in a flight recording
 };
 
 // The recording reached `time`, with these losses since the last such note.
@@ -40,10 +42,18 @@ struct Period {
     Row row;
 };
 
+// The same, of one disk's requests.
+struct DiskPeriod {
+    u64 begin = 0, end = 0;
+    DiskKey key;
+    DiskRow row;
+};
+
 // A Stall is one that the flight recorder caught. A later note about it replaces an earlier one,
 // and so does a later Chain. An Excerpt adds to the earlier ones.
 // std::monostate stands for a note of a later release.
-using Note = std::variant<std::monostate, Info, Vm, Progress, Period, Stall, Excerpt, Chain>;
+using Note = std::variant<std::monostate, Info, Vm, Progress, Period, Stall, Excerpt, Chain,
+                          DiskPeriod, UnseenIo>;
 
 std::string encode_note(const Note& note);
 Note decode_note(std::string_view text);

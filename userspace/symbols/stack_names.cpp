@@ -13,6 +13,15 @@ Function kernel_function(std::string_view frame) {
                         Function::Home::kernel);
 }
 
+// A function whose end a probe follows seems to call itself, through the probe's trampoline.
+void drop_trampolines(CallPath& path) {
+    for (size_t i = 1; i + 1 < path.size(); ++i) {
+        if (!path[i].name.starts_with("bpf_trampoline")) continue;
+        const auto trampoline = path.begin() + ptrdiff_t(i);
+        path.erase(trampoline, trampoline + (path[i - 1].name == path[i + 1].name ? 2 : 1));
+    }
+}
+
 }  // namespace
 
 Function StackNames::function_at(const CodeFile& file, u64 offset) {
@@ -27,6 +36,7 @@ std::vector<CallPath> StackNames::paths_of(const Chain& chain) {
     for (const Stack& stack : chain.stacks) {
         CallPath& path = paths.emplace_back();
         for (const std::string& frame : stack.kernel) path.push_back(kernel_function(frame));
+        drop_trampolines(path);
         for (const Stack::Frame& frame : stack.user)
             path.push_back(function_at(chain.files[frame.file], frame.offset));
         std::erase_if(path, std::mem_fn(&Function::is_thunk));

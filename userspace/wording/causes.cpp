@@ -76,6 +76,16 @@ constexpr auto cause_words = std::to_array<CauseWords>({
     {Root::asleep, "asleep", "still asleep{where}", see_its_stack, "asleep{where}"},
     {Root::deadlock, "deadlock", "in a deadlock of {thread} and {other}",
      "Restart the VM, and report the stacks below to the VMM's makers."},
+    {Root::io_limit, "io_limit", "throttled by the io.max of cgroup {name}",
+     "Raise that cgroup's io.max, or find why the guest does so much I/O."},
+    {Root::io_throttle, "io_throttle", "throttled by QEMU's I/O limit for that disk",
+     "Raise the disk's limit, as with virsh blkdeviotune."},
+    {Root::frozen_files, "frozen_files", "waiting for a frozen file system of the host",
+     "Find what runs fsfreeze or takes snapshots there; fsfreeze -u thaws it."},
+    {Root::server, "server", "waiting for the server of {name}",
+     "Find why that server, or the network to it, is slow to answer."},
+    {Root::held_in_vmm, "held_in_vmm", "held inside QEMU",
+     "Look for a block job, a drain or a full backend at that time in the manager's log."},
 });
 
 }  // namespace

@@ -36,6 +36,19 @@ std::string by(const Diagnosis& diagnosis, const char* preposition, u32 tid) {
     return tid ? fmt::format(" {} {}", preposition, thread_name(diagnosis, tid)) : "";
 }
 
+std::string request_wait_text(const Hop& hop) {
+    switch (hop.on) {
+        case IoWait::On::vmm: return "was held inside QEMU";
+        case IoWait::On::thread: return "waited for a thread";
+        case IoWait::On::disk: return "waited for disk " + hop.name;
+        case IoWait::On::io_limit: return "was throttled by the io.max of cgroup " + hop.name;
+        case IoWait::On::frozen_files: return "waited for the frozen file system of " + hop.name;
+        case IoWait::On::throttle: return "was throttled by QEMU";
+        case IoWait::On::server: return "waited for the server of " + hop.name;
+        default: return "waited where the recorder did not see";
+    }
+}
+
 std::string action_text(const Diagnosis& diagnosis, const Hop& hop) {
     switch (hop.kind) {
         case Hop::Kind::running: return hop.tid ? "ran" : "had the CPU";
@@ -109,6 +122,7 @@ std::string function_of(const Diagnosis& diagnosis, const Hop& hop) {
 std::string hop_text(const Diagnosis& diagnosis, const Hop& hop) {
     if (hop.kind == Hop::Kind::unknown && !hop.tid)
         return "the scheduler's history lacks this time";
+    if (hop.kind == Hop::Kind::request) return "the guest's request " + request_wait_text(hop);
     std::string text = thread_name(diagnosis, hop.tid) + " " + action_text(diagnosis, hop);
     if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::signal && hop.count > 1)
         text += fmt::format(" {} times", grouped(hop.count));

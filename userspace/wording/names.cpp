@@ -174,6 +174,17 @@ std::string text_of(const OwnTime& own, const Facts& facts) {
     return fmt::format("{}", fmt::join(parts, ", "));
 }
 
+std::string disk_text(const std::string& device, const std::string& backing) {
+    return device.empty() || backing.empty() ? device + backing : device + " on " + backing;
+}
+
+std::string request_text(const Stall& stall) {
+    const SlowIo& io = *stall.io();
+    const std::string disk = disk_text(io.device, io.backing);
+    if (disk.empty()) return "a request of the guest";
+    return io.operation.empty() ? "a request to " + disk : "a " + io.operation + " of " + disk;
+}
+
 std::string target_text(const Storm& storm) {
     if (storm.target != port && storm.target != address) return "";
     std::string place =

@@ -25,4 +25,9 @@ std::string text_of(const OwnTime& own, const Facts& facts);
 // Like "port 0x3fd (the serial port COM1)"; empty if the storm's target is not known.
 std::string target_text(const Storm& storm);
 
+// Like "virtio-blk vda on /dev/sda"; empty if neither is known.
+std::string disk_text(const std::string& device, const std::string& backing);
+// Of slow I/O, like "a read of virtio-blk vda on /dev/sda".
+std::string request_text(const Stall& stall);
+
 }  // namespace kvmpt

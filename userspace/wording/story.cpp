@@ -22,8 +22,9 @@ public:
                   .function = function_of(diagnosis_, *path_.back()),
                   .advice = words.advice};
         story_.text = in_context(filled_in(text_for(words)));
+        if (diagnosis_.stall.io()) story_.text = in_request(story_.text);
         if (diagnosis_.stall.sum) story_.text += ", with no stacks saved";
-        if (diagnosis_.evidence.has_timeline) add_lines(diagnosis_.evidence.chain->hops, 0);
+        if (diagnosis_.has_chain()) add_lines(diagnosis_.evidence.chain->hops, 0);
         for (const Hop& hop : diagnosis_.evidence.chain->threads)
             story_.threads.push_back(standing_of(hop));
         return std::move(story_);
@@ -74,7 +75,8 @@ private:
             fmt::arg("where", where()), fmt::arg("where_if_own_io", is_own_io ? where() : ""),
             fmt::arg("thread", name(last.tid)), fmt::arg("other", name(last.other)),
             fmt::arg("did", last.tid ? name(last.tid) + " did" : "happened"),
-            fmt::arg("name", last.name), fmt::arg("signal", signal_text(diagnosis_, last)),
+            fmt::arg("name", root_.name.empty() ? last.name : root_.name),
+            fmt::arg("signal", signal_text(diagnosis_, last)),
             fmt::arg("times", count_of(last.count, "time")),
             fmt::arg("limit", limit_text(root_.limit)), fmt::arg("neighbours", neighbours_text()),
             fmt::arg("storm", storm_text()));
@@ -122,6 +124,16 @@ private:
         if (waiter && *waiter + 1 < path_.size()) text += lock_context(*waiter);
         if (diagnosis_.stall.storm()) text += ", " + storm_text();
         return text;
+    }
+
+    [[nodiscard]] std::string in_request(std::string text) const {
+        const Hop& request = *path_.front();
+        if (request.on == IoWait::On::server && root_.kind != Cause::Kind::server)
+            text =
+                fmt::format("waiting for its server {}, which was {}", name(path_[1]->tid), text);
+        if (root_.kind == Cause::Kind::server && path_.size() > 1 && path_[1]->tid)
+            text += ", " + name(path_[1]->tid);
+        return text + ", for " + request_text(diagnosis_.stall);
     }
 
     [[nodiscard]] const Cause* root_at(const Hop& hop) const {

@@ -25,7 +25,7 @@ enum { SIGKILL = 9, SIGSTOP = 19, SIGTTOU = 22 };
 enum { FUTEX_WAIT = 0, FUTEX_LOCK_PI = 6, FUTEX_WAIT_BITSET = 9, FUTEX_PRIVATE = 128 };
 enum { SYSCALL_FUTEX = 202, PAGE_SIZE = 4096 };
 
-enum cgroup_subsys_id { memory_cgrp_id, freezer_cgrp_id };
+enum cgroup_subsys_id { memory_cgrp_id, freezer_cgrp_id, io_cgrp_id };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -93,6 +93,10 @@ struct mm_struct {
     unsigned long arg_start, arg_end;
 };
 
+struct list_head {
+    struct list_head* next;
+};
+
 struct hlist_head {
     struct hlist_node {
         struct hlist_node* next;
@@ -118,7 +122,12 @@ struct task_struct {
     bool throttled;
     unsigned in_iowait : 1, frozen : 1;
     unsigned long nvcsw, nivcsw;
-    struct task_struct* parent;
+    char comm[16];
+    void* stack;
+    struct task_struct *parent, *group_leader;
+    struct signal_struct* signal;
+    struct list_head thread_node;
+    struct files_struct* files;
     struct pid* thread_pid;
     struct hlist_node pid_links[1];
     struct mm_struct* mm;
@@ -179,3 +188,12 @@ extern const struct llist_head raised_list __ksym __weak;
 // Each kernel has one of the two.
 extern const int __preempt_count __ksym __weak;
 extern const struct pcpu_hot pcpu_hot __ksym __weak;
+
+static __always_inline __u32 hash(__u64 first, __u64 second) {
+    const __u64 golden_ratio = 0x9e3779b97f4a7c15;
+    return (first * golden_ratio + second) * golden_ratio >> 32;
+}
+
+static __always_inline __u32 number_of(struct gendisk* disk) {
+    return disk->major << 20 | disk->first_minor;
+}

@@ -11,13 +11,14 @@ class Trail;
 namespace rules {
 
 using Rule = void(Trail&);
-Rule real_time_throttling, neighbour, auto_converge, pause, memory_limit, full_backend, storm,
-    own_code, sleep, thread_state;
+Rule slow_io, real_time_throttling, neighbour, auto_converge, pause, memory_limit, full_backend,
+    storm, own_code, sleep, thread_state;
 
 // Each gets the time that those before it leave. The rest goes to the hops behind, or is unknown.
 inline constexpr std::array in_order{
-    real_time_throttling, neighbour, auto_converge, pause, memory_limit,
-    full_backend,         storm,     own_code,      sleep, thread_state};
+    slow_io,      real_time_throttling, neighbour, auto_converge, pause,
+    memory_limit, full_backend,         storm,     own_code,      sleep,
+    thread_state};
 
 }  // namespace rules
 
@@ -30,7 +31,10 @@ public:
     explicit Trail(const Diagnosis& of) : diagnosis(of), evidence(of.evidence) {}
 
     [[nodiscard]] const Hop& hop() const { return *path_.back(); }
+    [[nodiscard]] const Hop& first_hop() const { return *path_.front(); }
     [[nodiscard]] bool is_vcpus_own() const { return path_.size() == 1; }
+    // Null for the first.
+    [[nodiscard]] const Hop* waiter() const { return is_vcpus_own() ? nullptr : path_.rbegin()[1]; }
     // The hop that waited for this one, if that was for its CPU.
     [[nodiscard]] const Hop* waiter_for_cpu() const;
     [[nodiscard]] bool shows(Trait trait) const { return evidence.shows(hop(), trait); }

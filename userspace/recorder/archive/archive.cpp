@@ -112,6 +112,7 @@ void Archive::open_file() {
         writer_->add(record, {});
     describe_processes();
     for (const auto& [serial, vm] : vms_) on_vm(vm);
+    for (const auto& [serial, unseen] : unseen_io_) add(unseen);
     writer_->checkpoint();
     size_when_opened_ = writer_->size();
     if (!error() || is_stream()) disk_.publish_folder();
@@ -176,8 +177,16 @@ void Archive::on_vm(const Vm& vm) {
     guests_.introduce(vm, *writer_, disk_, round_time_);
 }
 
+void Archive::add(const UnseenIo& unseen) {
+    unseen_io_[unseen.vm] = unseen;
+    writer_->introduce(unseen.vm);
+    writer_->add(Note(unseen));
+    if (index_) index_->add(unseen);
+}
+
 void Archive::on_vm_gone(const Vm& vm) {
     vmm_pids_.erase(vm.pid);
+    unseen_io_.erase(vm.serial);
     if (index_) index_->add_end_of(vm);
 }
 

@@ -56,6 +56,8 @@ public:
     void on_sideband(const perfdata::Record& record, const perfdata::Origin& origin);
     void on_vm(const Vm& vm);
     void on_vm_gone(const Vm& vm);
+    // Each later file has it too.
+    void add(const UnseenIo& unseen);
     void on_guest_state(const GuestState& state) { guests_.observe(state); }
     // Saves the code that it needs too. `files` become its list of them.
     void add_excerpt(Excerpt excerpt, const std::vector<perfdata::CodeMapping>& files);
@@ -99,6 +101,7 @@ private:
     const Vms& vms_;
     ProcessTable& processes_;
     std::set<u32> vmm_pids_, pids_with_new_vms_;
+    std::map<u32, UnseenIo> unseen_io_;  // by serial
     Losses& losses_;
     Losses stored_losses_;
     std::optional<TemporaryDirectory> scratch_;  // a stream's files wait here until its end

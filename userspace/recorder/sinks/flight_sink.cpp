@@ -26,7 +26,7 @@ FlightSink::FlightSink(const EventSource& source, Archive& archive, TraceCapture
       source_(source),
       losses_(losses),
       options_(std::move(options)),
-      cases_(options_.threshold),
+      cases_(options_.threshold, options_.io_threshold),
       storms_(options_.threshold, std::bind_front(&Cases::on_stall, &cases_)),
       unwinders_(options_.launch),
       casebook_(archive, cases_, source.vms(), bool(options_.tell), options_.launch) {}
@@ -87,12 +87,10 @@ void FlightSink::on_guest_state(const GuestState& state) {
 
 void FlightSink::on_stall(const Stall& stall) {
     cases_.on_stall(stall);
-    storms_.add(stall);
+    if (!stall.io()) storms_.add(stall);
 }
 
-void FlightSink::on_counts(const Rows& rows) {
-    for (const auto& [key, row] : rows) rows_[key].add(row);
-}
+void FlightSink::on_counts(const Rows& rows) { add_rows(rows_, rows); }
 
 // A long period can outlast what the source knows of a VM.
 void FlightSink::on_vm_gone(const Vm& vm) {
@@ -210,6 +208,10 @@ void FlightSink::end_period(u64 now) {
         if (const auto gone = gone_.extract(key.vm)) archive_.writer().add(Note(gone.mapped()));
         archive_.writer().introduce(key.vm);
         archive_.writer().add(Note(Period{period_begin_, now, key, std::move(row)}));
+    }
+    for (auto& [key, row] : std::exchange(disk_rows_, {})) {
+        archive_.writer().introduce(key.vm);
+        archive_.writer().add(Note(DiskPeriod{period_begin_, now, key, std::move(row)}));
     }
     unsaved_periods_.emplace_back(archive_.next_checkpoint(), exits);
     gone_.clear();

@@ -24,6 +24,7 @@ public:
         Sampler* sampler = nullptr;                  // without one, catches have no excerpts
         std::function<void(const CatchNews&)> tell;  // without it, none is diagnosed
         std::launch launch = std::launch::async;
+        u64 io_threshold = forever;
     };
 
     FlightSink(const EventSource& source, Archive& archive, TraceCapture& trace, Losses& losses,
@@ -37,6 +38,8 @@ public:
     void on_stall(const Stall& stall) override;
     void on_vm_gone(const Vm& vm) override;
     void on_counts(const Rows& rows) override;
+    void on_disk_counts(const DiskRows& rows) override { add_rows(disk_rows_, rows); }
+    void on_unseen_io(const UnseenIo& unseen) override { archive_.add(unseen); }
     void on_run(const Run& run, bool has_ended) override { storms_.add(run, has_ended); }
     [[nodiscard]] bool wants_counts(u64 now) const override {
         return is_period_over(now) || archive_.is_due_to_rotate();
@@ -95,6 +98,7 @@ private:
     std::map<u32, Recent> cpus_;
     size_t events_kept_ = 0;
     Rows rows_;
+    DiskRows disk_rows_;
     Vms gone_;  // in this period
     u64 period_begin_ = 0, period_length_ = 0;
     std::deque<std::pair<u64, u64>> unsaved_periods_;  // the checkpoint and the exits of each

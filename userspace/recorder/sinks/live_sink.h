@@ -13,6 +13,7 @@ public:
         u64 duration = 0;
         u64 longest_stall = 0;  // be it unfinished, or made of many exits
         Rows rows;
+        DiskRows disks;
     };
 
     explicit LiveSink(u64 interval = 0) : interval_(interval) {}
@@ -29,6 +30,7 @@ public:
             counts_.longest_stall = std::max(counts_.longest_stall, row.latency.max());
         }
     }
+    void on_disk_counts(const DiskRows& rows) override { add_rows(counts_.disks, rows); }
     [[nodiscard]] bool wants_counts(u64 now) const override {
         return counts_.duration + now - now_ >= interval_;
     }

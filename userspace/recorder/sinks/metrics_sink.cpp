@@ -23,6 +23,20 @@ std::string heading(std::string_view name, std::string_view type, std::string_vi
 
 double seconds(u64 time) { return double(time) / second; }
 
+std::string histogram(std::string_view name, std::string_view labels, const Histogram& times,
+                      u64 first_bound) {
+    std::string out;
+    const auto line = [&](std::string_view suffix, std::string_view more, auto value) {
+        out += fmt::format("kvmpt_{}_{}{{{}{}}} {}\n", name, suffix, labels, more, value);
+    };
+    for (u64 bound = first_bound; bound <= first_bound << 22; bound *= 4)
+        line("bucket", fmt::format(R"(,le="{}")", seconds(bound)), times.count_below(bound));
+    line("bucket", R"(,le="+Inf")", times.count());
+    line("sum", "", seconds(times.sum()));
+    line("count", "", times.count());
+    return out;
+}
+
 }  // namespace
 
 void MetricsSink::require_place(const fs::path& path) {
@@ -41,6 +55,13 @@ MetricsSink::MetricsSink(const Vms& vms, const Losses& losses, Options options)
 
 void MetricsSink::on_vm_gone(const Vm& vm) {
     rows_.erase(rows_.lower_bound({vm.serial}), rows_.lower_bound({vm.serial + 1}));
+    disks_.erase(disks_.lower_bound({vm.serial}), disks_.lower_bound({vm.serial + 1}));
+}
+
+void MetricsSink::on_disk_counts(const DiskRows& rows) {
+    for (auto& [key, row] : disks_) row.oldest = 0;
+    for (const auto& [key, row] : rows)
+        if (vms_.contains(key.vm)) disks_[key].add(row);
 }
 
 void MetricsSink::count(const CatchNews& news) {
@@ -125,6 +146,25 @@ std::string MetricsSink::render_stalls() const {
     return out;
 }
 
+std::string MetricsSink::render_disks() const {
+    std::map<std::string, DiskRow> series;
+    for (const auto& [key, row] : disks_)
+        if (const auto vm = vms_.find(key.vm); vm != vms_.end())
+            series[fmt::format(R"(vm={},pid="{}",device={},backing={})",
+                               label_value(vm->second.name_or_command()), vm->second.pid,
+                               label_value(key.device), label_value(key.backing))]
+                .add(row);
+    std::string out = heading("disk_latency_seconds", "histogram",
+                              "Time of a VMM's requests to the host's files.");
+    for (const auto& [labels, row] : series)
+        out += histogram("disk_latency_seconds", labels, row.latency, 1 << 14);
+    out += heading("disk_oldest_request_seconds", "gauge", "The age of the oldest that waits.");
+    for (const auto& [labels, row] : series)
+        out += fmt::format("kvmpt_disk_oldest_request_seconds{{{}}} {}\n", labels,
+                           seconds(row.oldest));
+    return out;
+}
+
 std::string MetricsSink::render() const {
     // VMs of one process, or with a reused pid, share their labels.
     std::map<std::string, Row> series;
@@ -142,19 +182,9 @@ std::string MetricsSink::render() const {
         out += fmt::format("kvmpt_exits_total{{{}}} {}\n", labels, row.exits);
     out += heading("exit_latency_seconds", "histogram",
                    "Time from a VM exit to the next entry, halts aside.");
-    for (const auto& [labels, row] : series) {
-        const auto line = [&, &labels = labels](std::string_view suffix, std::string_view more,
-                                                auto value) {
-            out += fmt::format("kvmpt_exit_latency_seconds_{}{{{}{}}} {}\n", suffix, labels, more,
-                               value);
-        };
-        for (u64 bound = 1 << 10; bound <= 1ULL << 32; bound *= 4)
-            line("bucket", fmt::format(R"(,le="{}")", seconds(bound)),
-                 row.latency.count_below(bound));
-        line("bucket", R"(,le="+Inf")", row.latency.count());
-        line("sum", "", seconds(row.latency.sum()));
-        line("count", "", row.latency.count());
-    }
+    for (const auto& [labels, row] : series)
+        out += histogram("exit_latency_seconds", labels, row.latency, 1 << 10);
+    out += render_disks();
     out += render_stalls();
     const auto add_counter = [&](const char* name, const auto& value, const char* help) {
         out += heading(name, "counter", help) +

@@ -34,6 +34,7 @@ public:
     void on_counts(const Rows& rows) override {
         for (const auto& [key, row] : rows) rows_[{key.vm, 0, key.reason}].add(row);
     }
+    void on_disk_counts(const DiskRows& rows) override;
     [[nodiscard]] bool wants_counts(u64 now) const override { return timer_.is_due(now); }
     void on_vm_gone(const Vm& vm) override;
     void count(const CatchNews& news);
@@ -50,6 +51,7 @@ private:
 
     void forget_old_stalls();
     [[nodiscard]] std::string render_stalls() const;
+    [[nodiscard]] std::string render_disks() const;
     [[nodiscard]] std::string render() const;
     void write(const std::string& text);
     void update();
@@ -58,6 +60,7 @@ private:
     const Losses& losses_;
     Options options_;
     Rows rows_;
+    DiskRows disks_;
     std::map<std::pair<std::string, std::string>, Stalls> stalls_;  // by VM and cause
     u64 now_ = 0;
     Periodic timer_{5 * second};

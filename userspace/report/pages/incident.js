@@ -13,7 +13,7 @@ function drawIncident() {
   if (!incident || incident.count < 2) return;
   add(document.body, 'h2', `${plural(incident.count, 'stall')} with this cause at this moment`);
   const draw = (parent, stalls) => table(parent, ['Time', 'Length', 'VM', 'vCPU', 'Exit'], [0, 2, 4],
-    stalls.map(stall => [stall.time.slice(11, 23), lengthOf(stall), stall.vm.label, stall.vcpu, stall.id]));
+    stalls.map(stall => [stall.time.slice(11, 23), lengthOf(stall), stall.vm.label, stall.vcpu < 0 ? '' : stall.vcpu, stall.id]));
   draw(document.body, incident.stalls.slice(0, 10));
   const rest = incident.stalls.slice(10);
   if (rest.length) disclose(document.body, `The next ${count(rest.length)} by length`, false, parent => draw(parent, rest));

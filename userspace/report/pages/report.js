@@ -102,6 +102,10 @@ add(document.body, 'p', `${count(data.exits)} exits in ${time(data.duration_ns)}
 for (const caveat of [...data.caveats, ...data.damage]) add(document.body, 'p', caveat);
 drawLatency();
 drawVms();
+if (data.disks.length)
+  drawTable('I/O requests', ['VM', 'Device', 'Backed by', 'Count', 'p50', 'p99', 'Max', 'Oldest'], [0, 1, 2],
+    data.disks.map(disk => [disk.vm.label, disk.device, disk.backing, count(disk.count),
+                            ...['p50', 'p99', 'max', 'oldest'].map(key => disk[key + '_ns'] ? time(disk[key + '_ns']) : '-')]));
 if (data.is_split)
   drawTable('Time outside the guests', ['Where', 'Time', 'Share'], [0], Object.entries(data.split_ns).map(
     ([key, ns]) => [data.phases[key], time(ns), (100 * ns / (data.total_ns || 1)).toFixed(1) + '%']));

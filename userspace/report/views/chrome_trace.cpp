@@ -2,6 +2,7 @@
 #include "report/views/chrome_trace.h"
 
 #include "report/views/json.h"
+#include "wording/names.h"
 #include "wording/story.h"
 
 namespace kvmpt {
@@ -27,7 +28,7 @@ public:
     // The calls within an exit that has been added.
     void add(const Finding& finding) {
         // Calls must lie within one exit's slice.
-        if (finding.stall.exits() > 1) return;
+        if (finding.stall.exits() != 1) return;
         const Track track = track_of(finding.facts(), finding.stall);
         // A viewer nests equal spans in the order they come, and callers end last.
         std::vector<Slice> slices(finding.slices.rbegin(), finding.slices.rend());
@@ -52,9 +53,11 @@ public:
                               json_string(story.advice)));
         for (const Story::Line& line : story.chain) {
             track.thread = ++last_id_;
-            add_name(
-                track, "thread",
-                fmt::format("{:>>{}} {}", "", line.depth + 1, thread_name(finding, line.hop->tid)));
+            const bool is_request = line.hop->kind == Hop::Kind::request;
+            add_name(track, "thread",
+                     fmt::format(
+                         "{:>>{}} {}", "", line.depth + 1,
+                         is_request ? request_text(stall) : thread_name(finding, line.hop->tid)));
             for (const auto& [begin, end] : line.hop->spans)
                 add_slice(track, "chain", line.text, begin, end,
                           fmt::format(R"(,"args":{{"total_ns":{}}})", line.hop->time));

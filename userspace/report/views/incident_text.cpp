@@ -38,7 +38,9 @@ void print_incidents(const std::vector<Incident>& incidents, const Query& query,
         print_incident(incident, width);
         stalls += incident.tally.stalls;
     }
-    const std::string threshold = format_time(query.threshold());
+    std::string threshold = format_time(query.threshold());
+    if (query.io_threshold() && query.io_threshold() != query.threshold())
+        threshold += fmt::format(" (I/O: {})", format_time(query.io_threshold()));
     if (incidents.empty())
         fmt::print("No stall over {} was caught.\n", threshold);
     else

@@ -16,13 +16,34 @@ std::string dump(Json answer, const Query& query) {
     answer["damage"] = query.damage();
     answer["covered"] = describe_days(query.selection().days_covered());
     answer["slower_than_ns"] = query.threshold();
+    answer["slow_io_ns"] = query.io_threshold();
+    answer["unseen_io"] = query.unseen_io();
     return dump(answer);
 }
 
-Json describe(const Summary& summary, const RowKey& key, const Row& row) {
+Json describe(const Histogram& histogram) {
     Json buckets = Json::array();
-    for (const auto& [bucket, count] : row.latency.buckets())
+    for (const auto& [bucket, count] : histogram.buckets())
         buckets.push_back({Histogram::lowest_in(bucket), count});
+    return buckets;
+}
+
+Json describe_disks(const Summary& summary) {
+    Json list = Json::array();
+    for (const auto& [key, row] : summary.disks)
+        list.push_back({{"vm", describe(summary.vms[key.vm])},
+                        {"device", key.device},
+                        {"backing", key.backing},
+                        {"count", row.latency.count()},
+                        {"p50_ns", row.latency.percentile(50)},
+                        {"p99_ns", row.latency.percentile(99)},
+                        {"max_ns", row.latency.max()},
+                        {"oldest_ns", row.oldest},
+                        {"histogram", describe(row.latency)}});
+    return list;
+}
+
+Json describe(const Summary& summary, const RowKey& key, const Row& row) {
     return {{"vm", describe(summary.vms[key.vm])},
             {"vcpu", vcpu_number(key.vcpu)},
             {"reason", key.reason.name()},
@@ -36,7 +57,7 @@ Json describe(const Summary& summary, const RowKey& key, const Row& row) {
             {"max_ns", row.latency.max()},
             {"total_ns", row.split.total()},
             {"split_ns", describe(row.split)},
-            {"histogram", buckets}};
+            {"histogram", describe(row.latency)}};
 }
 
 Json describe(const Summary& summary, const Summary::Addresses& addresses) {
@@ -83,6 +104,7 @@ std::string json_of(const Summary& summary) {
                  {"waited_behind", behind},
                  {"losses", describe(summary.losses)},
                  {"rows", rows},
+                 {"disks", describe_disks(summary)},
                  {"slowest", describe(summary.slowest)},
                  {"pages", describe(summary, summary.pages)},
                  {"mmio", describe(summary, summary.mmio)},

@@ -32,9 +32,9 @@ Json describe_limit(const Limit& limit) {
 }
 
 Json describe_lines(const Finding& finding, const std::vector<Story::Line>& lines) {
-    constexpr std::array kinds{"unknown",   "running", "interrupted", "waiting",
-                               "throttled", "asleep",  "page",        "stopped",
-                               "traced",    "frozen",  "kick",        "waking"};
+    constexpr std::array kinds{"unknown", "running", "interrupted", "waiting", "throttled",
+                               "asleep",  "page",    "stopped",     "traced",  "frozen",
+                               "kick",    "waking",  "request"};
     Json list = Json::array();
     for (const auto& [hop, depth, text, function, source] : lines) {
         Json stack = Json::array(), spans = Json::array();
@@ -57,7 +57,7 @@ Json describe_lines(const Finding& finding, const std::vector<Story::Line>& line
 void add_root_cause(const Finding& finding, Json& out) {
     const Story story = story_of(finding);
     const Cause& root = finding.root_cause();
-    const Hop last = finding.evidence.has_timeline ? *root.path.back() : Hop();
+    const Hop last = finding.has_chain() ? *root.path.back() : Hop();
     out["root_cause"] = {
         {"kind", story.key},
         {"text", story.text},
@@ -165,6 +165,11 @@ Json describe(const std::vector<Finding>& findings) {
             out["split_ns"]["guest"] = exit.storm()->guest_time;
             out["storm"] = {{"target", target_text(*exit.storm())}};
         }
+        if (const SlowIo* io = exit.io())
+            out["request"] = {{"device", io->device},
+                              {"backing", io->backing},
+                              {"operation", io->operation},
+                              {"text", request_text(exit)}};
         if (const std::optional<StallSum>& sum = exit.sum)
             out["sum"] = {{"count", sum->stalls},
                           {"total_ns", sum->latency},
@@ -172,7 +177,7 @@ Json describe(const std::vector<Finding>& findings) {
                           {"end_ns", sum->end},
                           {"split_ns", describe(sum->split)}};
         if (exit.found != Stall::Found::no) out["began_before_recorder"] = true;
-        if (finding.evidence.has_timeline || exit.storm()) add_root_cause(finding, out);
+        if (finding.has_chain() || exit.storm()) add_root_cause(finding, out);
         if (finding.tree) {
             out["resolution_ns"] = finding.resolution;
             out["calls_from"] = finding.tree_is_from_trace ? "trace" : "stacks";

@@ -3,6 +3,7 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "report/views/text.h"
+#include "wording/names.h"
 #include "wording/story.h"
 
 namespace kvmpt {
@@ -66,6 +67,13 @@ void print_vms(const Summary& summary) {
                    format_time(totals[most_vms_listed].second.latency.max()));
 }
 
+void print_disks(const Summary& summary, bool lists_all, size_t width) {
+    if (summary.disks.empty()) return;
+    print_heading("I/O requests");
+    const size_t most = lists_all ? summary.disks.size() : most_vms_listed;
+    for (const std::string& line : disk_lines(summary, most)) print_clipped(line, width);
+}
+
 void print_waited_behind(const Summary& summary, size_t width) {
     for (const auto& [task, time] : heaviest(summary.waited_behind, 3, std::identity()))
         print_clipped(fmt::format("  {:>28}  behind {}", format_time(time), task), width);
@@ -98,11 +106,12 @@ void print_slowest(const Summary& summary, size_t width) {
     print_heading("Slowest exits (kvmpt explain --exit ID)");
     for (const Finding& finding : summary.slowest) {
         const Stall& exit = finding.stall;
-        print_wrapped(
-            fmt::format("  {:>7}  {}  {} of {} vCPU {}{}", format_time(exit.latency()), exit.id(),
-                        exit.reason.name(), printable(finding.vm().label()), vcpu_number(exit.vcpu),
-                        exit.ending == Exit::Ending::open ? ", unfinished" : ""),
-            width);
+        print_wrapped(fmt::format("  {:>7}  {}  {} of {}{}{}", format_time(exit.latency()),
+                                  exit.id(), exit.reason.name() + (exit.io() ? " request" : ""),
+                                  printable(finding.vm().label()),
+                                  exit.io() ? "" : fmt::format(" vCPU {}", vcpu_number(exit.vcpu)),
+                                  exit.ending == Exit::Ending::open ? ", unfinished" : ""),
+                      width);
         if (!summary.is_ours) continue;
         const Story story = story_of(finding);
         if (const u64 time = finding.wall_time())
@@ -133,6 +142,20 @@ std::string row_heading() {
 std::string row_text(const RowKey& key, const Row& row, u64 duration) {
     return fmt::format("{:>4} {:<20}{}", vcpu_number(key.vcpu), key.reason.name(),
                        figures_of(row, duration));
+}
+
+std::vector<std::string> disk_lines(const Summary& summary, size_t most) {
+    if (summary.disks.empty()) return {};
+    std::vector<std::string> lines{fmt::format("{}{:>8}  DISK", heading_of_figures(), "OLDEST")};
+    const auto longest = [](const DiskRow& row) { return std::max(row.latency.max(), row.oldest); };
+    for (const auto& [key, row] : heaviest(summary.disks, most, longest))
+        lines.push_back(fmt::format(
+            "{}{:>8}  {} {}", figures_of({row.latency.count(), row.latency}, summary.duration),
+            row.oldest ? format_time(row.oldest) : "-", summary.vms[key.vm].label(),
+            disk_text(key.device, key.backing)));
+    if (summary.disks.size() > most)
+        lines.push_back("and " + count_of(summary.disks.size() - most, "quicker disk"));
+    return lines;
 }
 
 std::string coverage_text(const std::vector<Interval>& days) {
@@ -171,6 +194,7 @@ std::vector<std::string> caveats_of(const Summary& summary) {
     if (summary.slower_than)
         caveats.push_back(fmt::format("A flight recording: it lists only exits slower than {}.",
                                       format_time(summary.slower_than)));
+    for (const std::string& line : summary.unseen_io) caveats.push_back("Some " + line + ".");
     if (!summary.counts_another_span) return caveats;
     const auto [begin, end] = summary.counted;
     if (begin >= end)
@@ -197,6 +221,7 @@ void print_summary(const Summary& summary, bool lists_all, size_t width) {
             print_vms(summary);
         print_split(summary, width);
     }
+    print_disks(summary, lists_all, width);
     print_slowest(summary, width);
     print_addresses(summary, "Hottest guest pages", summary.pages, width);
     print_addresses(summary, "Hottest MMIO addresses", summary.mmio, width);

@@ -24,6 +24,8 @@ void print_folded(const std::string& stack, const Call& call);
 // The columns that report and top share.
 std::string row_heading();
 std::string row_text(const RowKey& key, const Row& row, u64 duration);
+// A heading, and a line for each of the `most` slowest disks; none if there are no disks.
+std::vector<std::string> disk_lines(const Summary& summary, size_t most);
 // A line for each power of two, or for several if `lines` would not be enough.
 std::vector<std::string> histogram_lines(const Histogram& histogram, size_t lines, size_t width);
 

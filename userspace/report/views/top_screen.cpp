@@ -74,8 +74,9 @@ bool TopScreen::handle_keys() {
 
 void TopScreen::draw(int move_by) {
     const std::vector<RowKey> keys = sorted_rows(summary_, order_);
+    const std::vector<std::string> disks = disk_lines(summary_, LINES / 8);
     const int count = int(keys.size()), chart_lines = std::min(10, LINES / 3),
-              table_lines = std::max(1, LINES - chart_lines - 5);
+              table_lines = std::max(1, LINES - chart_lines - 5 - int(disks.size()));
     const int found =
         int(std::ranges::find(keys, selected_,
                               [&](const RowKey& key) { return std::optional(lasting(key)); }) -
@@ -101,6 +102,9 @@ void TopScreen::draw(int move_by) {
                  line_for(summary_.vms[keys[i].vm].label(),
                           row_text(keys[i], summary_.rows.at(keys[i]), summary_.duration)),
                  i == selected ? A_REVERSE : A_NORMAL);
+    for (int line = 2 + table_lines; const std::string& disk : disks)
+        put_line(line++, disk.substr(disk.starts_with(' ') ? 12 : 0),
+                 &disk == disks.data() ? A_UNDERLINE : A_NORMAL);
     if (int line = LINES - chart_lines - 2; count) {
         const RowKey& key = keys[selected];
         put_line(line++,

@@ -118,6 +118,16 @@ void print_chain(const Finding& finding, const Story& story, size_t width) {
         fmt::print("{}\n", wrapped("    " + line.text, width));
 }
 
+std::string place_text(const Finding& finding) {
+    const Stall& exit = finding.stall;
+    if (exit.io()) return fmt::format("  VM {}, request {}", finding.vm().label(), exit.id());
+    const std::string others =
+        exit.exits() > 1 ? fmt::format(" and the next {}", grouped(exit.exits() - 1)) : "";
+    return fmt::format("  VM {}, vCPU {}{}, exit {}{}", finding.vm().label(),
+                       vcpu_number(exit.vcpu), exit.nested ? " (nested guest)" : "", exit.id(),
+                       others);
+}
+
 std::string remark_on(const Finding& finding) {
     const Catch brief = catch_of(finding);
     if (brief.was_found) return "It was under way when the recorder started, and may be older.";
@@ -135,16 +145,17 @@ void print_finding(const Finding& finding, double fold_below, size_t width) {
     const std::string verdict =
         fmt::format("{} {}{} {}: {:.0f}% {}", format_time(exit.latency()),
                     exit.ending == Exit::Ending::open ? "unfinished " : "", exit.reason.name(),
-                    exit.storm() ? "exits" : "exit", 100 * story.share, story.text);
-    const std::string others =
-        exit.exits() > 1 ? fmt::format(" and the next {}", grouped(exit.exits() - 1)) : "";
-    const std::string place =
-        fmt::format("  VM {}, vCPU {}{}, exit {}{}", finding.vm().label(), vcpu_number(exit.vcpu),
-                    exit.nested ? " (nested guest)" : "", exit.id(), others);
-    const std::string when =
-        wall_time ? format_moment(wall_time) + " " + zone_at(wall_time) + "; " : "";
-    fmt::print("{}\n{}\n{}\n", emphasized(wrapped(verdict, width)), wrapped(place, width),
-               wrapped("  " + when + split_text(exit), width));
+                    exit.io()      ? "request"
+                    : exit.storm() ? "exits"
+                                   : "exit",
+                    100 * story.share, story.text);
+    std::vector<std::string> times{
+        wall_time ? format_moment(wall_time) + " " + zone_at(wall_time) : "",
+        exit.io() ? "" : split_text(exit)};
+    std::erase(times, "");
+    fmt::print("{}\n{}\n{}\n", emphasized(wrapped(verdict, width)),
+               wrapped(place_text(finding), width),
+               wrapped(fmt::format("  {}", fmt::join(times, "; ")), width));
     if (const std::string remark = remark_on(finding); !remark.empty())
         fmt::print("{}\n", wrapped("  " + remark, width));
     print_chain(finding, story, width);

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "model/reasons.h"
+#include "sources/bpf_tools.h"
 #include "sources/cpus.h"
 
 namespace kvmpt {
@@ -77,17 +78,10 @@ Area BpfTap::map_area() const {
             map_shared(bpf_map__fd(programs_->maps.rings), size_of_rings)};
 }
 
-// The kernel skips a program that is under way on the same CPU, as it is when it was preempted.
 u64 BpfTap::misses() const {
     u64 sum = 0;
     bpf_program* program = nullptr;
-    bpf_object__for_each_program(program, programs_->obj) {
-        bpf_prog_info info{};
-        u32 size = sizeof(info);
-        if (bpf_program__autoload(program))
-            bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size);
-        sum += info.recursion_misses;
-    }
+    bpf_object__for_each_program(program, programs_->obj) { sum += misses_of(program); }
     return sum;
 }
 

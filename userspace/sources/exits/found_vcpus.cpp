@@ -8,9 +8,8 @@
 
 #include <map>
 
-#include "base/error.h"
-#include "base/files.h"
 #include "model/exit.h"
+#include "sources/bpf_tools.h"
 
 namespace kvmpt {
 namespace {
@@ -18,16 +17,7 @@ namespace {
 std::vector<found_vcpu> list_vcpus(const vcpus_bpf& programs) {
     const Fd list(
         check(bpf_iter_create(bpf_link__fd(programs.links.list_vcpus)), "list the vCPUs"));
-    std::vector<found_vcpu> all;
-    std::array<found_vcpu, 64> some{};
-    for (ssize_t size = -1; size;) {
-        size = read(list.get(), some.data(), sizeof(some));
-        // The kernel takes a break after a million files.
-        if (size < 0 && errno == EAGAIN) continue;
-        all.insert(all.end(), some.begin(),
-                   some.begin() + check(size, "list the vCPUs") / sizeof(found_vcpu));
-    }
-    return all;
+    return read_items<found_vcpu>(list);
 }
 
 bool is_halted(const found_vcpu& vcpu) {

@@ -58,6 +58,11 @@ public:
     // Their pids by their tids, for all VMs, recorded or not.
     [[nodiscard]] const std::map<u32, u32>& vcpu_threads();
 
+    // The same at no cost, with some that have ended.
+    [[nodiscard]] const std::map<u32, u32>& vcpu_threads_seen() {
+        return translator_->pids_of_vcpu_threads();
+    }
+
     // Null without the module.
     Channel* module() { return module_ ? &*module_ : nullptr; }
     ProcessTable& processes() { return processes_; }

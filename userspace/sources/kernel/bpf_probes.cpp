@@ -13,7 +13,9 @@
 
 #include "base/binary.h"
 #include "base/units.h"
+#include "sources/bpf_tools.h"
 #include "sources/cpus.h"
+#include "sources/kernel/names.h"
 
 namespace kvmpt {
 namespace {
@@ -35,16 +37,6 @@ T& element(const Mapping& array, u64 index) {
     return reinterpret_cast<T*>(array.bytes().data())[index];
 }
 
-// Reading it runs the program for each of the process's threads, and for none if that has ended.
-// Older kernels find a single thread only if it is its process's first.
-Fd iterate_over(u32 pid, const bpf_program* program) {
-    bpf_iter_link_info tasks{.task = {.pid = pid}};
-    const bpf_iter_attach_opts options{
-        .sz = sizeof(options), .link_info = &tasks, .link_info_len = sizeof(tasks)};
-    const Owned<bpf_link, bpf_link__destroy> link(bpf_program__attach_iter(program, &options));
-    return Fd(link ? bpf_iter_create(bpf_link__fd(link.get())) : -1);
-}
-
 // glibc notes the holder's tid in a mutex. Other libraries' locks have anything there, so this
 // gives 0 unless the rest looks like a mutex too.
 u32 holder_of(const probe_capture& capture) {
@@ -54,20 +46,6 @@ u32 holder_of(const probe_capture& capture) {
     const bool is_mutex =
         mutex.__nusers && u32(mutex.__kind) < kinds && (!is_listed || (mutex.__kind & robust));
     return is_mutex ? mutex.__owner : 0;
-}
-
-std::string with_alias(const std::string& name, const std::string& alias) {
-    return alias.empty() ? name : fmt::format("{} ({})", name, alias);
-}
-
-std::string disk_name(u64 device) {
-    constexpr u32 minor_bits = 20;
-    const std::string number =
-        fmt::format("{}:{}", device >> minor_bits, device % (1 << minor_bits));
-    const fs::path link = "/sys/dev/block/" + number;
-    std::error_code gone;
-    const fs::path target = fs::read_symlink(link, gone);
-    return gone ? number : with_alias(target.filename(), read_line(link / "dm/name"));
 }
 
 }  // namespace
@@ -88,7 +66,10 @@ BpfProbes::BpfProbes(u64 long_sleep)
     bpf_program__set_autoattach(programs_->progs.snapshot_thread, false);
     bpf_program__set_autoattach(programs_->progs.read_command_line, false);
     check(probes_bpf__load(programs_.get()), "load the BPF programs");
-    find_direct_map();
+    find_direct_map(programs_->progs.find_direct_map, [&] {
+        const std::string found = command_line_of(getpid());
+        return !found.empty() && read_file("/proc/self/cmdline").value_or("").starts_with(found);
+    });
     check(probes_bpf__attach(programs_.get()), "attach the BPF programs");
 
     cpus_ = map_array(programs_->maps.cpus);
@@ -99,21 +80,6 @@ BpfProbes::BpfProbes(u64 long_sleep)
     };
     messages_.reset(ring_buffer__new(bpf_map__fd(programs_->maps.messages), take, this, nullptr));
     check(messages_ ? 0 : -1, "map the ring of stacks");
-}
-
-void BpfProbes::find_direct_map() {
-    bpf_test_run_opts search{.sz = sizeof(search)};
-    while (!search.retval)
-        check(bpf_prog_test_run_opts(bpf_program__fd(programs_->progs.find_direct_map), &search),
-              "search for the kernel's direct map");
-    // No interface promises the kernel's layout, so our own memory must prove it. A page can be
-    // on the move just as it is read.
-    for (int tries = 0; tries < 3; ++tries) {
-        const std::string known = read_file("/proc/self/cmdline").value_or("");
-        const std::string found = command_line_of(getpid());
-        if (!found.empty() && known.starts_with(found)) return;
-    }
-    throw Error("the BPF programs cannot follow this kernel's page tables");
 }
 
 void BpfProbes::set_vcpu(u32 tid, bool is_vcpu) {

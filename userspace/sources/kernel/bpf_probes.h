@@ -30,7 +30,6 @@ public:
     [[nodiscard]] std::string command_line_of(u32 pid) const;
 
 private:
-    void find_direct_map();
     Fd begin_snapshot(u32 pid, u32 only_tid, bool has_stacks);
     void read_ring(u32 cpu, u64 since, Listener& into);
     void take_message(Bytes message);

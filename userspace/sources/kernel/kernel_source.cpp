@@ -3,6 +3,8 @@
 
 #include <csignal>
 
+#include "sources/kernel/names.h"
+
 namespace kvmpt {
 namespace {
 
@@ -50,15 +52,6 @@ ThreadEvent thread_event(const probe_event& event, ThreadEvent::Kind kind) {
     return {event.time,      kind,           ThreadState(event.state),
             event.cpu,       event.switches, {event.standing.user_site, event.standing.kernel_site},
             waited_on(event)};
-}
-
-std::string path_of(const probe_cgroup& cgroup) {
-    std::string path = cgroup.levels > PROBE_CGROUP_LEVELS ? "..." : "";
-    for (u32 level = std::min<u32>(cgroup.levels, PROBE_CGROUP_LEVELS); level-- > 0;) {
-        const char* name = cgroup.names[level];
-        path += "/" + std::string(name, strnlen(name, PROBE_CGROUP_NAME));
-    }
-    return path.empty() ? "/" : path;
 }
 
 Limit limit_of(const probe_cgroup& cgroup) {

@@ -3,50 +3,20 @@
 // load.
 #pragma once
 
+#include "base/bpf/files.h"
 #include "base/bpf/interrupts.h"
 
 enum { EINTR = 4 };
 enum { KVM_RUN = 0xae80, KVM_EXIT_INTR = 10, KVM_TRACE_MMIO_WRITE = 2, SVM_EXIT_NPF = 0x400 };
 enum { KVM_MP_STATE_RUNNABLE = 0, KVM_MP_STATE_HALTED = 3 };
-enum { OUTSIDE_GUEST_MODE = 0, ANON_INODE_FS_MAGIC = 0x09041934 };
+enum { OUTSIDE_GUEST_MODE = 0 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct kref {};
 
-struct inode {
-    unsigned long i_ino;
-    struct super_block {
-        unsigned long s_magic;
-    }* i_sb;
-};
-
-struct dentry {
-    struct inode* d_inode;
-    struct qstr {
-        const unsigned char* name;
-    } d_name;
-};
-
-struct file {
-    struct path {
-        struct dentry* dentry;
-    } f_path;
-    struct inode* f_inode;
-    void* private_data;
-};
-
-struct bpf_iter__task_file {
-    struct bpf_iter_meta* meta;
-    struct file* file;
-};
-
 struct kvm {
     struct dentry* debugfs_dentry;
-};
-
-struct list_head {
-    struct list_head* next;
 };
 
 struct kvm_vcpu {

@@ -6,17 +6,6 @@
 
 char licence[] SEC("license") = "GPL";
 
-// Anybody can give a file of their own that name.
-static __always_inline bool is_vcpu_file(struct file* file) {
-    static const char prefix[] = "kvm-vcpu:";
-    char name[sizeof(prefix)] = {};
-    if (BPF_CORE_READ(file, f_inode, i_sb, s_magic) != ANON_INODE_FS_MAGIC) return false;
-    bpf_probe_read_kernel_str(name, sizeof(name), BPF_CORE_READ(file, f_path.dentry, d_name.name));
-    for (int i = 0; i < sizeof(prefix) - 1; i++)
-        if (name[i] != prefix[i]) return false;
-    return true;
-}
-
 // The last one that ran it, if that still lives.
 static __always_inline struct task_struct* thread_of(struct kvm_vcpu* vcpu) {
     const char* link = (const char*)BPF_CORE_READ(vcpu, pid, tasks[0].first);
@@ -27,7 +16,7 @@ static __always_inline struct task_struct* thread_of(struct kvm_vcpu* vcpu) {
 SEC("iter/task_file")
 int list_vcpus(struct bpf_iter__task_file* step) {
     struct file* file = step->file;
-    if (!file || !is_vcpu_file(file)) return 0;
+    if (!file || !is_anonymous_file(file, "kvm-vcpu:", sizeof("kvm-vcpu:") - 1)) return 0;
     struct kvm_vcpu* vcpu = BPF_CORE_READ(file, private_data);
     struct task_struct* thread = thread_of(vcpu);
     if (!thread) return 0;

@@ -2,11 +2,8 @@
 // Finds the cgroup whose limit holds a task back, and tells the recorder its name and the limit.
 #pragma once
 
+#include "base/bpf/cgroup_names.h"
 #include "state.h"
-
-static __always_inline struct cgroup* parent_of(struct cgroup* cgroup) {
-    return BPF_CORE_READ(cgroup, self.parent, cgroup);
-}
 
 // Returns a key for it. The limit is read now, since lifting it is what ends many a stall.
 static __noinline __u64 describe_cgroup(struct cgroup* cgroup, __u32 controller, __u64 first,
@@ -22,10 +19,7 @@ static __noinline __u64 describe_cgroup(struct cgroup* cgroup, __u32 controller,
     out->id = id;
     out->limits[0] = first;
     out->limits[1] = second;
-    out->levels = BPF_CORE_READ(cgroup, level);
-    for (int i = 0; i < PROBE_CGROUP_LEVELS; i++, cgroup = parent_of(cgroup))
-        bpf_probe_read_kernel_str(out->names[i], PROBE_CGROUP_NAME,
-                                  BPF_CORE_READ(cgroup, kn, name));
+    copy_names(cgroup, out);
     bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
     return id;
 }
@@ -51,14 +45,6 @@ static __noinline __u64 throttled_cgroup(struct task_struct* task) {
     return describe_cgroup(BPF_CORE_READ(group, css.cgroup), PROBE_CPU,
                            BPF_CORE_READ(group, cfs_bandwidth.quota),
                            BPF_CORE_READ(group, cfs_bandwidth.period));
-}
-
-static __always_inline struct cgroup_subsys_state* state_of(struct task_struct* task, int id) {
-    const struct css_set* set = BPF_CORE_READ(task, cgroups);
-    const char* states = (const char*)set + bpf_core_field_offset(set->subsys);
-    struct cgroup_subsys_state* state = 0;
-    bpf_probe_read_kernel((void*)&state, sizeof(void*), states + id * sizeof(void*));
-    return state;
 }
 
 static __noinline __u64 frozen_cgroup(struct task_struct* task, bool is_version_1) {

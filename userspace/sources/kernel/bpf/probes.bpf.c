@@ -250,7 +250,7 @@ static __always_inline int complete_io(struct request_queue* queue) {
     if (purpose == &context->task && has_user_code(current)) return 0;
     if (purpose == &context->hard && !context->handler_began) return 0;
     if (purpose == &context->task) context->completer = current->pid;
-    *purpose = (struct purpose){PROBE_BY_DISK, queue->disk->major << 20 | queue->disk->first_minor};
+    *purpose = (struct purpose){PROBE_BY_DISK, number_of(queue->disk)};
     return 0;
 }
 

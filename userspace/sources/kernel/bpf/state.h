@@ -138,11 +138,6 @@ static __always_inline bool is_preferred(__u32 task, __u64 now) {
     return entry->task == task && now < entry->until;
 }
 
-static __always_inline __u32 hash(__u64 first, __u64 second) {
-    const __u64 golden_ratio = 0x9e3779b97f4a7c15;
-    return (first * golden_ratio + second) * golden_ratio >> 32;
-}
-
 static __always_inline struct recent_key* recent_key_of(__u64 key) {
     return &recent_keys[hash(key, 0) % 4096];
 }

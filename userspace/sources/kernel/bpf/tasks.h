@@ -2,8 +2,8 @@
 // Describes a task: why it is off its CPU, and its stacks.
 #pragma once
 
+#include "base/bpf/user_memory.h"
 #include "cgroups.h"
-#include "user_memory.h"
 
 // Each CPU takes at most 2,000 captures a second, and 200 in a burst.
 #define CAPTURE_COST (MILLISECOND / 2)

@@ -6,7 +6,7 @@
 // page. Before Linux 6.1.36 and 6.3.10, bpf_probe_read_user() can deadlock in an interrupt.
 #pragma once
 
-#include "base/bpf/kernel.h"
+#include "kernel.h"
 
 // The lowest addresses of the direct map, with four levels of tables and with five. KASLR moves it
 // up by whole GiB, and the kernel maps nothing in between.
@@ -31,6 +31,7 @@ static __u64 direct_map;
 struct page_walk {
     __u64 link, link_value;  // the last word that it followed, and what that held
     __u64 byte;              // in the direct map
+    __u32 shift;             // the last entry that it read covers 2^this bytes
 };
 
 static __always_inline __u64 word_at(__u64 address) {
@@ -77,6 +78,7 @@ __noinline int walk_to_byte(struct page_walk* walk, __u64 address) {
     for (;; shift -= LEVEL_BITS) {
         const __u64 link = entry_for(address, table, shift);
         const __u64 entry = word_at(link);
+        walk->shift = shift;
         if (!is_still_linked(walk) || !(entry & (ENTRY_PRESENT | ENTRY_PROT_NONE))) return false;
         walk->link = link;
         walk->link_value = entry;

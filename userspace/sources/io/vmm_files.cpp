@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "sources/io/vmm_files.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "sources/kernel/names.h"
+
+namespace kvmpt {
+namespace {
+
+// A file system without a disk of its own, such as NFS, has a major number of 0.
+std::string name_of_disk(u32 disk) {
+    return disk_number(disk).starts_with("0:") ? "" : disk_name(disk);
+}
+
+}  // namespace
+
+std::string VmmFiles::name_of(u32 fd) {
+    if (fd & IO_REGISTERED_FILE) return fmt::format("io_uring's file {}", fd & ~IO_REGISTERED_FILE);
+    const std::optional<io_descriptor> file = probes_.describe(vmm_, fd);
+    if (!file || !(S_ISREG(file->mode) || S_ISBLK(file->mode))) return "";
+    const std::string alias = S_ISBLK(file->mode) ? mapper_name(file->disk) : "";
+    if (!alias.empty()) return "/dev/mapper/" + alias;
+    std::error_code gone;
+    std::string path = fs::read_symlink(fmt::format("/proc/{}/fd/{}", vmm_.pid, fd), gone);
+    const bool is_image =
+        path.starts_with('/') && !path.starts_with("/proc/") && !path.starts_with("/sys/");
+    return is_image ? path : "";
+}
+
+// The limit can be that of any cgroup above.
+std::optional<std::string> VmmFiles::limit_on(u32 disk) {
+    const std::string own = probes_.io_cgroup_of(vmm_), prefix = disk_number(disk) + " ";
+    for (fs::path cgroup = own; cgroup.has_relative_path(); cgroup = cgroup.parent_path()) {
+        const std::string limits =
+            read_file("/sys/fs/cgroup" + cgroup.string() + "/io.max").value_or("");
+        for (const std::string_view line : split(limits, "\n"))
+            if (line.starts_with(prefix)) return cgroup;
+    }
+    return {};
+}
+
+bool VmmFiles::describe(HostRequest& request, u32 held_disk) {
+    request.file = name_of(request.fd);
+    if (request.file.empty()) return false;
+    const io_descriptor file = probes_.describe(vmm_, request.fd).value_or(io_descriptor());
+    request.disk = name_of_disk(file.disk);
+    request.is_on_frozen_files =
+        file.is_frozen && request.operation == "write" && request.when.end == forever;
+    if (request.held.length())
+        request.limit = limit_on(held_disk).value_or(probes_.io_cgroup_of(vmm_));
+    return true;
+}
+
+IoWait VmmFiles::wait_for(u32 fd) {
+    const std::optional<io_descriptor> file = probes_.describe(vmm_, fd);
+    if (!file || limit_on(file->disk)) return {};
+    return IoWait::for_file(name_of(fd), name_of_disk(file->disk));
+}
+
+std::optional<IoWait> VmmFiles::reply_on(u32 socket, const std::string& server) {
+    const io_descriptor file = probes_.describe(vmm_, socket).value_or(io_descriptor());
+    if (file.has_unread_data) return {};
+    auto& [sock, pid] = servers_[socket];
+    if (S_ISSOCK(file.mode) && std::exchange(sock, file.object) != file.object) {
+        const std::vector<io_task> peers = probes_.peers_of(sock);
+        // Whoever handed the socket on is older.
+        pid = peers.empty() ? 0 : peers.back().pid;
+    }
+    return IoWait{IoWait::On::server, server, pid, pid};
+}
+
+}  // namespace kvmpt
