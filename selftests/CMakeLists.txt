@@ -40,6 +40,7 @@ target_link_libraries(test_lib PUBLIC PkgConfig::libraries)
 add_executable(rig-ask rig/ask.c)
 add_executable(with-events bench/with_events.c)
 target_link_libraries(with-events PRIVATE test_lib)
+add_executable(requests bench/requests.c)
 add_custom_target(rig DEPENDS pt_model qemu_mends test-vmm firmware rig-ask kvmpt)
 configure_file(linux-guest linux-guest COPYONLY)
 
@@ -55,7 +56,7 @@ endforeach()
 # The demo does without the tests, and so without their harness.
 file(GLOB has_harness CONFIGURE_DEPENDS ${harness}/kselftest_harness.h)
 if(has_harness)
-  add_dependencies(rig host_tests with-events)
+  add_dependencies(rig host_tests with-events requests)
 endif()
 
 # What the judges, the benchmark and a few scenes run.

@@ -258,20 +258,13 @@ static void hang(void) {
     WAIT_FOR(!is_recorded || run("tail -c +%lu perf.data/data | grep -aq fifo_open", size) == 0);
 }
 
-static void note(const char* name, uint64_t began) {
-    FILE* list = fopen("stalls", "ae");
-    if (!list) err(1, "stalls");
-    fprintf(list, "%s %lu %lu\n", name, began, perf_now());
-    fclose(list);
-}
-
 static void play(const char* name, void (*stall)(void)) {
     const char* only = getenv("ONLY_STALLS");
     if (only && !strstr(only, name)) return;
     const uint64_t began = perf_now();
     stall();
     if (stall != hang) guest_do(&qemu, GUEST_WORK);
-    note(name, began);
+    note_scene(name, began);
     // A storm's end shows only after a while.
     usleep(100000);
 }

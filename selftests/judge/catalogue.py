@@ -6,6 +6,9 @@ import lzma
 from programs import TOOLS, TOP, ask, kvmpt, run
 
 CAPTURES = {path.stem: path for path in sorted(TOP.glob("selftests/replay/captures/*.xz"))}
+IO_CAPTURES = {
+    f"io-{path.stem}": path for path in sorted(TOP.glob("selftests/replay/captures/io/*.xz"))
+}
 BIG_LOCK = "QEMU's big lock"
 MAIN = r"the VMM's main thread \(tid \d+\)"
 # The root cause's kind, and a pattern for what follows the share on the first line.
@@ -79,7 +82,8 @@ def stalls_in(recording):
 
 @functools.cache
 def unpacked(kernel, directory):
-    (directory / kernel).write_bytes(lzma.decompress(CAPTURES[kernel].read_bytes()))
+    capture = (CAPTURES | IO_CAPTURES)[kernel]
+    (directory / kernel).write_bytes(lzma.decompress(capture.read_bytes()))
     return directory / kernel
 
 

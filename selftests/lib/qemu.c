@@ -49,13 +49,17 @@ void guest_do(const struct qemu* qemu, enum guest_command command) {
     if (echo != (char)command) errx(1, "the guest answers %c to %c", echo, command);
 }
 
+struct qemu qemu_open_pipes(void) {
+    return (struct qemu){.monitor_in = make_pipe("monitor.in"),
+                         .monitor_out = make_pipe("monitor.out"),
+                         .guest_in = make_pipe("guest.in"),
+                         .guest_out = make_pipe("guest.out"),
+                         .log = make_pipe("log.out"),
+                         .debug_log = make_pipe("debug.out")};
+}
+
 struct qemu qemu_start(const char* options) {
-    struct qemu qemu = {.monitor_in = make_pipe("monitor.in"),
-                        .monitor_out = make_pipe("monitor.out"),
-                        .guest_in = make_pipe("guest.in"),
-                        .guest_out = make_pipe("guest.out"),
-                        .log = make_pipe("log.out"),
-                        .debug_log = make_pipe("debug.out")};
+    struct qemu qemu = qemu_open_pipes();
     qemu.pid = spawn(
         "firmware-guest -monitor pipe:monitor -serial file:log.out -serial pipe:guest "
         "-debugcon file:debug.out %s",

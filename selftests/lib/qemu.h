@@ -12,6 +12,8 @@ struct qemu {
     int log, debug_log;  // the pipes of COM1 and of port 0xe9
 };
 
+// For a QEMU that is started in another way.
+struct qemu qemu_open_pipes(void);
 // Returns once the guest runs.
 struct qemu qemu_start(const char* options);
 // Waits for the next prompt, and leaves the answer in `output`.

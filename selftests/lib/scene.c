@@ -182,6 +182,13 @@ uint64_t accounted_exits(void) {
            number_after("\"unwritten_exits\":");
 }
 
+void note_scene(const char* name, uint64_t began) {
+    FILE* list = fopen("stalls", "ae");
+    if (!list) err(1, "stalls");
+    fprintf(list, "%s %lu %lu\n", name, began, perf_now());
+    fclose(list);
+}
+
 void scene_keep(struct scene* scene) {
     if (chdir(home)) err(1, "chdir");
     close(scene->kernel_exits);

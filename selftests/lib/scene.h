@@ -51,6 +51,8 @@ void wait_for_checkpoints(const char* data, int count);
 void see_off(pid_t vmm, const char* vm);
 // Runs report --json into `output`, and returns the exits that were written or counted as lost.
 uint64_t accounted_exits(void);
+// Adds a line to the file "stalls", for a part of the scene that ends now.
+void note_scene(const char* name, uint64_t began);
 // Moves the scene's directory to where the test started, for the checks outside the emulated host.
 void scene_keep(struct scene* scene);
 // Ends a recording, and demands all that a fault must leave true.
