@@ -28,6 +28,17 @@ measure() { # NAME COMMAND...
 	echo "$1 $value"
 }
 
+# In a second, as the median of three.
+own_instructions() { # PID
+	local before
+	so_far() { cat /proc/"$1"/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
+	for _ in 1 2 3; do
+		before=$(so_far "$1")
+		sleep 1
+		echo $(($(so_far "$1") - before))
+	done | sort -n | sed -n 2p
+}
+
 # perf would list every module's file, which is slow here.
 [[ ! -d /lib/modules ]] || mount -t tmpfs none /lib/modules/
 rmmod kvmpt
