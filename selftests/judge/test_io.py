@@ -106,6 +106,13 @@ def test_list_has_what_explain_has(played):
     assert listed == {one["id"]: one["root_cause"]["text"] for one in stalls_in(played.recording)}
 
 
+@pytest.mark.parametrize("kernel", IO_CAPTURES)
+def test_journal_has_the_causes(kernel, tmp_path_factory):
+    journal = (replayed(kernel, tmp_path_factory.getbasetemp()).directory / "journal").read_text()
+    for scene in ("stopped_server", "qemu_throttle", "io_max", "frozen_files"):
+        assert re.search(CAUSES[scene][1], journal), scene
+
+
 def test_timeline_has_the_request(played, tmp_path):
     stall = played.stalls("starved_iothread")[0]
     kvmpt("export", "-i", played.recording, "--exit", stall["id"], "-o", tmp_path / "trace")

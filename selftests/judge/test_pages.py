@@ -6,6 +6,7 @@ import os
 import re
 
 import pytest
+from catalogue import replayed
 from conftest import LIVE_CATALOGUES
 from programs import TOP, ask, kvmpt, run
 
@@ -80,6 +81,15 @@ def test_incident_in_chromium(catalogue, page):
     clicked = re.search("<title>(.*?)</title>", zoomed)[1]
     assert "back to all" not in text
     assert re.findall(r">back to all [^<]*(?:<[^>]*>)+([^<]*)", zoomed) == [clicked]
+
+
+def test_slow_request_in_chromium(last_lane, page, tmp_path_factory):
+    played = replayed("io-newest", tmp_path_factory.getbasetemp())
+    stall = played.stalls("starved_iothread")[0]
+    kvmpt("explain", "-i", played.recording, "--exit", stall["id"], "--html", "-o", page)
+    text = drawn(page)
+    assert stall["root_cause"]["text"] in text and "vCPU -1" not in text
+    assert len(re.findall('class="track"><div', text)) >= 3
 
 
 def test_incident_names_the_other_vms_in_chromium(many, page):

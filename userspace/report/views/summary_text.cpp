@@ -146,13 +146,16 @@ std::string row_text(const RowKey& key, const Row& row, u64 duration) {
 
 std::vector<std::string> disk_lines(const Summary& summary, size_t most) {
     if (summary.disks.empty()) return {};
-    std::vector<std::string> lines{fmt::format("{}{:>8}  DISK", heading_of_figures(), "OLDEST")};
+    constexpr std::string_view layout = "{:>11}{:>8}{:>8}{:>8}{:>8}  {}";
+    std::vector<std::string> lines{
+        fmt::format(layout, "COUNT", "P50", "P99", "MAX", "OLDEST", "DEVICE")};
     const auto longest = [](const DiskRow& row) { return std::max(row.latency.max(), row.oldest); };
+    const auto time = [](u64 value) { return value ? format_time(value) : "-"; };
     for (const auto& [key, row] : heaviest(summary.disks, most, longest))
-        lines.push_back(fmt::format(
-            "{}{:>8}  {} {}", figures_of({row.latency.count(), row.latency}, summary.duration),
-            row.oldest ? format_time(row.oldest) : "-", summary.vms[key.vm].label(),
-            disk_text(key.device, key.backing)));
+        lines.push_back(
+            fmt::format(layout, grouped(row.latency.count()), time(row.latency.percentile(50)),
+                        time(row.latency.percentile(99)), time(row.latency.max()), time(row.oldest),
+                        summary.vms[key.vm].label() + " " + disk_text(key.device, key.backing)));
     if (summary.disks.size() > most)
         lines.push_back("and " + count_of(summary.disks.size() - most, "quicker disk"));
     return lines;

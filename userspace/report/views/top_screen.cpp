@@ -103,8 +103,7 @@ void TopScreen::draw(int move_by) {
                           row_text(keys[i], summary_.rows.at(keys[i]), summary_.duration)),
                  i == selected ? A_REVERSE : A_NORMAL);
     for (int line = 2 + table_lines; const std::string& disk : disks)
-        put_line(line++, disk.substr(disk.starts_with(' ') ? 12 : 0),
-                 &disk == disks.data() ? A_UNDERLINE : A_NORMAL);
+        put_line(line++, disk, &disk == disks.data() ? A_UNDERLINE : A_NORMAL);
     if (int line = LINES - chart_lines - 2; count) {
         const RowKey& key = keys[selected];
         put_line(line++,
