@@ -50,8 +50,8 @@ CAUSES = {
 }
 # What is said where the evidence runs out. These blame nobody else.
 NO_BLAME = {"unknown", "asleep", "server"}
-# The guest's 300, and the three of the two throttles. The kernel skips a probe that was preempted on
-# the same CPU.
+# The guest's 300, and the three of the two throttles. The kernel skips a probe that was preempted
+# on the same CPU.
 QUICK_READS = range(290, 304)
 STALL, PERIOD = 2.5e9, 0.2e9
 
