@@ -91,16 +91,20 @@ void LiveSource::find_stalled_vcpus() try {
     if (read_line(kvm_isa() == isa_vmx ? "/sys/module/kvm_intel/refcnt"
                                        : "/sys/module/kvm_amd/refcnt") == "0")
         return;
-    found_ = kept_waiting(find_vcpus([&](u32 tid) {
+    found_ = find_vcpus([&](u32 tid) {
         quick_->hear(tid);
         found_at_ = present();
-    }));
+    });
 } catch (const Error& refusal) {
     notice("{}; a VM that is stalled already stays unseen", refusal.what());
 }
 
 void LiveSource::pass_on_found_vcpus() {
-    for (const found_vcpu& vcpu : std::exchange(found_, {})) {
+    if (found_.empty()) return;
+    // A guest that waits for its disk may make no exit for long, and its I/O must be watched.
+    for (const found_vcpu& vcpu : found_)
+        if (target_.has_cpu(vcpu.cpu)) identify(vcpu.pid, token_of_found_vm);
+    for (const found_vcpu& vcpu : kept_waiting(std::exchange(found_, {}))) {
         // One that has had an exit since is known by its records.
         if (!target_.has_cpu(vcpu.cpu) || translator_->pids_of_vcpu_threads().contains(vcpu.tid))
             continue;
