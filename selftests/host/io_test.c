@@ -315,9 +315,9 @@ static void older_than_recorder(void) {
 }
 
 static void play_catalogue(void) {
-    // The first seems to be QEMU, and has a kick but no queue.
-    must("cp $(command -v requests) /tmp/qemu-odd");
-    other_vmms[0] = start_other_vmm("/tmp/qemu-odd", "aio");
+    // The first seems to be QEMU by its path alone, and has a kick but no queue.
+    must("mkdir /tmp/qemu && cp $(command -v requests) /tmp/qemu/odd-vmm");
+    other_vmms[0] = start_other_vmm("/tmp/qemu/odd-vmm", "aio");
     other_vmms[1] = start_other_vmm("requests", "read");
     PLAY(older_than_recorder);
     qemu_do(&qemu, "drive_add 0 id=late,file=/dev/dm-0," RAW ",aio=native");

@@ -160,9 +160,9 @@ def test_hang_is_in_the_metrics_and_in_top(live):
 def test_vm_whose_queues_are_not_found_is_told_of(live):
     checks = json.loads((RESULTS / live / "doctor").read_text())["checks"]
     (check,) = [one for one in checks if one["name"] == "slow I/O"]
-    assert check["grade"] == "limited" and "qemu-odd" in json.dumps(check)
+    assert check["grade"] == "limited" and "odd-vmm" in json.dumps(check)
     recording = RESULTS / live / "perf.data"
-    label = re.search(r"qemu-odd:\d+", json.dumps(check))[0]
+    label = re.search(r"odd-vmm:\d+", json.dumps(check))[0]
     for command in ("stalls", "explain"):
         said = kvmpt(command, "-i", recording, "--vm", label).stderr
         assert f"slow I/O of {label} may be missing" in said

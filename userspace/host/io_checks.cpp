@@ -21,9 +21,11 @@ std::unique_ptr<IoProbes> open_io_probes(const Host& host, u64 threshold, std::s
 }
 
 std::optional<Check> check_queues(IoProbes& probes, const io_task& task) {
+    std::error_code gone;
     const Vm vm{.pid = task.pid,
                 .name = vm_name_in(command_line_of(task.pid)),
-                .command = read_line(fmt::format("/proc/{}/comm", task.pid))};
+                .command = read_line(fmt::format("/proc/{}/comm", task.pid)),
+                .path = fs::read_symlink(fmt::format("/proc/{}/exe", task.pid), gone)};
     WatchedVm watched(probes, vm, task);
     VmDevices& devices = watched.devices();
     devices.watch_for_changes(monotonic_now(), true);
@@ -58,7 +60,7 @@ std::vector<Check> check_io(const Host& host) {
     }
     if (!obstacle.empty())
         checks.push_back({io_check, Check::Grade::limited, "slow I/O may stay unseen: " + obstacle,
-                          "It needs what stacks do. Otherwise, set KVMPT_BPF_LOG=1 to see why."});
+                          "It needs root and a kernel with BTF. KVMPT_BPF_LOG=1 shows more."});
     if (checks.empty())
         checks.push_back({io_check, Check::Grade::ok, "BPF can follow the VMs' I/O"});
     return checks;
