@@ -69,7 +69,7 @@ set(bpf_options -target bpf -mcpu=v3 -O2 -g -Wall $<$<BOOL:${KVMPT_DEVELOP}>:-We
                 -I${CMAKE_SOURCE_DIR}/include -I${CMAKE_SOURCE_DIR}/userspace
                 -fdebug-prefix-map=${CMAKE_SOURCE_DIR}=. -fdebug-compilation-dir=.)
 foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits sources/exits/bpf/vcpus
-               sources/io/bpf/io sources/io/bpf/vhost)
+               sources/io/bpf/io sources/io/bpf/vhost sources/kernel/bpf/mapper)
   get_filename_component(name ${source} NAME)
   add_custom_command(
     OUTPUT generated/${name}.skel.h
@@ -80,7 +80,8 @@ foreach(source sources/kernel/bpf/probes sources/exits/bpf/exits sources/exits/b
     COMMAND_EXPAND_LISTS)
 endforeach()
 add_custom_target(skeleton DEPENDS generated/probes.skel.h generated/exits.skel.h
-                                   generated/vcpus.skel.h generated/io.skel.h generated/vhost.skel.h)
+                                   generated/vcpus.skel.h generated/io.skel.h generated/vhost.skel.h
+                                   generated/mapper.skel.h)
 
 add_library(kvmpt_core STATIC ${core_sources})
 add_dependencies(kvmpt_core skeleton)

@@ -13,7 +13,7 @@ groups:
 
       # The causes that are left out are somebody's choice.
       - alert: VMHung
-        expr: kvmpt_unfinished_stall_seconds{cause!~"paused|snapshot|dump|stopped|frozen|debugger"} > 30
+        expr: kvmpt_unfinished_stall_seconds{cause!~"paused|snapshot|post_copy|dump|stopped|frozen|debugger"} > 30
         labels:
           severity: critical
         annotations:

@@ -11,6 +11,7 @@ enum guest_command {
     GUEST_DEBUG_LOG = 'g',  // writes to port 0xe9
     GUEST_READ_SECRET = 's',
     GUEST_USE_FRESH_MEMORY = 'f',
+    GUEST_WRITE_DISK = 'w',  // one sector of its first IDE disk
 };
 
 enum { GUEST_SECRET_PAGE = 4 << 20 };

@@ -4,13 +4,13 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
+#include "../lib/errand_vm.h"
 #include "../lib/qemu.h"
 #include "../lib/test.h"
 
@@ -22,26 +22,10 @@ enum { MAIN_CPU, VCPU_CPU };
 
 static struct qemu qemu;
 
-static void put(const char* path, const char* text) {
-    const int file = open(path, O_WRONLY | O_CLOEXEC);
-    if (file < 0 || write(file, text, strlen(text)) < 0) err(1, "%s", path);
-    close(file);
-}
-
 static void let_it_last(void) { usleep(STALL_MS * 1000); }
 
 static void spin_for(uint64_t milliseconds) {
     for (const uint64_t end = perf_now() + milliseconds * 1000000; perf_now() < end;) continue;
-}
-
-// Returns 0 in the child.
-static pid_t start_task(const char* name, int cpu) {
-    const pid_t child = fork();
-    if (child) return child;
-    prctl(PR_SET_NAME, name);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    move_to_cpu(0, cpu);
-    return 0;
 }
 
 static pid_t start_real_time_hog(int cpu) {

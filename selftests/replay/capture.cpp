@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-// Usage: capture VMM-PID SCENES FILE [io]
+// Usage: capture VMM-PID SCENES FILE [io|all]
 // Runs on the emulated host until SIGINT. It keeps every event, samples stacks all the time, and
 // takes a snapshot of the VMM at each poll, so that a replay can answer whatever a recorder asks.
-// With "io", it keeps the samples of the guest's I/O in place of its exits.
+// With "io", it keeps the samples of the guest's I/O in place of its exits; with "all", both.
 #include <fmt/format.h>
 
 #include <sstream>
@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "capture_file.h"
 #include "detect/io/io_tracker.h"
+#include "recorder/sampler.h"
 #include "recorder/waiter.h"
 #include "sources/io/live_io.h"
 #include "sources/kernel/bpf_probes.h"
@@ -24,8 +25,8 @@ constexpr u64 poll_period = 20 * millisecond, sample_period = 12 * millisecond;
 
 class Capturer : public EventListener, public Probes::Listener {
 public:
-    Capturer(u32 vmm, bool is_of_io) : capture_{vmm} {
-        if (!is_of_io) return;
+    Capturer(u32 vmm, std::string_view what) : capture_{vmm}, keeps_exits_(what != "io") {
+        if (what.empty()) return;
         io_probes_.emplace(IoSource::period_for(io_threshold)).attach();
         io_.emplace(*io_probes_, io_threshold, exits_, losses_);
     }
@@ -51,6 +52,7 @@ public:
         for (std::string name; lines >> name;)
             lines >> capture_.scenes[name].begin >> capture_.scenes[name].end;
         for (const auto& [stack, is_of_snapshot] : stacks_) add_unwound(stack, is_of_snapshot);
+        std::ranges::stable_sort(capture_.sightings, {}, [](auto& one) { return one.second.time; });
         std::ranges::stable_sort(capture_.items, {}, &Item::time);
         return std::move(capture_);
     }
@@ -64,9 +66,28 @@ private:
         if (io_) sample_io();
         probes_.read_stacks(*this);
         snapshot_began_ = monotonic_now();
-        probes_.snapshot_stacks(capture_.vmm, *this);
+        if (inspection_timer_.fire(snapshot_began_)) inspect();
+        for (const u32 pid : std::exchange(holders_, {})) probes_.snapshot_stacks(snapshot_pid_ = pid, *this);
+        for (const u32 pid : vmms_with_exits_) probes_.snapshot_stacks(snapshot_pid_ = pid, *this);
         probes_.read_events(0, *this);
         snapshot_began_ = forever;
+    }
+
+    void inspect() {
+        std::vector<Question> questions;
+        questions.reserve(vmms_with_exits_.size());
+        for (const u32 pid : vmms_with_exits_) questions.push_back({.pid = pid, .may_be_paused = true});
+        io_tracker_.visit_open([&](const Stall& stall) {
+            std::ranges::copy(questions_about(stall), std::back_inserter(questions));
+        });
+        probes_.inspect(std::move(questions));
+    }
+
+    void on_sighting(const Resource& of, Sighting sighting) override {
+        if (sighting.blocker.holder_pid) holders_.insert(sighting.blocker.holder_pid);
+        sighting.time = clock_.to_recording(sighting.time);
+        sighting.site = {number_of_site(sighting.site.user), number_of_site(sighting.site.kernel)};
+        capture_.sightings.emplace_back(of, std::move(sighting));
     }
 
     void sample_io() {
@@ -103,8 +124,10 @@ private:
                 probes_.set_vcpu(event.tid, true);
             if (event.kind == Kind::switch_in || event.kind == Kind::switch_out) event.value = 0;
             // One entry makes a VM.
-            const bool is_wanted = io_ ? event.kind == Kind::entry && vmms_.insert(event.pid).second
-                                       : vcpus_.contains(event.tid);
+            const bool is_wanted = keeps_exits_ ? vcpus_.contains(event.tid)
+                                       : event.kind == Kind::entry && vmms_.insert(event.pid).second;
+            if (is_wanted) note_task(event.tid, event.pid);
+            if (is_wanted && keeps_exits_ && event.kind == Kind::exit) vmms_with_exits_.insert(event.pid);
             if (is_wanted) capture_.items.push_back({event.time, event});
         }
     }
@@ -122,11 +145,15 @@ private:
     void on_event(const probe_event& raw) override {
         probe_event event = raw;
         note_task(event.tid, event.pid);
-        note_task(event.other, event.other_pid);
+        if (event.source != PROBE_BY_NETWORK) note_task(event.other, event.other_pid);
         event.standing.user_site = number_of_site(event.standing.user_site);
         event.standing.kernel_site = number_of_site(event.standing.kernel_site);
         if (event.type == PROBE_LONG_HANDLER)
             note_name({Resource::Kind::handler, event.standing.object});
+        if (event.state == PROBE_ASLEEP_ON_KERNEL_LOCK)
+            note_name({Resource::Kind::kernel_lock, event.standing.object});
+        if (event.state == PROBE_ASLEEP_ON_FROZEN_FILES)
+            note_name({Resource::Kind::frozen_files, event.standing.object});
         if (event.source == PROBE_BY_DISK) note_name({Resource::Kind::disk, event.detail});
         if (event.source == PROBE_BY_IRQ) note_name({Resource::Kind::irq, event.detail});
 
@@ -140,7 +167,7 @@ private:
 
     void on_stack(RawStack stack) override {
         const probe_capture& head = stack.head;
-        const bool is_of_snapshot = head.time >= snapshot_began_ && head.pid == capture_.vmm &&
+        const bool is_of_snapshot = head.time >= snapshot_began_ && head.pid == snapshot_pid_ &&
                                     head.type == PROBE_SLEEP && head.kernel_frames &&
                                     !stack.bytes.empty();
         const std::tuple sleep(head.switches, stack.lock_holder, u64(head.memory_cgroup));
@@ -157,7 +184,8 @@ private:
     }
     void on_cgroup(const probe_cgroup& cgroup) override {
         probe_cgroup& kept = capture_.cgroups[cgroup.id] = cgroup;
-        for (u32 level = cgroup.levels; level < PROBE_CGROUP_LEVELS; ++level)
+        if (cgroup.controller != PROBE_CPU_WEIGHT) std::ranges::fill(kept.shares, 0);
+        for (u32 level = std::max(cgroup.levels, 1U); level < PROBE_CGROUP_LEVELS; ++level)
             kept.names[level][0] = 0;
     }
 
@@ -213,6 +241,10 @@ private:
     }
 
     Capture capture_;
+    bool keeps_exits_;
+    std::set<u32> vmms_with_exits_{capture_.vmm}, holders_;
+    u32 snapshot_pid_ = 0;
+    Periodic inspection_timer_{100 * millisecond};
     Losses losses_;
     BpfProbes probes_{60 * second};
     LiveSource exits_{{.code = ProcessTable::Code::of_all, .guest_state = true}, losses_};
@@ -242,7 +274,7 @@ private:
 
 int main(int count, char** arguments) try {
     using namespace kvmpt;
-    replay::Capturer capturer(to_number(arguments[1]).value_or(0), count > 4);
+    replay::Capturer capturer(to_number(arguments[1]).value_or(0), count > 4 ? arguments[4] : "");
     capturer.run();
     fmt::print(stderr, "unwinding\n");
     write_capture(capturer.finish(read_file(arguments[2]).value_or("")), arguments[3]);

@@ -21,8 +21,9 @@ STORE_AS_LIST(VirtualDisk, name, files, is_throttled, server, reply)
 STORE_AS_LIST(QueueCounts, finished, in_use, is_kicked)
 STORE_AS_LIST(VirtualDevice, name, is_nic, queues, disks, backend)
 STORE_AS_LIST(IoThread, pid, tid, role, state, switches, device, backing)
+STORE_AS_LIST(FailedRequest, time, file, error)
 STORE_AS_LIST(IoSample, time, vm, pid, has_ended, has_details, has_all_disks, devices, threads,
-              requests, is_kicked, last_completion)
+              requests, is_kicked, last_completion, failures)
 
 }  // namespace kvmpt
 
@@ -78,7 +79,7 @@ void transfer(const auto& field, SwitchCounts&, NewPriority& one) {
 }
 
 json tables_of(const Capture& capture) {
-    json out{{"vmm", capture.vmm}, {"tasks", capture.tasks}, {"io", capture.io_samples}};
+    json out{{"vmm", capture.vmm}, {"tasks", capture.tasks}, {"io", capture.io_samples}, {"sightings", capture.sightings}};
     for (const auto& [name, when] : capture.scenes) out["scenes"][name] = {when.begin, when.end};
     for (const auto& [object, name] : capture.symbols)
         out["symbols"].push_back(json::array({object, name}));
@@ -88,6 +89,7 @@ json tables_of(const Capture& capture) {
     for (const auto& [id, cgroup] : capture.cgroups) {
         json one = cgroup;
         for (const char* name : cgroup.names) one["names"].push_back(name);
+        one["shares"] = cgroup.shares;
         out["cgroups"].push_back(one);
     }
     return out;
@@ -95,7 +97,8 @@ json tables_of(const Capture& capture) {
 
 Capture capture_with(const json& tables) {
     Capture capture{.vmm = tables["vmm"], .tasks = tables["tasks"]};
-    if (tables.contains("io")) capture.io_samples = tables["io"];
+    capture.io_samples = tables["io"];
+    capture.sightings = tables["sightings"];
     for (const auto& [name, when] : tables["scenes"].items())
         capture.scenes[name] = {when[0], when[1]};
     for (const json& one : tables["symbols"]) capture.symbols.push_back({one[0], one[1]});
@@ -103,6 +106,7 @@ Capture capture_with(const json& tables) {
     for (const json& one : tables["names"]) capture.names[{one[0], one[1]}] = one[2];
     for (const json& one : tables.value("cgroups", json())) {
         probe_cgroup& cgroup = capture.cgroups[one["id"]] = one;
+        one["shares"].get_to(cgroup.shares);
         for (size_t level = 0; level < PROBE_CGROUP_LEVELS; ++level)
             one["names"][level].get<std::string>().copy(cgroup.names[level], PROBE_CGROUP_NAME);
     }

@@ -61,6 +61,7 @@ struct Capture {
     std::vector<Frames> frames;
     std::map<Resource, std::string> names;
     std::map<u64, probe_cgroup> cgroups;
+    std::vector<std::pair<Resource, Sighting>> sightings;  // in order
     std::vector<IoSample> io_samples;  // as a recorder with `io_threshold` takes them
 };
 

@@ -28,11 +28,11 @@ constexpr u64 lead = 100 * millisecond, aftermath = 300 * millisecond;
 // The vCPU's records, through the probes' own counting code. With guest state, none is counted.
 class ReplayedExits : public FakeProbes {
 public:
-    ReplayedExits(std::span<const Item> items, u32 vmm, const ReplayedProbes& probes,
+    ReplayedExits(std::span<const Item> items, const Capture& capture, const ReplayedProbes& probes,
                   bool has_guest_state, Losses& losses)
         : FakeProbes({threshold, Sampler::sample_after(threshold), true}, cpus, losses),
           items_(items),
-          vmm_(vmm),
+          capture_(capture),
           probes_(probes),
           has_guest_state_(has_guest_state) {
         pass_time_until(items.front().time);
@@ -62,7 +62,7 @@ public:
 private:
     void add(Event event, u64 time) {
         event.time = time;
-        event.pid = vmm_;
+        event.pid = capture_.tasks.contains(event.tid) ? capture_.tasks.at(event.tid).first : capture_.vmm;
         event.vm = event.is_entry_or_exit();
         if (event.kind == Kind::exit) exit_ = event;
         if (has_guest_state_ && !vms().empty()) return listener_->on_events({&event, 1});
@@ -76,7 +76,7 @@ private:
     }
 
     std::span<const Item> items_;
-    u32 vmm_;
+    const Capture& capture_;
     const ReplayedProbes& probes_;
     bool has_guest_state_;
     EventListener* listener_ = nullptr;
@@ -102,7 +102,9 @@ public:
             }
             std::ranges::copy_if(missed->requests, std::back_inserter(ended[next.vm]),
                                  [](const HostRequest& one) { return one.when.end != forever; });
+            std::vector<FailedRequest> failures = std::move(missed->failures);
             *missed = next;
+            missed->failures.insert(missed->failures.begin(), failures.begin(), failures.end());
         }
         for (IoSample& sample : latest) put_first(std::exchange(ended[sample.vm], {}), sample);
         return latest;
@@ -246,7 +248,7 @@ private:
         Losses losses;
         ReplayedProbes probes(items, capture_, code_, faults_, Sampler::sample_after(threshold));
         probes.pass_time_until(now);
-        ReplayedExits exits(items, capture_.vmm, probes, has_guest_state, losses);
+        ReplayedExits exits(items, capture_, probes, has_guest_state, losses);
         KernelSource kernel(probes, {[&] { return now; }, [&] { return probes.measure_offset(); }});
         Sampler sampler(kernel, threshold, {});
         const Info info{.run = boot, .slower_than = threshold, .guest_state = has_guest_state};

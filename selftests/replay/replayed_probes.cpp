@@ -11,7 +11,7 @@ constexpr double most_drift = 500e-6;
 constexpr u64 reading_error = 2 * microsecond;
 // One in so many events or stacks is missed, and one in so many readings finds a ring overrun.
 constexpr u32 for_each_miss = 50, for_each_overrun = 20;
-constexpr u64 longest_own_sampling = 10 * second;
+constexpr u64 longest_own_sampling = 10 * second, longest_round = 250 * millisecond;
 
 }  // namespace
 
@@ -155,6 +155,16 @@ void ReplayedProbes::read_stacks(Listener& into) {
     if (!std::exchange(has_told_cgroups_, true))
         for (const auto& [id, cgroup] : capture_.cgroups) into.on_cgroup(cgroup);
     for (RawStack& stack : std::exchange(stacks_, {})) into.on_stack(std::move(stack));
+    for (auto& [of, sighting] : std::exchange(sightings_, {})) into.on_sighting(of, sighting);
+}
+
+// The answers are those of the capture's latest round.
+void ReplayedProbes::inspect(std::vector<Question> /*questions*/) {
+    const u64 since = std::max(std::exchange(inspected_until_, now_), now_ - longest_round);
+    const auto time_of = [](const auto& one) { return one.second.time; };
+    const auto first = std::ranges::upper_bound(capture_.sightings, since, {}, time_of);
+    for (auto next = first; next != capture_.sightings.end() && time_of(*next) <= now_; ++next)
+        if (!is_missed()) sightings_.emplace_back(*next).second.time = monotonic(time_of(*next));
 }
 
 // The last one of the thread's present sleep or wait, or else the next one.

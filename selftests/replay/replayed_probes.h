@@ -37,6 +37,7 @@ public:
     void read_stacks(Listener& into) override;
     void snapshot_states(u32 pid, u32 tid) override;
     void snapshot_stacks(u32 pid, Listener& into) override;
+    void inspect(std::vector<Question> questions) override;
     std::string name_of(const Resource& resource) override;
 
 private:
@@ -58,6 +59,8 @@ private:
 
     std::span<const Item> items_;  // those still to come
     const Capture& capture_;
+    u64 inspected_until_ = 0;
+    std::vector<std::pair<Resource, Sighting>> sightings_;
     const StandInCode& code_;
     Faults faults_;
     std::minstd_rand random_;

@@ -21,9 +21,11 @@ struct ScriptedProbes : Probes {
     void read_stacks(Listener& into) override {
         for (const probe_cgroup& cgroup : std::exchange(cgroups, {})) into.on_cgroup(cgroup);
         for (RawStack& stack : std::exchange(stacks, {})) into.on_stack(std::move(stack));
+        for (auto& [of, sighting] : std::exchange(sightings, {})) into.on_sighting(of, sighting);
     }
     void snapshot_states(u32, u32 tid) override { requests.emplace_back(tid ? "state" : "states"); }
     void snapshot_stacks(u32, Listener&) override { requests.emplace_back("stacks"); }
+    void inspect(std::vector<Question> asked) override { questions = std::move(asked); }
     std::string name_of(const Resource& resource) override {
         if (resource.kind == Resource::Kind::disk) return "sda";
         if (resource.kind == Resource::Kind::irq) return "9";
@@ -35,10 +37,12 @@ struct ScriptedProbes : Probes {
     std::vector<probe_event> events;
     std::vector<RawStack> stacks;
     std::vector<probe_cgroup> cgroups;
+    std::vector<std::pair<Resource, Sighting>> sightings;
     std::map<u64, std::string> functions;  // by address
     u64 now = 0, lost_until = 0;
 
     std::vector<std::string> requests;
+    std::vector<Question> questions;  // the last ones
     std::set<u32> preferred;
     u64 sample_period = 0;  // 0 while it takes none
     u64 read_since = forever;

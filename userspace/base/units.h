@@ -25,6 +25,7 @@ std::string format_size(u64 bytes);
 std::string format_cpus(const std::set<u32>& cpus);
 
 u64 monotonic_now();
+u64 thread_cpu_time();
 // Nanoseconds since 1970.
 u64 wall_clock_now();
 

@@ -13,7 +13,7 @@ void Trail::blame(Cause cause, u64 time, Way way) {
     if (!time) return;
     unblamed_ -= time;
     const auto identity = [](const Cause& one) {
-        return std::tie(one.kind, one.thread, one.name, one.limit);
+        return std::tie(one.kind, one.thread, one.name, one.limit, one.blocker);
     };
     const size_t index = std::ranges::find(causes_, identity(cause), identity) - causes_.begin();
     const std::vector<Share> neighbours = std::exchange(cause.neighbours, {});
@@ -49,16 +49,23 @@ void Trail::visit(const Hop& next) {
     path_.pop_back();
 }
 
-std::vector<Cause> find_causes(const Diagnosis& diagnosis) {
-    Trail trail(diagnosis);
-    for (const Hop& hop : diagnosis.evidence.chain->hops) trail.visit(hop);
+std::vector<Cause> Trail::walk() {
+    for (const Hop& first : evidence.chain->hops) visit(first);
     // Only a stall of no length has none.
-    if (trail.causes_.empty())
-        return {{.kind = Cause::Kind::split_only, .path = {diagnosis.evidence.chain->hops.data()}}};
-    for (Cause& cause : trail.causes_)
+    if (causes_.empty())
+        return {{.kind = Cause::Kind::split_only, .path = {evidence.chain->hops.data()}}};
+    for (Cause& cause : causes_)
         std::ranges::stable_sort(cause.neighbours, std::greater(), &Share::time);
-    std::ranges::stable_sort(trail.causes_, std::greater(), &Cause::time);
-    return std::move(trail.causes_);
+    std::ranges::stable_sort(causes_, std::greater(), &Cause::time);
+    return std::move(causes_);
+}
+
+std::vector<Cause> find_causes(const Diagnosis& diagnosis) {
+    std::vector<Cause> causes = Trail(diagnosis, {}).walk();
+    const Cause& root = causes.front();
+    if (2 * diagnosis.share_of(root) >= 1 || diagnosis.stall.storm()) return causes;
+    SharedCaller shared = rules::find_shared_caller(diagnosis.evidence.chain->hops, diagnosis);
+    return shared.hops ? Trail(diagnosis, std::move(shared)).walk() : causes;
 }
 
 }  // namespace kvmpt

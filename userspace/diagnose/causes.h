@@ -50,13 +50,33 @@ struct Cause {
         frozen_files,
         server,
         held_in_vmm,
+        timeout,
+        silent_peer,
+        unknown_peer,
+        remote_peer,
+        dirty_limit,
+        suspended_disk,
+        disk_queue,
+        snapshot_copy,
+        full_thin_pool,
+        io_above_disk,  // the disk was prompt, and nothing shows what held the request before
+        softirq,
+        shared_caller,
+        pause_for_error,
+        pause_for_saving,
+        pause_for_post_copy,
+        other_storm,  // `storm` is of accesses to a device
+        first_touches,
+        dirty_logging,
+        memory_faults,  // of no kind that shows
     };
 
     Kind kind{};
-    // Ends that agree in their kind and in these three are one cause.
+    // Ends that agree in their kind and in these four are one cause.
     u32 thread = 0;
     std::string name;  // of a device or a handler
     Limit limit;
+    Blocker blocker;
 
     bool is_host_wide = false;      // one of its kind hits all VMs alike
     bool spares_others = false;     // whoever else ran or slept meanwhile has no part in it
@@ -68,6 +88,8 @@ struct Cause {
     u64 time = 0;
     // From a hop of the vCPU's to the last one; of several ways there, the longest.
     std::vector<const Hop*> path;
+
+    [[nodiscard]] bool is_storm() const { return kind == Kind::storm || kind >= Kind::other_storm; }
 };
 
 // Puts each hop of the chain to the rules. The longest first; they add up to the chain's time.

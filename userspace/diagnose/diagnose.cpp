@@ -64,10 +64,9 @@ void add_trees_of_others(Diagnosis& diagnosis, const AbsenceNamer& name_absence)
 
 }  // namespace
 
-double Diagnosis::share_of_root_cause() const {
-    const Cause& root = root_cause();
-    const double of_chain = double(root.time) / double(std::max<u64>(explained_time(), 1));
-    return root.scale_share ? root.scale_share(of_chain, *this) : of_chain;
+double Diagnosis::share_of(const Cause& cause) const {
+    const double of_chain = double(cause.time) / double(std::max<u64>(explained_time(), 1));
+    return cause.scale_share ? cause.scale_share(of_chain, *this) : of_chain;
 }
 
 bool Diagnosis::is_notable(const Hop& hop) const {

@@ -41,7 +41,8 @@ struct Diagnosis {
     [[nodiscard]] double share_of(u64 time) const {
         return double(time) / double(std::max<u64>(stall.latency(), 1));
     }
-    [[nodiscard]] double share_of_root_cause() const;
+    [[nodiscard]] double share_of(const Cause& cause) const;
+    [[nodiscard]] double share_of_root_cause() const { return share_of(root_cause()); }
     // Whether it has enough of the time to be named, or leads to the root cause.
     [[nodiscard]] bool is_notable(const Hop& hop) const;
     // Those in which other threads worked for this stall.

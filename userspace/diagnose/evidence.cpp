@@ -13,7 +13,7 @@ void merge_alike(std::vector<Hop>& hops, const Evidence& evidence) {
         const bool is_sleep = hop.kind == Hop::Kind::asleep;
         for (size_t trait = 0; is_sleep && trait < trait_count; ++trait)
             traits[trait] = evidence.shows(hop, Trait(trait));
-        return std::tuple(hop.tid, hop.kind, hop.sleep, hop.end, hop.name, hop.limit, hop.on,
+        return std::tuple(hop.tid, hop.kind, hop.sleep, hop.end, hop.name, hop.limit, hop.on, hop.blocker,
                           traits, is_sleep ? evidence.function_of(hop) : std::to_string(hop.other));
     };
     std::vector<decltype(way_of(Hop()))> ways;
@@ -75,6 +75,7 @@ std::string Evidence::function_of(const Hop& hop) const {
 Purpose Evidence::purpose_of(const Hop& hop) const {
     if (hop.kind == Hop::Kind::page) return Purpose::page;
     if (hop.kind != Hop::Kind::asleep) return Purpose::other;
+    if (hop.blocker.kind == Blocker::Kind::kernel_lock) return Purpose::kernel_lock;
     if (shows(hop, Trait::reads_swap)) return Purpose::swap;
     if (shows(hop, Trait::writes_to_pipe)) return Purpose::full_pipe;
     if (shows(hop, Trait::waits_for_socket_space)) return Purpose::full_socket;

@@ -9,7 +9,7 @@
 namespace kvmpt {
 
 // What a wait on the way to a root cause was for.
-enum class Purpose : u8 { other, lock, big_lock, full_pipe, full_socket, page, swap };
+enum class Purpose : u8 { other, lock, big_lock, kernel_lock, full_pipe, full_socket, page, swap };
 
 // A chain whose stacks have their names.
 struct Evidence {

@@ -4,6 +4,8 @@
 #include <csignal>
 #include <functional>
 
+#include "diagnose/sightings.h"
+
 namespace kvmpt {
 namespace {
 
@@ -48,7 +50,7 @@ std::vector<Part> parts_of(const Stall& stall, Interval covered) {
 bool is_same_way(const Hop& one, const Hop& other) {
     const auto way = [](const Hop& hop) {
         return std::tie(hop.tid, hop.kind, hop.stack_key, hop.sleep, hop.end, hop.other, hop.name,
-                        hop.limit, hop.on);
+                        hop.limit, hop.on, hop.blocker);
     };
     return way(one) == way(other);
 }
@@ -57,6 +59,7 @@ Hop::Sleep sleep_of(const Span& span) {
     switch (span.state) {
         case ThreadState::asleep_for_io: return Hop::Sleep::io;
         case ThreadState::asleep_on_futex: return Hop::Sleep::futex;
+        case ThreadState::asleep_on_kernel_lock:
         case ThreadState::asleep_on_lock: return Hop::Sleep::lock;
         default: return Hop::Sleep::plain;
     }
@@ -69,7 +72,7 @@ Hop::End end_of(const Span& sleep) {
         // Its sender broke the sleep off, and is not what it was for.
         case Resource::Kind::signal: return Hop::End::signal;
         case Resource::Kind::timer: return Hop::End::timer;
-        case Resource::Kind::disk: return Hop::End::disk;
+        case Resource::Kind::disk: return sleep.was_disk_prompt ? Hop::End::prompt_disk : Hop::End::disk;
         case Resource::Kind::irq: return Hop::End::irq;
         case Resource::Kind::network: return Hop::End::network;
         default: return Hop::End::interrupt;
@@ -105,6 +108,7 @@ public:
         if (parts.empty()) return {};
         whole_ = {parts.front().when.begin, parts.back().when.end};
         find_signals();
+        find_reasons_to_pause();
         for (const Part& part : parts) {
             if (stall_.io())
                 follow_request(part.when);
@@ -181,6 +185,7 @@ private:
             case ThreadState::frozen: add(frozen); break;
             case ThreadState::traced: add(traced, u32(span.on.token)); break;
             case ThreadState::stopped: charge(into, stop_of(tid, span), span.when); break;
+            case ThreadState::asleep_on_kernel_lock:
             case ThreadState::asleep_on_lock: add_wait_for_lock(tid, span, into); break;
             default: add_sleep(tid, span, into); break;
         }
@@ -298,35 +303,82 @@ private:
         return hop;
     }
 
+    // A sleep that nobody looked into is taken to be like the stall's others at its call site.
+    Blocker sighted_in(u32 tid, const Span& span) {
+        const Resource thread{Resource::Kind::thread, tid, timeline_.thread(tid).task.pid};
+        const std::vector<Sighting>& sightings = find_or_empty(timeline_.sightings, thread);
+        steps_ += sightings.size();
+        Blocker own = usual_blocker(sightings, [&](const Sighting& one) { return one.switches == span.switches; });
+        if (own.kind != Blocker::Kind::none || span.state == ThreadState::asleep_on_kernel_lock) return own;
+        const auto [known, is_new] = blocker_by_site_.try_emplace({tid, span.site, span.state});
+        if (!is_new) return known->second;
+        const std::vector<std::string> stack = stack_of_sleep(tid, span.site, span.when.end).kernel;
+        return known->second = usual_blocker(sightings, [&](const Sighting& one) {
+            if (one.state != span.state || one.site.user != span.site.user || one.time < whole_.begin)
+                return false;
+            return one.site == span.site ||
+                   (!stack.empty() && stack_of_sleep(tid, one.site, one.time).kernel == stack);
+        });
+    }
+
+    // The scheduler's events know these two of even the shortest sleep.
+    Blocker blocker_of(u32 tid, const Span& span) {
+        Blocker sighted = sighted_in(tid, span);
+        const std::string& name = find_or_empty(timeline_.names, span.on);
+        if (sighted.kind != Blocker::Kind::none) return sighted;
+        if (span.on.kind == Resource::Kind::kernel_lock) return {Blocker::Kind::kernel_lock, name};
+        if (span.on.kind == Resource::Kind::frozen_files) return {Blocker::Kind::frozen_files, name};
+        return {};
+    }
+
+    // A local peer's packet is received on its sender's CPU.
+    [[nodiscard]] bool is_ended_by_peer(const Span& span, const Blocker& blocker) const {
+        return span.ended_by.kind == Resource::Kind::network && blocker.holder_pid &&
+               timeline_.thread(u32(span.ended_by.token)).task.pid == blocker.holder_pid;
+    }
+
     void add_sleep(u32 tid, const Span& span, Hops& into) {
-        const Hop way{.end = end_of(span), .name = find_or_empty(timeline_.names, span.ended_by)};
+        Hop way{.end = end_of(span), .name = find_or_empty(timeline_.names, span.ended_by),
+                .blocker = blocker_of(tid, span)};
+        if (is_ended_by_peer(span, way.blocker)) way.end = Hop::End::task;
         Hop& hop = charge_sleep(tid, span, way, span.when, into);
-        if (hop.end == Hop::End::task) follow(u32(span.ended_by.token), span.when, hop.behind);
+        const u32 next = hop.end == Hop::End::task ? u32(span.ended_by.token) : hop.blocker.holder;
+        if (next && hop.blocker.kind != Blocker::Kind::frozen_files) follow(next, span.when, hop.behind);
     }
 
     // Whoever releases the lock has held it since the one before did, be it to another waiter.
     void add_wait_for_lock(u32 tid, Span span, Hops& into) {
+        const Blocker lock = blocker_of(tid, span);
         for (const Hold& hold : holders(span.on, span.when)) {
-            const u32 holder = hold.tid.value_or(span.holder);
+            const u32 holder = hold.tid.value_or(lock.holder ? lock.holder : span.holder);
             span.when = hold.when;
             if (!holder) return add_sleep(tid, span, into);
 
             const bool is_deadlock = !hold.tid && is_on_path(holder);
             const Hop way{.end = is_deadlock ? Hop::End::deadlock : Hop::End::task,
-                          .other = is_deadlock ? holder : 0};
+                          .other = is_deadlock ? holder : 0,
+                          .blocker = {lock.kind, lock.name}};
             Hop& hop = charge_sleep(tid, span, way, hold.when, into);
             if (hop.end == Hop::End::task) follow(holder, hold.when, hop.behind);
         }
+    }
+
+    Blocker sighted_at(const Resource& resource, Interval when) {
+        reach(resource, when);
+        return usual_blocker(find_or_empty(timeline_.sightings, resource),
+                             [&](const Sighting& one) { return when.meets({one.since, one.time}); });
     }
 
     // The vCPU's own wake-ups are its guest's ticks. What it waits for is KVM's worker.
     void follow_pages(Interval when, Hops& into) {
         path_.push_back(stall_.tid);
         for (const Hold& hold : holders({Resource::Kind::page, stall_.tid, stall_.pid}, when)) {
-            const Hop::End end = hold.tid ? Hop::End::task : Hop::End::not_yet;
+            const u32 worker = hold.tid.value_or(
+                sighted_at({Resource::Kind::page, 0, stall_.pid}, hold.when).holder);
+            const Hop::End end = worker ? Hop::End::task : Hop::End::not_yet;
             Hop& hop =
                 charge(into, {.kind = Hop::Kind::page, .tid = stall_.tid, .end = end}, hold.when);
-            if (hop.end == Hop::End::task) follow(*hold.tid, hold.when, hop.behind);
+            if (hop.end == Hop::End::task) follow(worker, hold.when, hop.behind);
         }
         path_.pop_back();
     }
@@ -335,9 +387,28 @@ private:
         for (const IoWait& wait : stall_.io()->waits) {
             const Interval when = wait.when.within(covered);
             if (!when.length()) continue;
-            const Hop way{.kind = Hop::Kind::request, .name = wait.name, .on = wait.on};
+            Hop way{.kind = Hop::Kind::request, .name = wait.name, .on = wait.on};
+            if (wait.fd) way.blocker = sighted_at({Resource::Kind::file, *wait.fd, stall_.pid}, when);
+            // The request's own probes know those two for sure.
+            const bool is_other = (wait.on == IoWait::On::io_limit && way.blocker.kind != Blocker::Kind::io_limit) ||
+                                  (wait.on == IoWait::On::frozen_files && way.blocker.kind != Blocker::Kind::frozen_files);
+            if (is_other) way.blocker = {};
             Hop& hop = charge(chain_.hops, way, when);
-            if (hop.kind == Hop::Kind::request && wait.tid) follow(wait.tid, when, hop.behind);
+            const u32 next = wait.tid ? wait.tid : hop.blocker.holder;
+            if (hop.kind == Hop::Kind::request && next) follow(next, when, hop.behind);
+        }
+    }
+
+    // A request that fails after the pause has begun is not why it began.
+    void find_reasons_to_pause() {
+        const Resource vmm{Resource::Kind::process, 0, stall_.pid};
+        const u64 paused_at = first_signal_ == forever ? whole_.begin : first_signal_;
+        for (const Sighting& one : find_or_empty(timeline_.sightings, vmm)) {
+            const bool is_failure = one.blocker.kind == Blocker::Kind::failed_request;
+            const Interval when = is_failure ? Interval{with_lead(paused_at), paused_at} : whole_;
+            if (!when.meets({one.time, one.time})) continue;
+            reach(vmm, when);
+            chain_.of_vmm.push_back(one.blocker);
         }
     }
 
@@ -416,9 +487,15 @@ private:
         if (!is_worth_its_trace(hop)) hop.runs.clear();
         keep_latest_runs(hop.runs);
         coarsen(hop.spans, hop.time, whole_.length());
-        if (hop.other) reach({Resource::Kind::thread, hop.other}, {forever, 0});
-        for (const u32 tid : {hop.tid, hop.other})
-            if (tid) chain_.tasks[tid] = timeline_.thread(tid).task;
+        for (const u32 tid : {hop.other, hop.blocker.actor.pid})
+            if (tid) reach({Resource::Kind::thread, tid}, {forever, 0});
+        for (const u32 tid : {hop.tid, hop.other}) {
+            if (!tid) continue;
+            const Timeline::Thread& thread = timeline_.thread(tid);
+            chain_.tasks[tid] = {thread.task.pid, thread.task.priority,
+                                 find_or_empty(timeline_.limits, thread.weight),
+                                 find_or_empty(timeline_.limits, thread.swapped_by)};
+        }
     }
 
     const Stall& stall_;
@@ -430,6 +507,7 @@ private:
     std::vector<u32> path_;  // the threads that wait for the one being followed, and that one
     std::map<std::pair<u32, CallSite>, size_t> key_by_site_;
     std::map<Stack, size_t> key_by_stack_;
+    std::map<std::tuple<u32, CallSite, ThreadState>, Blocker> blocker_by_site_;
     std::map<Stack, u32> stack_indices_;
     size_t hop_count_ = 0, steps_ = 0;
     u64 first_signal_ = forever;

@@ -26,6 +26,15 @@ constexpr auto knowledge = std::to_array<Knowledge>({
     {sleeps_on_lock, "futex"},
     {reads_swap, "do_swap_page swapin_readahead shmem_swapin"},
     {obeys_memory_limit, "mem_cgroup_handle_over_high try_to_free_mem_cgroup_pages"},
+    {obeys_dirty_limit, "balance_dirty_pages"},
+    {waits_for_writeback, "folio_wait_writeback filemap_fdatawait folio_wait_stable"},
+    {waits_for_input, "sock_recvmsg sock_read_iter sock_sendmsg sock_write_iter __sys_connect"},
+    {waits_for_input, "unix_stream_ unix_dgram_ unix_wait_ sk_wait_data sk_stream_wait_"},
+    {waits_for_input, "do_sys_poll do_poll do_select ep_poll do_epoll_wait io_cqring_wait"},
+    {waits_for_input, "read_events futex_wait"},
+    {provides_page, "handle_mm_fault"},
+    {logs_dirty_page, "fast_page_fault mark_page_dirty kvm_dirty_ring_push"},
+    {writes_to_file, "_file_write_iter _perform_write iomap_file_buffered_write blkdev_write_iter"},
     {writes_to_pipe, "pipe_write pipe_wait_writable"},
     {waits_for_thaw, "percpu_rwsem_wait"},
     {waits_for_socket_space, "sock_alloc_send_pskb sk_stream_wait_memory"},
@@ -36,6 +45,8 @@ constexpr auto knowledge = std::to_array<Knowledge>({
     // The C library, GLib, and code without a name
     {only_passes_time, "clock_gettime mutex_lock cond_wait cond_timedwait"},
     {only_passes_time, "start_thread __libc_start =_start =clone =clone3 =__clone =__clone3 +0x"},
+    {runs_all_work, "=main qemu_main qemu_default_main main_loop_wait _thread_start kvm_cpu_exec"},
+    {runs_all_work, "aio_dispatch aio_bh_ coroutine_trampoline"},
     {sleeps_for_a_time, "usleep nanosleep cond_timedwait"},
 
     // QEMU
@@ -49,8 +60,16 @@ constexpr auto knowledge = std::to_array<Knowledge>({
     {serves_manager, "main_loop_wait handle_hmp_command qmp_dispatch qmp_stop"},
     {makes_snapshot, "save_snapshot load_snapshot"},
     {migrates, "migration_completion migration_stop_vm qemu_savevm_state_complete"},
+    {sends_while_running, "qemu_savevm_state_iterate migration_rate_limit"},
     {dumps_memory, "qmp_dump_guest_memory"},
 });
+
+// By each one's handler.
+const std::map<std::string_view, const char*> softirqs{
+    {"net_rx_action", "NET_RX"},     {"net_tx_action", "NET_TX"},  {"run_timer_softirq", "TIMER"},
+    {"blk_done_softirq", "BLOCK"},   {"tasklet_action", "TASKLET"}, {"tasklet_hi_action", "HI"},
+    {"irq_poll_softirq", "IRQ_POLL"}, {"rcu_core", "RCU"},           {"rcu_core_si", "RCU"},
+    {"hrtimer_run_softirq", "HRTIMER"}, {"run_rebalance_domains", "SCHED"}, {"sched_balance_softirq", "SCHED"}};
 
 const auto& names_by_trait() {
     static const auto all = [] {
@@ -68,6 +87,13 @@ bool has_trait(std::string_view function, Trait trait) {
     return std::ranges::any_of(names_by_trait().at(trait), [&](std::string_view name) {
         return name.starts_with('=') ? function == name.substr(1) : contains(function, name);
     });
+}
+
+std::string softirq_on(const CallPath& path) {
+    for (const Function& function : path)
+        if (function.home == Function::Home::kernel && softirqs.contains(function.name))
+            return softirqs.at(function.name);
+    return "";
 }
 
 bool has_trait(const Call& call, Trait trait) {

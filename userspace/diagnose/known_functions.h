@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/call.h"
+#include "model/function.h"
 
 namespace kvmpt {
 
@@ -17,6 +18,12 @@ enum class Trait : u8 {
     // What a thread that has one of these on its stack is doing.
     reads_swap,
     obeys_memory_limit,
+    obeys_dirty_limit,
+    waits_for_writeback,
+    waits_for_input,  // so a timer that wakes it is a timeout
+    provides_page,
+    logs_dirty_page,
+    writes_to_file,
     writes_to_pipe,
     waits_for_socket_space,
     waits_for_thaw,     // if it writes to a file
@@ -30,11 +37,15 @@ enum class Trait : u8 {
     serves_manager,  // as opposed to the guest, or to an error
     makes_snapshot,
     migrates,
+    sends_while_running,  // as a migration does, but for its last pass
+    runs_all_work,        // so it is no name for any of it
     dumps_memory,
 };
 constexpr size_t trait_count = size_t(Trait::dumps_memory) + 1;
 
 bool has_trait(std::string_view function, Trait trait);
 bool has_trait(const Call& call, Trait trait);
+// Like "NET_RX"; empty if the path is in none.
+std::string softirq_on(const CallPath& path);
 
 }  // namespace kvmpt

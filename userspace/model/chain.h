@@ -8,21 +8,10 @@
 #include <vector>
 
 #include "base/interval.h"
+#include "model/blocker.h"
 #include "model/slow_io.h"
 
 namespace kvmpt {
-
-// A cgroup that holds its tasks back.
-struct Limit {
-    // Files store these by number, as they do those below.
-    enum class Kind : u8 { none, cpu, memory_high, memory_max, freeze };
-
-    Kind kind = Kind::none;
-    std::string cgroup;
-    u64 amount = 0, period = 0;  // bytes, or nanoseconds in each period
-
-    auto operator<=>(const Limit&) const = default;
-};
 
 struct CodeFile {
     std::string path, build_id;
@@ -46,6 +35,7 @@ struct Stack {
 
 // All the time that one thread spent in one way, while the hop before it waited.
 struct Hop {
+    // Files store these by number, as they do those below.
     enum class Kind : u8 {
         unknown,
         running,
@@ -63,7 +53,18 @@ struct Hop {
     };
     enum class Sleep : u8 { plain, io, futex, lock };
     // What ended a sleep.
-    enum class End : u8 { not_yet, task, interrupt, timer, disk, irq, network, deadlock, signal };
+    enum class End : u8 {
+        not_yet,
+        task,
+        interrupt,
+        timer,
+        disk,
+        irq,
+        network,
+        deadlock,
+        signal,
+        prompt_disk,  // it had the request for only a small part of the sleep
+    };
 
     struct Sample {
         u32 stack = 0;  // in the chain's list
@@ -88,11 +89,14 @@ struct Hop {
     std::vector<Interval> spans;  // when; many are joined, with some of the time between
     size_t stack_key = 0;         // tells a thread's sleeps apart
     IoWait::On on{};
+    Blocker blocker;  // `behind` then has its holder, where none has ended the sleep
 };
 
 struct Task {
     u32 pid = 0;
     int priority = 120;  // the kernel's: deadline below 0, real-time below 100, then 120 + nice
+    Limit weight;        // its cgroup
+    Limit swapped_by;    // what last pushed the memory of its cgroup out
 
     [[nodiscard]] bool is_real_time() const { return priority < 100; }
 };
@@ -105,6 +109,7 @@ struct Chain {
     std::vector<Hop> hops;  // the vCPU's own; they may cover only a part of a very long stall
     std::vector<Hop> signals;
     std::vector<Hop> threads;  // where each of the VMM's stands, if the stall has not ended
+    std::vector<Blocker> of_vmm;  // what may be why it paused its vCPUs
     std::map<u32, Task> tasks;
     std::vector<Stack> stacks;
     std::vector<CodeFile> files;

@@ -23,6 +23,12 @@ struct HostRequest {
     std::string limit;
 };
 
+struct FailedRequest {
+    u64 time = 0;
+    std::string file;
+    int error = 0;
+};
+
 // What a guest sees as one disk.
 struct VirtualDisk {
     struct File {
@@ -83,6 +89,7 @@ struct IoSample {
     // These two are of the devices whose queues are not read.
     bool is_kicked = false;
     u64 last_completion = 0;
+    std::vector<FailedRequest> failures;  // since the last sample
 };
 
 }  // namespace kvmpt

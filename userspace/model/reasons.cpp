@@ -51,6 +51,12 @@ bool Reason::is_halt() const {
     return isa == isa_vmx ? code == EXIT_REASON_HLT : code == SVM_EXIT_HLT || code == svm_idle_halt;
 }
 
+bool Reason::is_memory_fault() const {
+    return code == (isa == isa_vmx ? EXIT_REASON_EPT_VIOLATION : SVM_EXIT_NPF);
+}
+
+bool Reason::is_mmio() const { return isa == isa_vmx && code == EXIT_REASON_EPT_MISCONFIG; }
+
 bool Reason::is_port_io() const {
     return code == (isa == isa_vmx ? EXIT_REASON_IO_INSTRUCTION : SVM_EXIT_IOIO);
 }

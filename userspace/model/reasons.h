@@ -32,6 +32,9 @@ struct Reason {
     // Takes a name in either case, or a number.
     [[nodiscard]] bool is_called(std::string_view typed) const;
     [[nodiscard]] bool is_halt() const;
+    [[nodiscard]] bool is_memory_fault() const;
+    // On AMD, such an exit is a memory fault.
+    [[nodiscard]] bool is_mmio() const;
     [[nodiscard]] bool is_port_io() const;
     [[nodiscard]] bool is_request() const { return isa == isa_io; }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "base/interval.h"
@@ -30,9 +31,10 @@ struct IoWait {
     std::string name;
     u32 pid = 0, tid = 0;
     Interval when;
+    std::optional<u32> fd;  // the VMM's file or socket, where no thread has the request
 
-    static IoWait for_file(const std::string& file, const std::string& disk) {
-        return {On::disk, disk.empty() ? "behind " + file : disk};
+    static IoWait for_file(u32 fd, const std::string& file, const std::string& disk) {
+        return {.on = On::disk, .name = disk.empty() ? "behind " + file : disk, .fd = fd};
     }
 };
 

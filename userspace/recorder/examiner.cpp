@@ -59,7 +59,7 @@ void Examiner::add(const Case& one, u32 note) {
     for (const auto& unwound : one.excerpts) {
         for (const auto& [tid, thread] : unwound->excerpt.timeline.threads) {
             tids.insert(tid);
-            pids.insert(thread.task.pid);
+            pids.insert({thread.task.pid, tid});
         }
     }
     Facts facts = facts_of(one);

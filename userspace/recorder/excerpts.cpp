@@ -71,12 +71,12 @@ private:
     Resource stored(const Resource& live) {
         using Kind = Resource::Kind;
         Resource resource = live;
-        if (std::ranges::count(std::array{Kind::futex, Kind::lock, Kind::cgroup, Kind::handler},
-                               live.kind))
-            resource.token = number_of(live.token);
-        const bool has_name =
-            live.kind == Kind::disk || live.kind == Kind::irq || live.kind == Kind::handler;
-        if (has_name && !into_.names.contains(resource))
+        constexpr std::array addresses{Kind::futex, Kind::lock, Kind::cgroup, Kind::handler,
+                                       Kind::kernel_lock};
+        constexpr std::array named{Kind::disk, Kind::irq, Kind::handler, Kind::kernel_lock,
+                                   Kind::frozen_files};
+        if (std::ranges::count(addresses, live.kind)) resource.token = number_of(live.token);
+        if (std::ranges::count(named, live.kind) && !into_.names.contains(resource))
             into_.names[resource] = source_.probes().name_of(live);
         if (live_.limits.contains(live)) into_.limits.try_emplace(resource, live_.limits.at(live));
         return resource;
@@ -87,6 +87,9 @@ private:
         Timeline::Thread& copy =
             into_.threads[tid] = {.task = live.task, .known_since = live.known_since};
         if (when.begin > when.end) return;  // it is only named
+        copy.weight = stored(live.weight);
+        copy.swapped_by = stored(live.swapped_by);
+        copy_sightings({Resource::Kind::thread, tid, live.task.pid}, when);
         for (ThreadEvent event : live_.events_around(tid, when)) {
             event.site = stored(event.site);
             event.on = stored(event.on);
@@ -107,7 +110,17 @@ private:
         for (const ContextSwitch& one : into_.cpus[cpu].switches) times.push_back(one.time);
     }
 
+    // A sleep can outlast the part of it that is wanted, so later ones count too.
+    void copy_sightings(const Resource& of, Interval when) {
+        for (Sighting sighting : find_or_empty(live_.sightings, of)) {
+            if (sighting.time < with_lead(when.begin)) continue;
+            sighting.site = stored(sighting.site);
+            into_.sightings[of].push_back(std::move(sighting));
+        }
+    }
+
     void copy_resource(const Resource& resource, Interval when) {
+        copy_sightings(resource, when);
         for (ResourceEvent event : around(find_or_empty(live_.resources, resource), when)) {
             event.site = stored(event.site);
             into_.resources[stored(resource)].push_back(event);

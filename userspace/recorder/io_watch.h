@@ -19,7 +19,11 @@ public:
 
     void add(const Vm& vm) { source_.add(vm); }
     void poll() {
-        for (const IoSample& sample : source_.sample(tracker_.suspects())) tracker_.add(sample);
+        for (const IoSample& sample : source_.sample(tracker_.suspects())) {
+            tracker_.add(sample);
+            for (const FailedRequest& failure : sample.failures)
+                for (Sink* sink : sinks_) sink->on_failed_request(sample.pid, failure);
+        }
         for (const UnseenIo& unseen : source_.take_unseen())
             for (Sink* sink : sinks_) sink->on_unseen_io(unseen);
     }

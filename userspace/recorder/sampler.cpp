@@ -18,9 +18,24 @@ constexpr u64 samples_for_each_age = 32, longest_tick = 10 * millisecond;
 constexpr u64 time_for_each_near_miss = 10;
 constexpr u64 longest_quota_period = 1 * second;
 // Bounds the snapshots in one poll.
-constexpr size_t most_attended = 64;
+constexpr size_t most_attended = 64, most_new_holders = 8;
+// An old stall's waits are looked into less often.
+constexpr u64 inspections_for_each_age = 8, longest_between_inspections = 250 * millisecond;
 
 }  // namespace
+
+std::vector<Question> questions_about(const Stall& stall) {
+    const SlowIo* io = stall.io();
+    if (!io) return stall.split[Phase::blocked] ? std::vector{Question{stall.pid}} : std::vector<Question>();
+    const IoWait& wait = io->waits.back();
+    std::vector<Question> questions;
+    if (wait.tid) questions.push_back({wait.pid});
+    const probe_direction direction = io->operation == "read" ? PROBE_READS : PROBE_WRITES;
+    if (wait.fd)
+        questions.push_back(
+            {stall.pid, *wait.fd, io->operation.empty() ? PROBE_ANY_DIRECTION : direction});
+    return questions;
+}
 
 Sampler::Sampler(KernelSource& source, u64 threshold, std::set<u32> tickless_cpus)
     : source_(source),
@@ -132,6 +147,32 @@ bool Sampler::attend(const Stall& stall, u64 now) {
     return wants_states || wants_stacks;
 }
 
+void Sampler::inspect(const std::vector<const Case*>& chosen, u64 now) {
+    std::set<Question> questions;
+    u64 period = longest_between_inspections, oldest = forever;
+    for (const Case* one : chosen) {
+        const Stall& stall = one->stall;
+        const Resource signals{Resource::Kind::signal, stall.tid, stall.pid};
+        for (Question question : questions_about(stall)) {
+            question.may_be_paused = source_.timeline().resources.contains(signals);
+            if (questions.size() < most_attended) questions.insert(question);
+            period = std::min(period, (now - one->sampled_since) / inspections_for_each_age);
+            oldest = std::min(oldest, stall.without_idle_ends().begin);
+        }
+    }
+    // A holder that has slept since before the stall has no event in it.
+    size_t snapshots = 0;
+    for (const u32 pid : source_.take_holders()) {
+        if (questions.empty()) break;
+        source_.probes().prefer(pid);
+        const bool is_new = snapshots_[pid] < std::max(oldest, with_lead(now));
+        if (is_new && snapshots++ < most_new_holders) snapshots_[pid] = source_.snapshot(pid);
+    }
+    if (questions.empty() || now < inspected_at_ + period) return;
+    inspected_at_ = now;
+    source_.probes().inspect({questions.begin(), questions.end()});
+}
+
 void Sampler::tick(u64 now, const Cases& cases) {
     heard_until_ = std::exchange(last_poll_, now);
     if (clock_timer_.fire(now)) source_.correct_clock();
@@ -169,6 +210,7 @@ void Sampler::tick(u64 now, const Cases& cases) {
     size_t snapshots = 0;
     for (const Case* one : chosen)
         if (snapshots < most_attended) snapshots += attend(one->stall, now);
+    inspect(chosen, now);
     if (!forget_timer_.fire(now)) return;
     source_.forget_before(needed_since, kept_pids);
     // On a host that is never at rest, there is no pause to do it.

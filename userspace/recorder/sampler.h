@@ -7,6 +7,9 @@
 
 namespace kvmpt {
 
+// What to ask the probes of a stall that is under way. Nothing if it has not slept.
+std::vector<Question> questions_about(const Stall& stall);
+
 // Decides when stacks and snapshots are taken, and how much of the timeline is read and kept.
 class Sampler {
 public:
@@ -30,6 +33,7 @@ private:
     std::vector<const Case*> choose(const Cases& cases, u64 now);
     bool attend(const IoWait& wait, u64 now);
     bool attend(const Stall& stall, u64 now);
+    void inspect(const std::vector<const Case*>& chosen, u64 now);
     u64 snapshot_time_for(const Stall& stall);
 
     KernelSource& source_;
@@ -38,7 +42,7 @@ private:
     // A stall that began later may not have been reported yet. The recorder can be held up for
     // seconds at any point, so what it keeps is reckoned from here and never from the present.
     u64 heard_until_ = 0, last_poll_ = 0;
-    u64 started_ = 0;
+    u64 started_ = 0, inspected_at_ = 0;
     // How much longer exits may be sampled that are not caught in the end.
     u64 full_budget_, budget_;
     bool is_sampling_ = false, has_suspects_ = false, was_at_long_work_ = false;

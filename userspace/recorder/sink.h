@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "model/io_sample.h"
 #include "model/stall.h"
 #include "sources/event_source.h"
 
@@ -25,6 +26,7 @@ public:
     virtual void on_stall(const Stall&) {}
     // Along with on_counts(), where the guests' I/O is watched.
     virtual void on_disk_counts(const DiskRows&) {}
+    virtual void on_failed_request(u32 /*pid*/, const FailedRequest&) {}
     virtual void on_unseen_io(const UnseenIo&) {}
 
     // Whether the next tick needs on_counts() to be up to date.

@@ -6,6 +6,13 @@
 
 namespace kvmpt {
 
+void destroy_link(bpf_link* link) { bpf_link__destroy(link); }
+
+bool aim_at(bpf_program* program, const char* hook) {
+    if (!hook) hook = strchr(bpf_program__section_name(program), '/') + 1;
+    return bpf_program__set_attach_target(program, 0, hook) == 0;
+}
+
 Fd iterate_over(u32 pid, const bpf_program* program) {
     bpf_iter_link_info tasks{.task = {.pid = pid}};
     const bpf_iter_attach_opts options{

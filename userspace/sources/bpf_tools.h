@@ -8,9 +8,15 @@
 #include "base/error.h"
 #include "base/files.h"
 
+struct bpf_link;
 struct bpf_program;
 
 namespace kvmpt {
+
+void destroy_link(bpf_link* link);
+
+// Returns whether the kernel has that function or tracepoint; by default, the program's own.
+bool aim_at(bpf_program* program, const char* hook = nullptr);
 
 // Reading it runs the program for each thread or file of that process, or of all with a `pid` of 0.
 // Older kernels find a single thread only if it is its process's first.

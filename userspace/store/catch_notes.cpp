@@ -7,7 +7,7 @@
 
 namespace kvmpt {
 
-STORE_BY_NAME(Limit, kind, cgroup, amount, period)
+STORE_BY_NAME(Limit, kind, cgroup, amount, period, weights)
 STORE_BY_NAME(CodeFile, path, build_id)
 STORE_BY_NAME(Task, pid, priority)
 STORE_AS_LIST(Stack::Frame, file, offset)
@@ -15,16 +15,14 @@ STORE_BY_NAME(Stack, kernel, user, memory)
 STORE_AS_LIST(Hop::Sample, stack, time)
 STORE_AS_LIST(Hop::Run, cpu, begin, end)
 
-STORE_AS_LIST(Resource, kind, token, pid)
-STORE_AS_LIST(CallSite, user, kernel)
-STORE_AS_LIST(ThreadEvent, time, kind, state, cpu, switches, site, on, by)
+STORE_AS_LIST(ThreadEvent, time, kind, state, cpu, switches, site, on, by, in_disk)
 STORE_AS_LIST(LongInterrupt, time, length, handler)
 STORE_AS_LIST(ResourceEvent, time, tid, signal, site)
 STORE_AS_LIST(StackEvent, time, kind, site, stack)
 STORE_AS_LIST(ContextSwitch, time, from, to, from_pid, to_pid, is_preemption, is_throttling)
 STORE_BY_NAME(CpuHistory, switches, running, known_since)
-STORE_BY_NAME(Timeline::Thread, task, events, interrupts, stacks, known_since)
-STORE_BY_NAME(Timeline, threads, cpus, resources, names, limits, stacks, files, known_since)
+STORE_BY_NAME(Timeline::Thread, task, events, interrupts, stacks, known_since, weight, swapped_by)
+STORE_BY_NAME(Timeline, threads, cpus, resources, names, limits, stacks, files, known_since, sightings)
 STORE_BY_NAME(Scope, tid, begin, covered, snapshot_time, unsampled_lead, recorder_pid)
 
 namespace {

@@ -6,6 +6,7 @@
 
 #include "model/slow_io.h"
 #include "model/vm.h"
+#include "timeline/events.h"
 
 template <typename T>
 struct nlohmann::adl_serializer<std::optional<T>> {
@@ -55,6 +56,11 @@ inline void from_json(const json& in, Interval& span) {
     span = {in.at(0), in.at(0).get<u64>() + in.at(1).get<u64>()};
 }
 
-STORE_BY_NAME(IoWait, on, name, pid, tid, when)
+STORE_BY_NAME(IoWait, on, name, pid, tid, when, fd)
+STORE_BY_NAME(Actor, pid, name)
+STORE_BY_NAME(Blocker, kind, name, detail, actor, holder, holder_pid, holder_has_siblings)
+STORE_AS_LIST(Resource, kind, token, pid)
+STORE_AS_LIST(CallSite, user, kernel)
+STORE_AS_LIST(Sighting, time, since, state, switches, site, blocker)
 
 }  // namespace kvmpt

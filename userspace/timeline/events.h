@@ -5,6 +5,7 @@
 #include <compare>
 
 #include "base/interval.h"
+#include "model/blocker.h"
 
 namespace kvmpt {
 
@@ -24,8 +25,11 @@ struct Resource {
         timer,
         disk,  // token: its device number
         irq,
-        network,
-        signal,  // those sent to a vCPU; token: its tid
+        network,       // token: the thread that the packet interrupted
+        signal,        // those sent to a vCPU; token: its tid
+        kernel_lock,   // token: its address
+        frozen_files,  // token: their device number
+        file,          // token: its descriptor
     };
 
     Kind kind = Kind::none;
@@ -47,6 +51,8 @@ enum class ThreadState : u8 {
     stopped,
     traced,  // on a thread
     frozen,  // on a cgroup
+    asleep_on_kernel_lock,
+    asleep_on_frozen_files,
 };
 
 // Tokens that tell one call site in user code, and one in the kernel, from another.
@@ -67,6 +73,7 @@ struct ThreadEvent {
     CallSite site;
     Resource on;
     Resource by;  // what woke it; in a snapshot, the thread that held its lock
+    u32 in_disk = 0;  // microseconds that the disk which woke it had the request; 0 if unknown
 
     [[nodiscard]] bool is_switch() const { return kind <= Kind::switch_out; }
 };
@@ -83,6 +90,16 @@ struct ResourceEvent {
     u32 tid = 0;
     u32 signal = 0;
     CallSite site;
+};
+
+// A look at a wait that was under way. Looks that saw the same are joined.
+struct Sighting {
+    u64 time = 0, since = 0;  // the last look, and the one before the first
+    // These three are of a thread's sleep.
+    ThreadState state{};
+    u16 switches = 0;
+    CallSite site;
+    Blocker blocker;
 };
 
 struct StackEvent {

@@ -111,6 +111,8 @@ private:
         if (!present_.is_asleep() || present_.switches != event.switches) return;
         learn_of_sleep(event);
         present_.ended_by = event.by;
+        present_.was_disk_prompt =
+            event.in_disk && 4 * (event.in_disk * microsecond) < event.time - present_.when.begin;
         change(event, ready);
         woken_at_ = event.time;
     }

@@ -19,6 +19,7 @@ struct Span {
     Resource on;
     Resource ended_by;  // of a sleep that has ended, be it after `when`
     u32 holder = 0;     // of its lock, at the last snapshot
+    bool was_disk_prompt = false;  // the one that ended it had its request only for a moment
     // Whoever had the CPU gave it up at once, and is not to blame for this wait.
     bool is_cost_of_waking = false;
 
@@ -36,11 +37,14 @@ struct Timeline {
         std::vector<LongInterrupt> interrupts;
         std::vector<StackEvent> stacks;
         u64 known_since = 0;
+        Resource weight, swapped_by;  // among the limits
     };
 
     std::unordered_map<u32, Thread> threads;
     std::unordered_map<u16, CpuHistory> cpus;
     std::map<Resource, std::vector<ResourceEvent>> resources;
+    // Of threads, each with its pid; of files; of processes; and of a process's pages, with no token.
+    std::map<Resource, std::vector<Sighting>> sightings;
     std::map<Resource, std::string> names;
     std::map<Resource, Limit> limits;
     std::vector<Stack> stacks;

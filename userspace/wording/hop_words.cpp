@@ -2,25 +2,35 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "wording/blockers.h"
 #include "wording/names.h"
 #include "wording/story.h"
 
 namespace kvmpt {
 namespace {
 
+std::string held_text(const Diagnosis& diagnosis, const Blocker& blocker) {
+    const bool is_limit = blocker.kind == Blocker::Kind::io_limit || blocker.kind == Blocker::Kind::dirty_limit;
+    return (is_limit ? "was throttled " : "waited ") + blocker_text(diagnosis, blocker);
+}
+
 std::string sleep_text(const Diagnosis& diagnosis, const Hop& hop) {
-    switch (const Purpose purpose = diagnosis.evidence.purpose_of(hop)) {
+    switch (diagnosis.evidence.purpose_of(hop)) {
         case Purpose::lock:
         case Purpose::big_lock:
-            return "waited for " + lock_name(purpose) +
+        case Purpose::kernel_lock:
+            return "waited for " + lock_name(diagnosis, hop) +
                    (hop.end == Hop::End::deadlock ? " of " + thread_name(diagnosis, hop.other)
                                                   : "");
         case Purpose::full_pipe: return "waited to write to a full pipe";
         case Purpose::full_socket: return "waited to write to a full socket";
         default: break;
     }
+    if (hop.blocker.kind != Blocker::Kind::none) return held_text(diagnosis, hop.blocker);
     switch (hop.end) {
-        case Hop::End::timer: return "slept on a timer";
+        case Hop::End::timer:
+            return diagnosis.evidence.shows(hop, Trait::waits_for_input) ? "waited until a timeout" : "slept on a timer";
+        case Hop::End::prompt_disk: return "waited for I/O that took disk " + hop.name + " only a moment";
         case Hop::End::disk: return "waited for disk " + hop.name;
         case Hop::End::irq: return "waited for IRQ " + hop.name;
         case Hop::End::network: return "waited for the network";
@@ -36,7 +46,8 @@ std::string by(const Diagnosis& diagnosis, const char* preposition, u32 tid) {
     return tid ? fmt::format(" {} {}", preposition, thread_name(diagnosis, tid)) : "";
 }
 
-std::string request_wait_text(const Hop& hop) {
+std::string request_wait_text(const Diagnosis& diagnosis, const Hop& hop) {
+    if (hop.blocker.kind != Blocker::Kind::none) return held_text(diagnosis, hop.blocker);
     switch (hop.on) {
         case IoWait::On::vmm: return "was held inside QEMU";
         case IoWait::On::thread: return "waited for a thread";
@@ -74,9 +85,14 @@ std::string thread_name(const Diagnosis& diagnosis, u32 tid) {
     if (tid == stall.pid) return fmt::format("the VMM's main thread (tid {})", tid);
     std::string name = name_of(Party::on_cpu(tid), diagnosis.facts());
     const u32 pid = diagnosis.evidence.chain->task(tid).pid;
+    const Vm* vm = pid == stall.pid ? nullptr : vm_of(diagnosis, pid);
+    return vm ? name + " of VM " + vm->label() : name;
+}
+
+const Vm* vm_of(const Diagnosis& diagnosis, u32 pid) {
     for (const auto& [serial, vm] : diagnosis.facts().vms)
-        if (vm.pid == pid && pid != stall.pid) return name + " of VM " + vm.label();
-    return name;
+        if (vm.pid == pid && pid) return &vm;
+    return nullptr;
 }
 
 std::string priority_text(const Diagnosis& diagnosis, u32 tid) {
@@ -107,7 +123,9 @@ std::string signal_text(const Diagnosis& diagnosis, const Hop& stop) {
     return (stop.name.empty() ? "a signal" : stop.name) + by(diagnosis, "from", stop.other);
 }
 
-std::string lock_name(Purpose purpose) {
+std::string lock_name(const Diagnosis& diagnosis, const Hop& waiter) {
+    const Purpose purpose = diagnosis.evidence.purpose_of(waiter);
+    if (purpose == Purpose::kernel_lock) return waiter.blocker.name;
     return purpose == Purpose::big_lock ? "QEMU's big lock" : "a lock";
 }
 
@@ -122,7 +140,7 @@ std::string function_of(const Diagnosis& diagnosis, const Hop& hop) {
 std::string hop_text(const Diagnosis& diagnosis, const Hop& hop) {
     if (hop.kind == Hop::Kind::unknown && !hop.tid)
         return "the scheduler's history lacks this time";
-    if (hop.kind == Hop::Kind::request) return "the guest's request " + request_wait_text(hop);
+    if (hop.kind == Hop::Kind::request) return "the guest's request " + request_wait_text(diagnosis, hop);
     std::string text = thread_name(diagnosis, hop.tid) + " " + action_text(diagnosis, hop);
     if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::signal && hop.count > 1)
         text += fmt::format(" {} times", grouped(hop.count));

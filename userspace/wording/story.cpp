@@ -5,7 +5,9 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "wording/blockers.h"
 #include "wording/names.h"
+#include "wording/neighbours.h"
 
 namespace kvmpt {
 namespace {
@@ -19,8 +21,9 @@ public:
         const CauseWords& words = words_for(root_.kind);
         story_ = {.key = *words.key ? words.key : key_of(diagnosis_.own.kind),
                   .share = diagnosis_.share_of_root_cause(),
-                  .function = function_of(diagnosis_, *path_.back()),
-                  .advice = words.advice};
+                  .function = root_function(),
+                  .advice = blocker_advice(diagnosis_, root_.blocker)};
+        if (story_.advice.empty()) story_.advice = filled_in(words.advice);
         story_.text = in_context(filled_in(text_for(words)));
         if (diagnosis_.stall.io()) story_.text = in_request(story_.text);
         if (diagnosis_.stall.sum) story_.text += ", with no stacks saved";
@@ -41,35 +44,54 @@ private:
 
     [[nodiscard]] std::string name(u32 tid) const { return thread_name(diagnosis_, tid); }
 
+    [[nodiscard]] std::string root_function() const {
+        if (root_.kind == Cause::Kind::shared_caller) return root_.name;
+        if (root_.kind != Cause::Kind::softirq) return function_of(diagnosis_, *path_.back());
+        std::map<std::string, u64> times;
+        for (const Hop::Sample& sample : path_.back()->samples)
+            if (const CallPath& path = diagnosis_.evidence.paths[sample.stack]; softirq_on(path) == root_.name)
+                times[path.back().name] += sample.time;
+        const auto most = std::ranges::max_element(times, {}, [](auto& one) { return one.second; });
+        return most != times.end() && 3 * most->second >= root_.time ? most->first : "";
+    }
+
+    // Whether the hop at that place on the path waits for the next one to answer, or to finish.
+    [[nodiscard]] bool leads_to_peer(size_t place) const {
+        const Hop& hop = *path_[place];
+        const Purpose purpose = diagnosis_.evidence.purpose_of(hop);
+        if (purpose == Purpose::full_pipe || purpose == Purpose::full_socket) return false;
+        return place + 1 < path_.size() && hop.on != IoWait::On::server &&
+               (hop.blocker.is_conversation() || hop.blocker.is_kernels_job());
+    }
+
+    [[nodiscard]] std::string in_function() const {
+        return story_.function.empty() ? "" : ", in " + story_.function;
+    }
+
     // Like ", in main of hog (tid 12)".
     [[nodiscard]] std::string where() const {
         const std::string& function = story_.function;
-        if (is_own()) return function.empty() ? "" : ", in " + function;
+        if (is_own() || leads_to_peer(path_.size() - 2)) return in_function();
         return ", in " + (function.empty() ? "" : function + " of ") + name(path_.back()->tid);
     }
 
-    [[nodiscard]] std::string neighbours_text() const {
-        if (root_.neighbours.empty()) return "";
-        const auto& [party, time] = root_.neighbours.front();
-        const std::string priority = priority_text(diagnosis_, party.tid);
-        std::string longest = name(party.tid) + (priority.empty() ? "" : " at " + priority);
-        const size_t count = root_.neighbours.size();
-        if (is_nearly_all(time, root_.time)) return longest;
-        if (3 * time >= root_.time) return longest + " and " + count_of(count - 1, "other");
-        return count_of(count, "task") + ", none of which had a third";
+    [[nodiscard]] std::string exits_text() const {
+        return fmt::format("{} {} exits", grouped(diagnosis_.stall.exits()), diagnosis_.stall.reason.name());
     }
 
     [[nodiscard]] std::string storm_text() const {
         const Stall& stall = diagnosis_.stall;
         if (!stall.storm()) return "";
         const std::string target = target_text(*stall.storm());
-        return fmt::format("in a storm of {} {} exits{}", grouped(stall.exits()),
-                           stall.reason.name(), target.empty() ? "" : " at " + target);
+        return "in a storm of " + exits_text() + (target.empty() ? "" : " at " + target);
     }
 
     [[nodiscard]] std::string filled_in(std::string_view text) const {
         const Hop& last = *path_.back();
         const bool is_own_io = is_own() && diagnosis_.evidence.purpose_of(last) == Purpose::other;
+        const Blocker& blocker = root_.blocker;
+        const Neighbours neighbours = neighbours_of(diagnosis_);
+        const bool is_kernel_lock = last.blocker.kind == Blocker::Kind::kernel_lock;
         return fmt::format(
             fmt::runtime(text), fmt::arg("own", text_of(diagnosis_.own, diagnosis_.facts())),
             fmt::arg("where", where()), fmt::arg("where_if_own_io", is_own_io ? where() : ""),
@@ -78,7 +100,14 @@ private:
             fmt::arg("name", root_.name.empty() ? last.name : root_.name),
             fmt::arg("signal", signal_text(diagnosis_, last)),
             fmt::arg("times", count_of(last.count, "time")),
-            fmt::arg("limit", limit_text(root_.limit)), fmt::arg("neighbours", neighbours_text()),
+            fmt::arg("limit", limit_text(root_.limit)), fmt::arg("neighbours", neighbours.text),
+            fmt::arg("for_neighbours", neighbours.advice), fmt::arg("in_function", in_function()),
+            fmt::arg("blocker", blocker_text(diagnosis_, blocker)), fmt::arg("detail", blocker.detail),
+            fmt::arg("actor", actor_text(diagnosis_, blocker.actor)),
+            fmt::arg("file", blocker.name.empty() ? "a file" : blocker.name),
+            fmt::arg("lock", is_kernel_lock ? last.blocker.name + "," : "a lock"),
+            fmt::arg("at_rest", last.kind == Hop::Kind::asleep ? "asleep" : "silent"),
+            fmt::arg("exits", exits_text()),
             fmt::arg("storm", storm_text()));
     }
 
@@ -89,20 +118,45 @@ private:
     }
 
     [[nodiscard]] std::string lock_context(size_t waiter) const {
-        const std::string lock = lock_name(diagnosis_.evidence.purpose_of(*path_[waiter]));
+        const std::string lock = lock_name(diagnosis_, *path_[waiter]);
         const Hop& holder = *path_[waiter + 1];
-        const bool is_named_already = &holder == path_.back() && root_.kind != Cause::Kind::disk;
+        const bool is_named_already = &holder == path_.back() && root_.blocker.kind == Blocker::Kind::none;
         if (is_named_already) return fmt::format(", with {} held", lock);
-        const std::string function = function_of(diagnosis_, holder);
+        // Any process can hold a lock of the kernel's.
+        const bool is_kernels = path_[waiter]->blocker.kind == Blocker::Kind::kernel_lock;
+        const std::string function = is_kernels ? "" : function_of(diagnosis_, holder);
         return fmt::format(", while {} held {}", function.empty() ? name(holder.tid) : function,
                            lock);
     }
 
+    std::string swap_context(size_t reader) {
+        const bool is_guests = find_wait({Purpose::page}) ||
+                               diagnosis_.evidence.shows(*path_[reader], Trait::resolves_guest_fault);
+        const std::string text = is_guests ? ", to swap in guest memory" : ", to swap in";
+        const Limit why =
+            diagnosis_.evidence.chain->task(is_guests ? path_.front()->tid : path_[reader]->tid).swapped_by;
+        story_.advice = "Keep the VM out of swap with memory.swap.max, or free some memory.";
+        if (why.kind == Limit::Kind::none) return text;
+        if (why.kind == Limit::Kind::host_memory) return text + " that the host's lack of memory pushed out";
+        if (why.kind == Limit::Kind::reclaimer) {
+            story_.advice = fmt::format("Keep {} from reclaiming the VM's memory.", why.cgroup);
+            return fmt::format("{} that {} had pushed out", text, why.cgroup);
+        }
+        story_.advice = fmt::format("Raise the memory limit of cgroup {}, or give the VM less memory.", why.cgroup);
+        return fmt::format("{} that the limit of {} pushed out", text, limit_text(why));
+    }
+
     // Adds how the vCPU came to wait for it.
     std::string in_context(std::string text) {
-        if (root_.signal || root_.kind == Cause::Kind::storm || root_.kind == Cause::Kind::deadlock)
-            return text;
-        if (const auto writer = find_wait({Purpose::full_pipe, Purpose::full_socket})) {
+        if (root_.signal || root_.is_storm() || root_.kind == Cause::Kind::deadlock) return text;
+        if (diagnosis_.evidence.shows(*path_.back(), Trait::waits_for_writeback) && is_own())
+            text += ", for writeback";
+        for (size_t place = path_.size(); place-- > 0;)
+            if (leads_to_peer(place))
+                text = fmt::format("waiting {}, where {} was {}", blocker_text(diagnosis_, path_[place]->blocker),
+                                   name(path_[place + 1]->tid), text);
+        const auto writer = find_wait({Purpose::full_pipe, Purpose::full_socket});
+        if (writer && root_.kind != Cause::Kind::remote_peer) {
             const bool is_pipe =
                 diagnosis_.evidence.purpose_of(*path_[*writer]) == Purpose::full_pipe;
             const std::string write =
@@ -112,16 +166,12 @@ private:
             story_.advice = "Make the reader keep up, or write to a file.";
         }
         if (const auto swap = find_wait({Purpose::swap})) {
-            const bool is_guests =
-                find_wait({Purpose::page}) ||
-                diagnosis_.evidence.shows(*path_[*swap], Trait::resolves_guest_fault);
-            text += is_guests ? ", to swap in guest memory" : ", to swap in";
-            story_.advice = "Keep the VM out of swap with memory.swap.max, or free some memory.";
+            text += swap_context(*swap);
         } else if (find_wait({Purpose::page})) {
             text += ", in a host page fault on guest memory";
         }
-        const auto waiter = find_wait({Purpose::lock, Purpose::big_lock});
-        if (waiter && *waiter + 1 < path_.size()) text += lock_context(*waiter);
+        for (const auto waiter : {find_wait({Purpose::kernel_lock}), find_wait({Purpose::lock, Purpose::big_lock})})
+            if (waiter && *waiter + 1 < path_.size()) text += lock_context(*waiter);
         if (diagnosis_.stall.storm()) text += ", " + storm_text();
         return text;
     }
@@ -189,12 +239,8 @@ std::string subject_of(const Diagnosis& diagnosis, const Story& story) {
     if (words_for(root.kind).text_once_ended) return story.text;
     if (root.is_host_wide || !root.name.empty()) return root.name;
     if (!root.limit.cgroup.empty()) return root.limit.cgroup;
-    u32 tid = root.thread ? root.thread : root.path.back()->tid;
-    if (!root.neighbours.empty()) {
-        tid = root.neighbours.front().party.tid;
-        // A build or a backup is many processes of one name.
-        if (diagnosis.facts().task_names.contains(tid)) return diagnosis.facts().task_names.at(tid);
-    }
+    if (!root.neighbours.empty()) return neighbours_of(diagnosis).subject;
+    const u32 tid = root.thread ? root.thread : root.path.back()->tid;
     const auto& tasks = diagnosis.evidence.chain->tasks;
     return std::to_string(tasks.contains(tid) ? tasks.at(tid).pid : diagnosis.stall.pid);
 }

@@ -49,7 +49,9 @@ std::string priority_text(const Diagnosis& diagnosis, u32 tid);
 std::string limit_text(const Limit& limit);
 // Like "SIGSTOP from bash (tid 14)".
 std::string signal_text(const Diagnosis& diagnosis, const Hop& stop);
-std::string lock_name(Purpose purpose);
+std::string lock_name(const Diagnosis& diagnosis, const Hop& waiter);
+// Null if that process has none.
+const Vm* vm_of(const Diagnosis& diagnosis, u32 pid);
 // Where the thread was; empty if that is not known.
 std::string function_of(const Diagnosis& diagnosis, const Hop& hop);
 // Like "hog (tid 13) ran in main".

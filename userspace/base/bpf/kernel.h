@@ -13,19 +13,21 @@
 
 enum {
     TASK_INTERRUPTIBLE = 0x1,
+    TASK_UNINTERRUPTIBLE = 0x2,
     TASK_STOPPED = 0x4,
     TASK_TRACED = 0x8,
     TASK_DEAD = 0x80,
     TASK_WAKING = 0x200,
+    TASK_NOLOAD = 0x400,
     TASK_FROZEN = 0x8000,
 };
-enum { PF_VCPU = 0x1, PF_EXITING = 0x4, PF_IO_WORKER = 0x10, PF_KTHREAD = 0x200000 };
+enum { PF_VCPU = 0x1, PF_EXITING = 0x4, PF_IO_WORKER = 0x10, PF_WQ_WORKER = 0x20, PF_KTHREAD = 0x200000 };
 enum { TIMER_SOFTIRQ = 1, NET_TX_SOFTIRQ, NET_RX_SOFTIRQ };
 enum { SIGKILL = 9, SIGSTOP = 19, SIGTTOU = 22 };
 enum { FUTEX_WAIT = 0, FUTEX_LOCK_PI = 6, FUTEX_WAIT_BITSET = 9, FUTEX_PRIVATE = 128 };
 enum { SYSCALL_FUTEX = 202, PAGE_SIZE = 4096 };
 
-enum cgroup_subsys_id { memory_cgrp_id, freezer_cgrp_id, io_cgrp_id };
+enum cgroup_subsys_id { memory_cgrp_id, freezer_cgrp_id, io_cgrp_id, cpu_cgrp_id };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -51,6 +53,7 @@ struct cgroup {
     struct cgroup_subsys_state self;
     struct kernfs_node* kn;
     int level;
+    struct cgroup_subsys_state* subsys[1];
     struct cgroup_freezer_state {
         bool freeze;
     } freezer;
@@ -62,6 +65,7 @@ struct css_set {
 };
 
 struct mem_cgroup {
+    struct cgroup_subsys_state css;
     struct page_counter {
         struct {
             long long counter;
@@ -72,6 +76,8 @@ struct mem_cgroup {
 
 struct task_group {
     struct cgroup_subsys_state css;
+    unsigned long shares;
+    struct task_group* parent;
     struct cfs_bandwidth {
         long long period;
         __u64 quota;
@@ -88,8 +94,22 @@ struct sched_entity {
     struct cfs_rq* cfs_rq;
 };
 
+typedef struct {
+    long long counter;
+} atomic_long_t;
+
+struct mutex {
+    atomic_long_t owner;
+};
+
+struct rw_semaphore {
+    atomic_long_t owner;
+};
+
 struct mm_struct {
     void* pgd;
+    struct rw_semaphore mmap_lock;
+    struct task_struct* owner;
     unsigned long arg_start, arg_end;
 };
 
@@ -112,6 +132,11 @@ struct pid {
     } numbers[1];
 };
 
+struct signal_struct {
+    int nr_threads;
+    struct list_head thread_head;
+};
+
 struct task_struct {
     struct thread_info {
         __u32 cpu;
@@ -119,6 +144,9 @@ struct task_struct {
     unsigned int __state, flags, on_cpu;
     int prio, pid, tgid;
     struct sched_entity se;
+    struct task_group* sched_task_group;
+    __u64 start_time;
+    void *worker_private, *reclaim_state, *bio_list;
     bool throttled;
     unsigned in_iowait : 1, frozen : 1;
     unsigned long nvcsw, nivcsw;
@@ -140,18 +168,6 @@ struct task_struct {
     struct thread_struct {
         unsigned long sp;
     } thread;
-};
-
-struct gendisk {
-    int major, first_minor;
-};
-
-struct request_queue {
-    struct gendisk* disk;
-};
-
-struct request {
-    struct request_queue* q;
 };
 
 struct irqaction {
@@ -194,6 +210,14 @@ static __always_inline __u32 hash(__u64 first, __u64 second) {
     return (first * golden_ratio + second) * golden_ratio >> 32;
 }
 
-static __always_inline __u32 number_of(struct gendisk* disk) {
-    return disk->major << 20 | disk->first_minor;
+static __always_inline __u64 word_at(__u64 address) {
+    __u64 word = 0;
+    bpf_probe_read_kernel(&word, sizeof(word), (const void*)address);
+    return word;
 }
+
+// The verifier allows no arithmetic on a pointer that it knows.
+static __always_inline __u64 address_of(const void* pointer) { return word_at((__u64)&pointer); }
+
+// The structure whose `field` is at that address.
+#define HOLDER_OF(address, type, field) ((type*)((address) - bpf_core_field_offset(type, field)))

@@ -34,12 +34,6 @@ struct page_walk {
     __u32 shift;             // the last entry that it read covers 2^this bytes
 };
 
-static __always_inline __u64 word_at(__u64 address) {
-    __u64 word = 0;
-    bpf_probe_read_kernel(&word, sizeof(word), (const void*)address);
-    return word;
-}
-
 static __always_inline bool has_five_levels(__u64 in_direct_map) {
     return in_direct_map < DIRECT_MAP_4_LEVELS;
 }

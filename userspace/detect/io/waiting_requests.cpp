@@ -123,15 +123,15 @@ std::vector<IoWait> WaitingRequests::waits_of(const HostRequest& request,
         waits.push_back(std::move(wait));
     };
     const IoWait in_thread{On::thread, request.disk, sample.pid, request.tid};
-    if (request.is_on_frozen_files) add_until(forever, {On::frozen_files, request.file});
+    if (request.is_on_frozen_files) add_until(forever, {.on = On::frozen_files, .name = request.file, .fd = request.fd});
     if (request.held.length()) {
         add_until(request.held.begin, in_thread);
-        add_until(request.held.end, {On::io_limit, request.limit});
+        add_until(request.held.end, {.on = On::io_limit, .name = request.limit, .fd = request.fd});
     }
     add_until(request.submitted, in_thread);
     const u64 stuck_since = find_or_empty(threads_, request.tid).stuck_since;
     add_until(request.ends_in_vmm && stuck_since < sample.time ? stuck_since : forever,
-              IoWait::for_file(request.file, request.disk));
+              IoWait::for_file(request.fd, request.file, request.disk));
     add_until(forever, in_thread);
     return waits;
 }
@@ -194,9 +194,9 @@ std::optional<WaitingRequest> WaitingRequests::from_queues(const VirtualDevice& 
     for (const VirtualDisk& one : device.disks)
         for (const VirtualDisk::File& file : one.files)
             if (file.request) return is_at(found.may_be_older ? *file.request : IoWait(), &one);
+    const VirtualDisk* served = only_disk(device, [](auto& one) { return one.reply.has_value(); });
     if (const std::string servers = servers_of(device); !servers.empty())
-        return is_at({On::server, servers},
-                     only_disk(device, [](auto& one) { return one.reply.has_value(); }));
+        return is_at(served ? *served->reply : IoWait{On::server, servers}, served);
     const bool knows_its_places = device.is_nic || !device.disks.empty();
     return is_at({knows_its_places ? On::vmm : On::unseen}, disk);
 }

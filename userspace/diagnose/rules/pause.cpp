@@ -4,17 +4,47 @@
 namespace kvmpt::rules {
 namespace {
 
-Cause::Kind reason_for(const Hop& signal, const Diagnosis& diagnosis) {
+// Of the last one of that kind.
+Blocker seen_of_vmm(const Diagnosis& diagnosis, Blocker::Kind kind) {
+    const std::vector<Blocker>& all = diagnosis.evidence.chain->of_vmm;
+    const auto found = std::find_if(all.rbegin(), all.rend(), [&](auto& one) { return one.kind == kind; });
+    return found == all.rend() ? Blocker() : *found;
+}
+
+// libvirt saves a VM's memory by migrating it into a file.
+Cause reason_for_migration(const Hop& signal, const Diagnosis& diagnosis) {
+    const auto goes_on_in = [&](Trait trait) {
+        return std::ranges::any_of(signal.behind, [&](const Hop& hop) { return diagnosis.evidence.shows(hop, trait); });
+    };
+    const Blocker saving = seen_of_vmm(diagnosis, Blocker::Kind::saving);
+    if (saving.kind != Blocker::Kind::none || goes_on_in(Trait::writes_to_file))
+        return {.kind = Cause::Kind::pause_for_saving, .blocker = saving};
+    if (goes_on_in(Trait::sends_while_running))
+        return {.kind = Cause::Kind::pause_for_post_copy, .spares_others = true};
+    return {Cause::Kind::pause_for_migration};
+}
+
+// It is also the reason where the stack of the one who paused it is unknown.
+Cause own_reason_of_vmm(const Diagnosis& diagnosis) {
+    const Blocker failure = seen_of_vmm(diagnosis, Blocker::Kind::failed_request);
+    if (failure.kind == Blocker::Kind::none) return {Cause::Kind::pause};
+    return {.kind = Cause::Kind::pause_for_error, .name = failure.detail, .blocker = failure, .spares_others = true};
+}
+
+Cause reason_for(const Hop& signal, const Diagnosis& diagnosis) {
     const auto shows = [&](Trait trait) { return diagnosis.evidence.shows(signal, trait); };
-    if (shows(Trait::makes_snapshot)) return Cause::Kind::pause_for_snapshot;
-    if (shows(Trait::dumps_memory)) return Cause::Kind::pause_for_dump;
+    if (shows(Trait::makes_snapshot)) return {Cause::Kind::pause_for_snapshot};
+    if (shows(Trait::dumps_memory)) return {Cause::Kind::pause_for_dump};
     // The migration's functions are not exported, but besides the main thread and the vCPUs' own,
     // only its thread pauses a VM.
     const bool is_by_other_thread = shows(Trait::pauses_vcpus) &&
                                     signal.tid != diagnosis.stall.pid && !shows(Trait::serves_exit);
-    if (is_by_other_thread || shows(Trait::migrates)) return Cause::Kind::pause_for_migration;
-    const bool is_stop = shows(Trait::pauses_vcpus) && shows(Trait::serves_manager);
-    return is_stop ? Cause::Kind::pause_for_stop : Cause::Kind::pause;
+    if (is_by_other_thread || shows(Trait::migrates)) return reason_for_migration(signal, diagnosis);
+    if (!shows(Trait::pauses_vcpus) || !shows(Trait::serves_manager)) return own_reason_of_vmm(diagnosis);
+    const Blocker saving = seen_of_vmm(diagnosis, Blocker::Kind::saving);
+    const bool saves = saving.kind != Blocker::Kind::none;
+    return {.kind = saves ? Cause::Kind::pause_for_saving : Cause::Kind::pause_for_stop,
+            .blocker = saving, .spares_others = true};
 }
 
 }  // namespace
@@ -35,11 +65,11 @@ void pause(Trail& trail) {
                                ? was_signalled || trail.shows(Trait::parks_vcpu)
                                : pausing != signals.end() && trail.shows(Trait::parks_vcpu);
     if (!is_paused) return;
-    if (signals.empty()) return trail.blame({Cause::Kind::pause});
+    if (signals.empty()) return trail.blame(own_reason_of_vmm(trail.diagnosis));
     const Hop& signal = pausing == signals.end() ? signals.front() : *pausing;
-    const Cause::Kind kind = reason_for(signal, trail.diagnosis);
-    trail.blame(
-        {.kind = kind, .spares_others = kind == Cause::Kind::pause_for_stop, .signal = &signal});
+    Cause cause = reason_for(signal, trail.diagnosis);
+    cause.signal = &signal;
+    trail.blame(std::move(cause));
 }
 
 }  // namespace kvmpt::rules

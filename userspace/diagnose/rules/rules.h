@@ -8,17 +8,28 @@ namespace kvmpt {
 
 class Trail;
 
+// One function that most of one thread's many hops are in.
+struct SharedCaller {
+    const std::vector<Hop>* hops = nullptr;
+    std::string function;
+};
+
 namespace rules {
 
 using Rule = void(Trail&);
-Rule slow_io, real_time_throttling, neighbour, auto_converge, pause, memory_limit, full_backend,
-    storm, own_code, sleep, thread_state;
+Rule slow_io, slow_io_server, real_time_throttling, neighbour, auto_converge, pause, memory_limit, full_backend,
+    storm, own_code, sleep, thread_state, blocker, waker_of_io, peer, softirq, shared_caller;
 
 // Each gets the time that those before it leave. The rest goes to the hops behind, or is unknown.
 inline constexpr std::array in_order{
-    slow_io,      real_time_throttling, neighbour, auto_converge, pause,
-    memory_limit, full_backend,         storm,     own_code,      sleep,
+    shared_caller, softirq, real_time_throttling, neighbour, auto_converge, pause,
+    memory_limit, blocker, slow_io_server, peer, slow_io, waker_of_io, full_backend,         storm,     own_code,      sleep,
     thread_state};
+
+// Nothing for a blocker that leads on to a thread.
+std::optional<Cause> cause_of(const Blocker& blocker, const Diagnosis& diagnosis);
+// Among `hops`, or behind them. It is looked for only where no cause has half of the stall.
+SharedCaller find_shared_caller(const std::vector<Hop>& hops, const Diagnosis& diagnosis);
 
 }  // namespace rules
 
@@ -28,7 +39,10 @@ public:
     // Of the ways to one cause, the longest that shows where the thread was is the one to tell.
     enum class Way : u8 { shows_where, lacks_stack, ends_at_waiter };
 
-    explicit Trail(const Diagnosis& of) : diagnosis(of), evidence(of.evidence) {}
+    Trail(const Diagnosis& of, SharedCaller caller)
+        : diagnosis(of), evidence(of.evidence), shared(std::move(caller)) {}
+
+    std::vector<Cause> walk();
 
     [[nodiscard]] const Hop& hop() const { return *path_.back(); }
     [[nodiscard]] const Hop& first_hop() const { return *path_.front(); }
@@ -38,14 +52,14 @@ public:
     // The hop that waited for this one, if that was for its CPU.
     [[nodiscard]] const Hop* waiter_for_cpu() const;
     [[nodiscard]] bool shows(Trait trait) const { return evidence.shows(hop(), trait); }
+    [[nodiscard]] u32 pid_of(const Hop& one) const { return evidence.chain->task(one.tid).pid; }
     void blame(Cause cause, u64 time = forever, Way way = Way::shows_where);
 
     const Diagnosis& diagnosis;
     const Evidence& evidence;
+    const SharedCaller shared;
 
 private:
-    friend std::vector<Cause> find_causes(const Diagnosis& diagnosis);
-
     void visit(const Hop& next);
 
     std::vector<const Hop*> path_;

@@ -5,12 +5,17 @@ namespace kvmpt::rules {
 namespace {
 
 // A device is the same cause whoever waits for it.
-Cause cause_of_sleep(const Hop& hop) {
+Cause cause_of_sleep(const Trail& trail) {
     using Kind = Cause::Kind;
+    const Hop& hop = trail.hop();
     if (hop.kind == Hop::Kind::page) return {Kind::pending_page, hop.tid};
     switch (hop.end) {
-        case Hop::End::timer: return {Kind::timer, hop.tid};
-        case Hop::End::disk: return {.kind = Kind::disk, .name = hop.name};
+        case Hop::End::timer:
+            if (hop.sleep == Hop::Sleep::io) return {Kind::pending_io, hop.tid};
+            return {trail.shows(Trait::waits_for_input) ? Kind::timeout : Kind::timer, hop.tid};
+        case Hop::End::disk:
+            return {.kind = Kind::disk, .name = hop.name, .blocker = {Blocker::Kind::disk, hop.name}};
+        case Hop::End::prompt_disk: return {.kind = Kind::io_above_disk, .name = hop.name};
         case Hop::End::irq: return {.kind = Kind::irq, .name = hop.name};
         case Hop::End::network: return {.kind = Kind::network, .is_host_wide = true};
         case Hop::End::deadlock: return {Kind::deadlock};
@@ -28,7 +33,10 @@ Cause cause_of_sleep(const Hop& hop) {
 void sleep(Trail& trail) {
     const Hop& hop = trail.hop();
     const bool is_sleep = hop.kind == Hop::Kind::asleep || hop.kind == Hop::Kind::page;
-    if (is_sleep && hop.behind.empty()) trail.blame(cause_of_sleep(hop));
+    // The kernel throttles a writer with timed sleeps.
+    if (is_sleep && trail.shows(Trait::obeys_dirty_limit))
+        trail.blame({.kind = Cause::Kind::dirty_limit, .blocker = {Blocker::Kind::dirty_limit}});
+    if (is_sleep && hop.behind.empty()) trail.blame(cause_of_sleep(trail));
 }
 
 }  // namespace kvmpt::rules

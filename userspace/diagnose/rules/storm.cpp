@@ -2,6 +2,31 @@
 #include "diagnose/rules/rules.h"
 
 namespace kvmpt::rules {
+namespace {
+
+// A fault on guest memory can also be an access to a device, which KVM emulates.
+Cause::Kind kind_of_storm(const Trail& trail) {
+    using Kind = Cause::Kind;
+    const Stall& stall = trail.diagnosis.stall;
+    if (stall.reason.is_port_io() || stall.reason.is_mmio()) return Kind::storm;
+    if (!stall.reason.is_memory_fault()) return Kind::other_storm;
+    u64 emulating = 0, allocating = 0, logging = 0;
+    for (const Hop::Sample& sample : trail.hop().samples) {
+        const auto shows = [&](Trait trait) { return trail.evidence.shows(sample.stack, trait); };
+        if (shows(Trait::emulates))
+            emulating += sample.time;
+        else if (shows(Trait::logs_dirty_page))
+            logging += sample.time;
+        else if (shows(Trait::provides_page))
+            allocating += sample.time;
+    }
+    const bool leaves_kvm = 10 * stall.split[Phase::vmm] > stall.latency();
+    if (leaves_kvm || emulating > allocating + logging) return Kind::storm;
+    if (allocating > logging) return Kind::first_touches;
+    return logging ? Kind::dirty_logging : Kind::memory_faults;
+}
+
+}  // namespace
 
 // A storm's thread runs for its exits, and for its guest between them.
 void storm(Trail& trail) {
@@ -10,7 +35,7 @@ void storm(Trail& trail) {
     };
     const bool is_own_run = trail.is_vcpus_own() && trail.hop().kind == Hop::Kind::running;
     if (is_own_run && trail.diagnosis.stall.storm())
-        trail.blame({.kind = Cause::Kind::storm, .scale_share = without_guest});
+        trail.blame({.kind = kind_of_storm(trail), .scale_share = without_guest});
 }
 
 }  // namespace kvmpt::rules

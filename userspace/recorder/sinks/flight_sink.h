@@ -35,6 +35,9 @@ public:
     void on_ordered_events(std::span<const Event> events) override;
     void on_guest_state(const GuestState& state) override;
     void on_exit(const Exit& exit) override { rows_[RowKey::of(exit)].add(exit); }
+    void on_failed_request(u32 pid, const FailedRequest& failure) override {
+        if (options_.sampler) options_.sampler->source().add_failure(pid, failure);
+    }
     void on_stall(const Stall& stall) override;
     void on_vm_gone(const Vm& vm) override;
     void on_counts(const Rows& rows) override;

@@ -28,15 +28,6 @@ std::string_view way_of(const bpf_program* program) {
     return name.substr(0, name.find('_'));
 }
 
-// Returns whether the kernel has that function or tracepoint.
-bool aim_at(bpf_program* program, const char* hook) {
-    return bpf_program__set_attach_target(program, 0, hook) == 0;
-}
-
-const char* hook_of(const bpf_program* program) {
-    return strchr(bpf_program__section_name(program), '/') + 1;
-}
-
 // The middle of that bucket.
 u64 latency_in(u32 bucket) {
     constexpr u32 steps = 1 << IO_BUCKET_BITS;
@@ -94,7 +85,7 @@ void IoProbes::choose_programs() {
     bpf_object__for_each_program(program, programs_->obj) {
         const bool follows_requests = ways.contains(way_of(program));
         bpf_program__set_autoattach(program, follows_requests);
-        if (!follows_requests || aim_at(program, hook_of(program))) continue;
+        if (!follows_requests || aim_at(program)) continue;
         const bool has_older_name =
             program == programs_->progs.uring_begin && aim_at(program, "io_uring_submit_sqe");
         if (!has_older_name) missing.insert(way_of(program));

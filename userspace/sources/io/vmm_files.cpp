@@ -10,9 +10,8 @@
 namespace kvmpt {
 namespace {
 
-// A file system without a disk of its own, such as NFS, has a major number of 0.
 std::string name_of_disk(u32 disk) {
-    return disk_number(disk).starts_with("0:") ? "" : disk_name(disk);
+    return has_disk(disk) ? disk_name(disk) : "";
 }
 
 }  // namespace
@@ -23,8 +22,7 @@ std::string VmmFiles::name_of(u32 fd) {
     if (!file || !(S_ISREG(file->mode) || S_ISBLK(file->mode))) return "";
     const std::string alias = S_ISBLK(file->mode) ? mapper_name(file->disk) : "";
     if (!alias.empty()) return "/dev/mapper/" + alias;
-    std::error_code gone;
-    std::string path = fs::read_symlink(fmt::format("/proc/{}/fd/{}", vmm_.pid, fd), gone);
+    const std::string path = path_of_file(vmm_.pid, fd);
     const bool is_image =
         path.starts_with('/') && !path.starts_with("/proc/") && !path.starts_with("/sys/");
     return is_image ? path : "";
@@ -57,7 +55,7 @@ bool VmmFiles::describe(HostRequest& request, u32 held_disk) {
 IoWait VmmFiles::wait_for(u32 fd) {
     const std::optional<io_descriptor> file = probes_.describe(vmm_, fd);
     if (!file || limit_on(file->disk)) return {};
-    return IoWait::for_file(name_of(fd), name_of_disk(file->disk));
+    return IoWait::for_file(fd, name_of(fd), name_of_disk(file->disk));
 }
 
 std::optional<IoWait> VmmFiles::reply_on(u32 socket, const std::string& server) {
@@ -69,7 +67,7 @@ std::optional<IoWait> VmmFiles::reply_on(u32 socket, const std::string& server) 
         // Whoever handed the socket on is older.
         pid = peers.empty() ? 0 : peers.back().pid;
     }
-    return IoWait{IoWait::On::server, server, pid, pid};
+    return IoWait{IoWait::On::server, server, pid, pid, {}, socket};
 }
 
 }  // namespace kvmpt

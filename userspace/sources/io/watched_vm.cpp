@@ -25,17 +25,17 @@ HostRequest request_from(const io_request& raw, const ClockMap& clock) {
     return request;
 }
 
-// In order. Of each file, the first that have ended and the first that have not.
+// In order. Of each file, the first that have ended, those that have failed, and the first that have not.
 std::vector<io_request> oldest_requests(const std::multimap<u32, io_request>& by_pid, u32 pid) {
     std::vector<io_request> all, oldest;
     for (auto [next, end] = by_pid.equal_range(pid); next != end; ++next)
         all.push_back(next->second);
     std::ranges::sort(all, {},
                       [](const io_request& one) { return std::pair(one.begin, !one.end); });
-    std::map<std::pair<u32, bool>, size_t> counts;
+    std::map<std::tuple<u32, bool, u8>, size_t> counts;
     for (const io_request& one : all) {
         const bool has_just_ended = !oldest.empty() && oldest.back().begin == one.begin && !one.end;
-        if (!has_just_ended && ++counts[{one.fd, !one.end}] <= most_requests_of_a_file)
+        if (!has_just_ended && ++counts[{one.fd, !one.end, one.error}] <= most_requests_of_a_file)
             oldest.push_back(one);
     }
     return oldest;
@@ -74,6 +74,12 @@ std::vector<io_thread> WatchedVm::read_threads() {
 void WatchedVm::add_requests(IoSample& sample, const Host& host,
                              std::span<const io_thread> threads) {
     for (const io_request& raw : oldest_requests(host.requests, task_.pid)) {
+        if (raw.end && raw.error) {
+            const std::string file = files_.name_of(raw.fd);
+            if (!file.empty())
+                sample.failures.push_back({host.clock.to_recording(raw.end), file, raw.error});
+            if (raw.end - raw.begin < host.period) continue;
+        }
         // A vCPU that waits in one itself has a slow exit.
         if (raw.way == IO_BY_THREAD && host.vcpu_threads.contains(raw.tid)) continue;
         const auto thread = std::ranges::find(threads, raw.tid, &io_thread::tid);

@@ -4,7 +4,6 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <probes.skel.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -12,10 +11,12 @@
 #include <map>
 
 #include "base/binary.h"
+#include "base/terminal.h"
 #include "base/units.h"
 #include "sources/bpf_tools.h"
 #include "sources/cpus.h"
 #include "sources/kernel/names.h"
+#include "sources/kernel/skeleton.h"
 
 namespace kvmpt {
 namespace {
@@ -37,6 +38,10 @@ T& element(const Mapping& array, u64 index) {
     return reinterpret_cast<T*>(array.bytes().data())[index];
 }
 
+bool takes_notes(const bpf_program* program) {
+    return std::string_view(bpf_program__name(program)).starts_with("note_");
+}
+
 // glibc notes the holder's tid in a mutex. Other libraries' locks have anything there, so this
 // gives 0 unless the rest looks like a mutex too.
 u32 holder_of(const probe_capture& capture) {
@@ -56,21 +61,19 @@ BpfProbes::BpfProbes(u64 long_sleep)
       programs_(nullptr, probes_bpf__destroy),
       messages_(nullptr, ring_buffer__free),
       tails_(cpu_count_) {
-    programs_.reset(probes_bpf__open());
-    check(programs_ ? 0 : -1, "open the BPF programs");
-    programs_->rodata->ring_slots = ring_slots_;
-    programs_->rodata->recorder_pid = getpid();
-    programs_->rodata->long_sleep = long_sleep;
-    bpf_map__set_max_entries(programs_->maps.cpus, cpu_count_);
-    bpf_map__set_max_entries(programs_->maps.events, cpu_count_ * ring_slots_);
-    bpf_program__set_autoattach(programs_->progs.snapshot_thread, false);
-    bpf_program__set_autoattach(programs_->progs.read_command_line, false);
-    check(probes_bpf__load(programs_.get()), "load the BPF programs");
+    // They read far more of the kernel than the others do, and so are the first that a new one breaks.
+    const bool inspects = load(long_sleep, true) == 0;
+    if (!inspects) {
+        check(load(long_sleep, false), "load the BPF programs");
+        notice("this kernel refuses the BPF programs that look into waits, so chains can end early\n"
+               "  Set KVMPT_BPF_LOG=1 to see why, and please report it.");
+    }
     find_direct_map(programs_->progs.find_direct_map, [&] {
         const std::string found = command_line_of(getpid());
         return !found.empty() && read_file("/proc/self/cmdline").value_or("").starts_with(found);
     });
     check(probes_bpf__attach(programs_.get()), "attach the BPF programs");
+    attach_notes();
 
     cpus_ = map_array(programs_->maps.cpus);
     events_ = map_array(programs_->maps.events);
@@ -80,6 +83,36 @@ BpfProbes::BpfProbes(u64 long_sleep)
     };
     messages_.reset(ring_buffer__new(bpf_map__fd(programs_->maps.messages), take, this, nullptr));
     check(messages_ ? 0 : -1, "map the ring of stacks");
+    if (inspects) inspector_.emplace(*programs_);
+}
+
+int BpfProbes::load(u64 long_sleep, bool inspects) {
+    programs_.reset(probes_bpf__open());
+    check(programs_ ? 0 : -1, "open the BPF programs");
+    programs_->rodata->ring_slots = ring_slots_;
+    programs_->rodata->recorder_pid = getpid();
+    programs_->rodata->long_sleep = long_sleep;
+    bpf_map__set_max_entries(programs_->maps.cpus, cpu_count_);
+    bpf_map__set_max_entries(programs_->maps.events, cpu_count_ * ring_slots_);
+    bpf_program* program = nullptr;
+    bpf_object__for_each_program(program, programs_->obj) {
+        const bool is_iterator = bpf_program__expected_attach_type(program) == BPF_TRACE_ITER;
+        bpf_program__set_autoattach(program, !is_iterator && !takes_notes(program));
+        if (!inspects && (takes_notes(program) || program == programs_->progs.inspect_thread || program == programs_->progs.list_ends))
+            bpf_program__set_autoload(program, false);
+        else if (takes_notes(program) && bpf_program__type(program) == BPF_PROG_TYPE_TRACING)
+            bpf_program__set_autoload(program, aim_at(program));
+    }
+    return probes_bpf__load(programs_.get());
+}
+
+// Without one of them, a chain may end sooner.
+void BpfProbes::attach_notes() {
+    bpf_program* program = nullptr;
+    bpf_object__for_each_program(program, programs_->obj) {
+        if (takes_notes(program) && bpf_program__autoload(program))
+            notes_.emplace_back(bpf_program__attach(program));
+    }
 }
 
 void BpfProbes::set_vcpu(u32 tid, bool is_vcpu) {
@@ -151,6 +184,8 @@ void BpfProbes::take_message(Bytes message) {
 void BpfProbes::read_stacks(Listener& into) {
     listener_ = &into;
     ring_buffer__consume(messages_.get());
+    if (!inspector_) return;
+    for (auto& [of, sighting] : inspector_->take()) into.on_sighting(of, std::move(sighting));
 }
 
 Fd BpfProbes::begin_snapshot(u32 pid, u32 only_tid, bool has_stacks) {
@@ -199,21 +234,14 @@ std::string BpfProbes::command_line_of(u32 pid) const {
     return words;
 }
 
-// "function" or "function [module]".
-std::string BpfProbes::kernel_function(u64 address) {
-    probe_symbol symbol{address};
-    bpf_test_run_opts options{
-        .sz = sizeof(options), .ctx_in = &symbol, .ctx_size_in = sizeof(symbol)};
-    const int fd = bpf_program__fd(programs_->progs.name_address);
-    const bool has_run = bpf_prog_test_run_opts(fd, &options) == 0;
-    const std::string_view name = programs_->bss->symbol_name;
-    // The kernel gives the address itself where it has no name.
-    return has_run && !name.starts_with("0x") ? std::string(name) : "[kernel]";
-}
-
 std::string BpfProbes::name_of(const Resource& resource) {
-    if (resource.kind == Resource::Kind::handler) return kernel_function(resource.token);
-    if (resource.kind == Resource::Kind::disk) return disk_name(resource.token);
+    switch (resource.kind) {
+        case Resource::Kind::handler: return kernel_symbol(*programs_, resource.token, PROBE_POLLER);
+        case Resource::Kind::kernel_lock: return lock_name(*programs_, resource.token, PROBE_POLLER);
+        case Resource::Kind::frozen_files: return "on " + disk_name(resource.token);
+        case Resource::Kind::disk: return disk_name(resource.token, programs_->bss->disks);
+        default: break;
+    }
     const std::string irq = std::to_string(resource.token);
     return with_alias(irq, read_line("/sys/kernel/irq/" + irq + "/actions"));
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include "base/files.h"
-#include "sources/kernel/probes.h"
+#include "sources/bpf_tools.h"
+#include "sources/kernel/waits/inspector.h"
 
 struct probes_bpf;
 struct ring_buffer;
@@ -24,6 +24,7 @@ public:
     void read_stacks(Listener& into) override;
     void snapshot_states(u32 pid, u32 tid) override;
     void snapshot_stacks(u32 pid, Listener& into) override;
+    void inspect(std::vector<Question> questions) override { if (inspector_) inspector_->ask(std::move(questions)); }
     std::string name_of(const Resource& resource) override;
 
     // Its words that are in memory, or else those that it had when it last made a vCPU.
@@ -33,7 +34,8 @@ private:
     Fd begin_snapshot(u32 pid, u32 only_tid, bool has_stacks);
     void read_ring(u32 cpu, u64 since, Listener& into);
     void take_message(Bytes message);
-    std::string kernel_function(u64 address);
+    int load(u64 long_sleep, bool inspects);
+    void attach_notes();
 
     u32 cpu_count_, ring_slots_;
     std::unique_ptr<probes_bpf, void (*)(probes_bpf*)> programs_;
@@ -42,6 +44,8 @@ private:
     std::vector<u64> tails_;
     Listener* listener_ = nullptr;   // for the length of read_stacks()
     std::vector<RawStack> waiters_;  // for a lock, until a snapshot knows the holder's tid
+    std::vector<Owned<bpf_link, destroy_link>> notes_;
+    std::optional<Inspector> inspector_;
 };
 
 }  // namespace kvmpt

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "sources/kernel/kernel_source.h"
 
+#include <fmt/format.h>
+
 #include <csignal>
+#include <cstring>
 
 #include "sources/kernel/names.h"
 
@@ -9,11 +12,14 @@ namespace kvmpt {
 namespace {
 
 static_assert(u8(ThreadState::asleep) == PROBE_ASLEEP && u8(ThreadState::frozen) == PROBE_FROZEN);
+static_assert(u8(ThreadState::asleep_on_frozen_files) == PROBE_ASLEEP_ON_FROZEN_FILES);
 
 // About 50 MB. Past it, the busiest lists lose their older part.
 constexpr size_t most_entries = 1'000'000;
 // Those that matter are told of again and again.
 constexpr size_t most_limits = 4096, most_pages = 65536;
+// Of one thread, file or process.
+constexpr size_t most_sightings = 256;
 
 template <typename Item>
 void insert_in_order(std::vector<Item>& items, const Item& item) {
@@ -29,6 +35,8 @@ Resource waited_on(const probe_event& event) {
         case PROBE_FROZEN: return {Resource::Kind::cgroup, token};
         case PROBE_ASLEEP_ON_FUTEX: return {Resource::Kind::futex, token, event.pid};
         case PROBE_ASLEEP_ON_LOCK: return {Resource::Kind::lock, token, event.pid};
+        case PROBE_ASLEEP_ON_KERNEL_LOCK: return {Resource::Kind::kernel_lock, token};
+        case PROBE_ASLEEP_ON_FROZEN_FILES: return {Resource::Kind::frozen_files, token};
         case PROBE_TRACED: return {Resource::Kind::thread, token};
         default: return {};
     }
@@ -41,7 +49,7 @@ Resource waker_of(const probe_event& event) {
         case PROBE_BY_TIMER: return {Kind::timer};
         case PROBE_BY_DISK: return {Kind::disk, event.detail};
         case PROBE_BY_IRQ: return {Kind::irq, event.detail};
-        case PROBE_BY_NETWORK: return {Kind::network};
+        case PROBE_BY_NETWORK: return {Kind::network, event.other};
         case PROBE_BY_SIGNAL: return {Kind::signal};
         case PROBE_BY_KILL: return {};  // what it waited for never came
         default: return {Kind::interrupt};
@@ -54,11 +62,25 @@ ThreadEvent thread_event(const probe_event& event, ThreadEvent::Kind kind) {
             waited_on(event)};
 }
 
+// In cgroup v2's terms, where 100 is usual.
+std::vector<u32> weights_of(const probe_cgroup& cgroup) {
+    constexpr u32 usual_weight = 100, usual_shares = 1024;
+    std::vector<u32> weights;
+    if (cgroup.levels > PROBE_CGROUP_LEVELS) return {};
+    for (u32 level = cgroup.levels; level-- > 0;)
+        weights.push_back((cgroup.shares[level] * usual_weight + usual_shares / 2) / usual_shares);
+    return weights;
+}
+
 Limit limit_of(const probe_cgroup& cgroup) {
     using enum Limit::Kind;
     const auto [first, second] = cgroup.limits;
     if (cgroup.controller == PROBE_CPU) return {cpu, path_of(cgroup), first, second};
     if (cgroup.controller == PROBE_FREEZER) return {freeze, path_of(cgroup)};
+    if (cgroup.controller == PROBE_CPU_WEIGHT)
+        return {cpu_weight, path_of(cgroup), 0, 0, weights_of(cgroup)};
+    if (cgroup.controller == PROBE_HOST_MEMORY) return {host_memory};
+    if (cgroup.controller == PROBE_RECLAIMER) return {reclaimer, text_in(cgroup.names[0])};
     return {first < second ? memory_high : memory_max, path_of(cgroup),
             std::min(first, second) * page_size};
 }
@@ -128,7 +150,9 @@ void KernelSource::add_switch(const probe_event& event) {
 void KernelSource::add_wake_up(const probe_event& event) {
     ThreadEvent wake_up = thread_event(event, ThreadEvent::Kind::wake_up);
     wake_up.by = waker_of(event);
+    if (event.source == PROBE_BY_DISK) wake_up.in_disk = event.other_pid;
     add(event.tid, event.pid, wake_up);
+    if (event.source == PROBE_BY_NETWORK) return;
     // A waker that has run all along has no other event, and one may lack its last.
     const std::vector<ThreadEvent>& wakers = timeline_.thread(event.other).events;
     if (wakers.empty() || wakers.back().switches != event.other_switches)
@@ -136,7 +160,9 @@ void KernelSource::add_wake_up(const probe_event& event) {
             {event.time, ThreadEvent::Kind::snapshot, ThreadState::running, u16(event.detail),
              event.other_switches});
     const bool is_by_sibling = event.source == PROBE_BY_TASK && event.other_pid == event.pid;
-    if (wake_up.on.kind == Resource::Kind::lock && is_by_sibling)
+    const bool is_by_task = wake_up.by.kind == Resource::Kind::thread;
+    if ((wake_up.on.kind == Resource::Kind::lock && is_by_sibling) ||
+        (wake_up.on.kind == Resource::Kind::kernel_lock && is_by_task))
         insert_in_order(timeline_.resources[wake_up.on], {event.time, event.other});
     if (event.source == PROBE_BY_KILL)
         insert_in_order(timeline_.resources[{Resource::Kind::process, 0, event.pid}],
@@ -168,6 +194,12 @@ void KernelSource::take(probe_event event) {
                             {event.time,
                              event.detail * microsecond,
                              {Resource::Kind::handler, event.standing.object}});
+            break;
+        case PROBE_IN_GROUP:
+            thread_of(event.tid).weight = {Resource::Kind::cgroup, event.standing.object};
+            break;
+        case PROBE_SWAPPED:
+            thread_of(event.tid).swapped_by = {Resource::Kind::cgroup, event.standing.object};
             break;
         default: add_page_event(event); break;
     }
@@ -207,6 +239,35 @@ void KernelSource::on_stack(RawStack stack) {
 void KernelSource::on_cgroup(const probe_cgroup& cgroup) {
     if (timeline_.limits.size() >= most_limits) timeline_.limits.clear();
     timeline_.limits[{Resource::Kind::cgroup, cgroup.id}] = limit_of(cgroup);
+}
+
+void KernelSource::add_sighting(const Resource& of, Sighting sighting) {
+    std::vector<Sighting>& all = timeline_.sightings[of];
+    const bool is_same_wait = !all.empty() && all.back().switches == sighting.switches;
+    const bool is_of_process = of.kind == Resource::Kind::process;
+    if (is_same_wait && all.back().blocker == sighting.blocker && !is_of_process) {
+        all.back().time = sighting.time;
+        return;
+    }
+    sighting.since = is_same_wait ? all.back().time : sighting.time;
+    // Every other one goes, so that the rest still cover the whole stall.
+    if (all.size() >= most_sightings)
+        std::erase_if(all, [index = 0](const Sighting&) mutable { return index++ % 2; });
+    insert_in_order(all, sighting);
+}
+
+void KernelSource::on_sighting(const Resource& of, Sighting sighting) {
+    sighting.time = clock_map_.to_recording(sighting.time);
+    if (sighting.blocker.holder_pid) holders_.insert(sighting.blocker.holder_pid);
+    add_sighting(of, std::move(sighting));
+}
+
+void KernelSource::add_failure(u32 pid, const FailedRequest& failure) {
+    const std::string error =
+        fmt::format("{} ({})", strerrordesc_np(failure.error), strerrorname_np(failure.error));
+    add_sighting({Resource::Kind::process, 0, pid},
+                 {.time = failure.time,
+                  .blocker = {Blocker::Kind::failed_request, failure.file, error}});
 }
 
 void KernelSource::set_known_since(u64 time) {
@@ -259,6 +320,10 @@ void KernelSource::forget_events_before(u64 time, const std::set<u32>& kept_pids
 
 void KernelSource::forget_before(u64 time, const std::set<u32>& kept_pids) {
     stacks_.forget_before(time, kept_pids);
+    for (auto& [of, sightings] : timeline_.sightings)
+        if (!kept_pids.contains(of.pid))
+            std::erase_if(sightings, [&](const Sighting& one) { return one.time < time; });
+    std::erase_if(timeline_.sightings, [](const auto& one) { return one.second.empty(); });
     forget_events_before(reading_since_ ? time : forever, kept_pids);
     if (reading_since_) set_known_since(time);
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "model/io_sample.h"
 #include "sources/kernel/clock_map.h"
 #include "sources/kernel/stack_buffer.h"
 #include "timeline/timeline.h"
@@ -26,6 +27,9 @@ public:
     void read_stacks() { probes_.read_stacks(*this); }
     // Returns when it was taken.
     u64 snapshot(u32 pid);
+    void add_failure(u32 pid, const FailedRequest& failure);
+    // Of processes that were seen to hold what others wait on, since the last call.
+    std::set<u32> take_holders() { return std::exchange(holders_, {}); }
     // These two forget all but what is of these processes.
     void forget_before(u64 time, const std::set<u32>& kept_pids);
     void pause(const std::set<u32>& kept_pids);
@@ -45,6 +49,7 @@ private:
     }
     void on_stack(RawStack stack) override;
     void on_cgroup(const probe_cgroup& cgroup) override;
+    void on_sighting(const Resource& of, Sighting sighting) override;
 
     void take(probe_event event);
     void take(u16 cpu, const probe_cpu& running);
@@ -54,6 +59,7 @@ private:
     void add_switch(const probe_event& event);
     void add_wake_up(const probe_event& event);
     void add_signal(const probe_event& event);
+    void add_sighting(const Resource& of, Sighting sighting);
     void add_page_event(const probe_event& event);
     void set_known_since(u64 time);
     void forget_events_before(u64 time, const std::set<u32>& kept_pids);
@@ -73,6 +79,7 @@ private:
     size_t entries_ = 0;                              // about as many as the timeline has
     std::unordered_map<u32, u64> throttlings_;        // by pid
     std::map<u64, std::set<Resource>> page_waiters_;  // by the page's key
+    std::set<u32> holders_;
 };
 
 }  // namespace kvmpt

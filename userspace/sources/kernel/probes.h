@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "sources/kernel/bpf/records.h"
+#include "sources/kernel/bpf/clues.h"
 #include "timeline/events.h"
 
 namespace kvmpt {
@@ -14,6 +14,16 @@ struct RawStack {
     probe_capture head{};
     std::vector<u8> bytes;  // from the user's stack pointer on
     u32 lock_holder = 0;    // of the lock that it sleeps on, where the lock's memory says so
+};
+
+// What do the threads of this process wait on? Or with a descriptor, its requests to that file?
+struct Question {
+    u32 pid = 0;
+    i64 fd = -1;
+    probe_direction direction = PROBE_ANY_DIRECTION;
+    bool may_be_paused = false;
+
+    auto operator<=>(const Question&) const = default;
 };
 
 // What keeps the scheduler's events and takes stacks: the BPF programs, or a replay of them.
@@ -29,6 +39,7 @@ public:
         virtual void on_running(u16 cpu, const probe_cpu& running) = 0;
         virtual void on_stack(RawStack stack) = 0;
         virtual void on_cgroup(const probe_cgroup& cgroup) = 0;
+        virtual void on_sighting(const Resource& of, Sighting sighting) = 0;
     };
 
     virtual ~Probes() = default;
@@ -47,7 +58,10 @@ public:
     virtual void snapshot_states(u32 pid, u32 tid) = 0;
     // The same, with the stacks of those that sleep.
     virtual void snapshot_stacks(u32 pid, Listener& into) = 0;
-    // Of a disk, an IRQ, or any address in the kernel as a handler's.
+    // A later read_stacks() has the answers, along with what their holders wait on. It may do
+    // nothing, if it is asked too often.
+    virtual void inspect(std::vector<Question> questions) = 0;
+    // Of a disk, a file system, a kernel lock, an IRQ, or any address in the kernel as a handler's.
     virtual std::string name_of(const Resource& resource) = 0;
 };
 

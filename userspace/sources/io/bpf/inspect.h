@@ -60,12 +60,6 @@ int list_vhost_workers(struct bpf_iter__task* step) {
     return 0;
 }
 
-static __always_inline struct sock* sock_of(struct file* file) {
-    if ((BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) != S_IFSOCK) return 0;
-    const struct socket* socket = BPF_CORE_READ(file, private_data);
-    return BPF_CORE_READ(socket, sk);
-}
-
 static __always_inline bool talks_to(struct sock* one, struct sock* other) {
     const __u16 family = BPF_CORE_READ(one, __sk_common.skc_family);
     const struct unix_sock* local = (const struct unix_sock*)one;
@@ -257,21 +251,18 @@ int search_for_queues(void* nothing) {
 
 SEC("syscall")
 int describe_descriptor(void* nothing) {
-    struct task_struct* task = asked_task();
-    const struct fdtable* table = BPF_CORE_READ(task, files, fdt);
-    if (!begin_answer() || question.number >= BPF_CORE_READ(table, max_fds)) return false;
-    struct file* file =
-        (struct file*)word_at((__u64)BPF_CORE_READ(table, fd) + question.number * sizeof(void*));
-    if (!file) return false;
+    struct file* file = file_of(asked_task(), question.number);
+    if (!begin_answer() || !file) return false;
     const struct inode* inode = BPF_CORE_READ(file, f_inode);
+    const struct super_block* super = BPF_CORE_READ(inode, i_sb);
     const struct sock* sock = sock_of(file);
     struct io_descriptor* out = &answer.descriptor;
     out->object = sock ? (__u64)sock : (__u64)BPF_CORE_READ(file, private_data);
     out->mode = BPF_CORE_READ(inode, i_mode);
     out->disk = (out->mode & S_IFMT) == S_IFBLK ? BPF_CORE_READ(inode, i_rdev)
-                                                : BPF_CORE_READ(inode, i_sb, s_dev);
+                                                : BPF_CORE_READ(super, s_dev);
     // Until then, the freeze itself waits for the writes that are under way.
-    out->is_frozen = BPF_CORE_READ(inode, i_sb, s_writers.frozen) == SB_FREEZE_COMPLETE;
+    out->is_frozen = freeze_level_of(super) == SB_FREEZE_COMPLETE;
     out->has_unread_data = sock && BPF_CORE_READ(sock, sk_receive_queue.qlen);
     return true;
 }

@@ -11,9 +11,12 @@ static __always_inline int begin_call(__u32 fd, __u8 operation) {
     return thread ? begin_request(thread, thread, fd, IO_BY_THREAD, operation, 0) : 0;
 }
 
-static __always_inline int end_call(void) {
+static __always_inline int end_call(void* hook) {
     const __u64 thread = thread_of_vmm();
-    return thread ? end_request(slot_of(thread)) : 0;
+    if (!thread) return 0;
+    __u64 result = 0;
+    bpf_get_func_ret(hook, &result);
+    return end_request(slot_of(thread), result);
 }
 
 // read() and write() are left out: they are the whole host's commonest calls, and mostly no disk's.
@@ -21,7 +24,7 @@ static __always_inline int end_call(void) {
     SEC("fentry/" #function)                                                     \
     int BPF_PROG(threads_##name, argument) { return begin_call(fd, operation); } \
     SEC("fexit/" #function)                                                      \
-    int threads_##name##_end(void* hook) { return end_call(); }
+    int threads_##name##_end(void* hook) { return end_call(hook); }
 
 FOLLOW_CALL(read, __x64_sys_pread64, struct pt_regs* registers, registers->di, IO_READ)
 FOLLOW_CALL(write, __x64_sys_pwrite64, struct pt_regs* registers, registers->di, IO_WRITE)
@@ -63,7 +66,9 @@ int BPF_PROG(aio_submitted, void* context, void* asked, bool is_compat, int erro
 }
 
 SEC("fentry/aio_complete")
-int BPF_PROG(aio_end, void* request) { return end_request(slot_of(address_of(request))); }
+int BPF_PROG(aio_end, struct aio_kiocb* request) {
+    return end_request(slot_of(address_of(request)), request->ki_res.res);
+}
 
 static __always_inline int operation_of(__u8 opcode) {
     switch (opcode) {
@@ -92,7 +97,9 @@ int BPF_PROG(uring_begin, struct io_kiocb* request) {
 
 SEC("tp_btf/io_uring_complete")
 int BPF_PROG(uring_end, void* ring, void* request) {
-    return request ? end_request(slot_of(address_of(request))) : 0;
+    const __u32 slot = request ? slot_of(address_of(request)) : IO_REQUESTS;
+    if (slot >= IO_REQUESTS) return 0;
+    return end_request(slot, BPF_CORE_READ((struct io_kiocb*)request, cqe.res));
 }
 
 // What would block is handed to a worker thread.

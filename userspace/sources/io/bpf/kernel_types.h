@@ -2,12 +2,10 @@
 // The fields of the kernel's I/O that the programs read. libbpf finds their offsets at load.
 #pragma once
 
-#include "base/bpf/files.h"
+#include "base/bpf/disks.h"
+#include "base/bpf/sockets.h"
 
-enum { TASK_UNINTERRUPTIBLE = 0x2, PF_USER_WORKER = 0x4000 };
-enum { S_IFMT = 0170000, S_IFSOCK = 0140000, S_IFBLK = 0060000 };
-enum { SB_FREEZE_COMPLETE = 4 };
-enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10 };
+enum { PF_USER_WORKER = 0x4000 };
 enum { IOCB_CMD_PWRITE = 1, IOCB_CMD_PWRITEV = 8 };
 enum { IOSQE_FIXED_FILE = 1 << 0, IOSQE_CQE_SKIP_SUCCESS = 1 << 6 };
 enum {
@@ -22,17 +20,6 @@ enum {
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct files_struct {
-    struct fdtable {
-        unsigned int max_fds;
-        struct file** fd;
-    }* fdt;
-};
-
-struct signal_struct {
-    struct list_head thread_head;
-};
-
 struct iocb {
     __u16 aio_lio_opcode;
     __u32 aio_fildes;
@@ -45,23 +32,20 @@ struct aio_kiocb {
             int counter;
         } refs;
     } ki_refcnt;
+    struct io_event {
+        __s64 res;
+    } ki_res;
 };
 
 struct io_kiocb {
     __u8 opcode;
     unsigned int flags;
     struct io_cqe {
-        int fd;
+        int fd, res;
     } cqe;
     struct io_wq_work {
         int cancel_seq;
     } work;
-};
-
-struct bio {
-    struct block_device {
-        struct gendisk* bd_disk;
-    }* bi_bdev;
 };
 
 struct eventfd_ctx {
@@ -89,26 +73,6 @@ struct kvm {
     struct mm_struct* mm;
     struct kvm_memslots* memslots[1];
     struct list_head ioeventfds;
-};
-
-struct sock {
-    struct sock_common {
-        __u32 skc_daddr, skc_rcv_saddr;
-        __u16 skc_dport, skc_num;
-        unsigned short skc_family;
-    } __sk_common;
-    struct sk_buff_head {
-        __u32 qlen;
-    } sk_receive_queue;
-};
-
-struct unix_sock {
-    struct sock* peer;
-};
-
-struct socket {
-    struct file* file;
-    struct sock* sk;
 };
 
 #pragma clang attribute pop

@@ -47,6 +47,7 @@ struct io_request {
     __u32 pid, tid, fd;
     __u16 file;  // in the table of files; IO_FILES if it had no room
     __u8 way, operation;
+    __u8 error;
 };
 
 // The finished requests on one descriptor. Its key is pid << 32 | fd.

@@ -30,14 +30,11 @@ static struct submitter {
     __u32 tid, request;
 } submitters[SUBMITTERS];
 
-// Those that took long, so that a recorder which is late misses none.
+// Those that took long or failed, so that a recorder which is late misses none.
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 1 << 20);
 } long_requests SEC(".maps");
-
-// The verifier allows no arithmetic on a pointer that it knows.
-static __always_inline __u64 address_of(const void* pointer) { return word_at((__u64)&pointer); }
 
 // Returns 0 for any other process.
 static __always_inline __u64 thread_of_vmm(void) {
@@ -154,14 +151,26 @@ static __always_inline void count_latency(__u64 slot, __u64 latency, __u64 now) 
     __sync_fetch_and_add(&file->buckets[bucket], 1);
 }
 
+// Of the storage. Other errors say that the VMM should ask again, or in another way.
+static __always_inline bool is_failure(int result) {
+    enum { EIO = 5, EFBIG = 27, ENOSPC = 28, EROFS = 30, ENODATA = 61, ETIMEDOUT = 110 };
+    enum { EBADE = 52, ENOLINK = 67, ENOTCONN = 107, ESTALE = 116, EREMOTEIO = 121, EDQUOT = 122 };
+    if (result >= 0) return false;
+    const int error = -result;
+    return error == EIO || error == EFBIG || error == ENOSPC || error == EROFS || error == EBADE ||
+           error == ENODATA || error == ENOLINK || error == ENOTCONN || error == ETIMEDOUT ||
+           error == ESTALE || error == EREMOTEIO || error == EDQUOT;
+}
+
 // The verifier checks a global function only once.
-__noinline int end_request(__u32 slot) {
+__noinline int end_request(__u32 slot, int result) {
     struct io_request* request = request_at(slot);
     if (!request || !request->begin) return 0;
     request->end = bpf_ktime_get_ns();
     const __u64 latency = request->end - request->begin;
     count_latency(request->file, latency, request->end);
-    if (latency >= long_request &&
+    request->error = is_failure(result) ? -result : 0;
+    if ((latency >= long_request || request->error) &&
         bpf_ringbuf_output(&long_requests, request, sizeof(*request), BPF_RB_NO_WAKEUP))
         __sync_fetch_and_add(&lost_requests, 1);
     free_request(slot);

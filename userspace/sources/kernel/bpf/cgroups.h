@@ -5,6 +5,17 @@
 #include "base/bpf/cgroup_names.h"
 #include "state.h"
 
+static __always_inline void copy_shares(struct cgroup* cgroup, struct probe_cgroup* out) {
+    if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, cpu_cgrp_id)) return;
+    const __u64 states = (__u64)cgroup + bpf_core_field_offset(struct cgroup, subsys);
+    const __u64 id = bpf_core_enum_value(enum cgroup_subsys_id, cpu_cgrp_id);
+    // It begins with its state.
+    const struct task_group* group = (struct task_group*)word_at(states + id * sizeof(void*));
+    const int load_shift = 10;
+    for (int i = 0; i < PROBE_CGROUP_LEVELS; i++, group = BPF_CORE_READ(group, parent))
+        out->shares[i] = BPF_CORE_READ(group, shares) >> load_shift;
+}
+
 // Returns a key for it. The limit is read now, since lifting it is what ends many a stall.
 static __noinline __u64 describe_cgroup(struct cgroup* cgroup, __u32 controller, __u64 first,
                                         __u64 second) {
@@ -20,8 +31,17 @@ static __noinline __u64 describe_cgroup(struct cgroup* cgroup, __u32 controller,
     out->limits[0] = first;
     out->limits[1] = second;
     copy_names(cgroup, out);
+    if (controller == PROBE_CPU_WEIGHT) copy_shares(cgroup, out);
+    if (controller == PROBE_RECLAIMER) __builtin_memcpy(out->names[0], out->limits, sizeof(out->limits));
     bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
     return id;
+}
+
+static __always_inline __u64 weighing_cgroup(struct task_struct* task) {
+    if (!bpf_core_field_exists(struct task_group, shares)) return 0;
+    const struct task_group* group = BPF_CORE_READ(task, sched_task_group);
+    return describe_cgroup(BPF_CORE_READ(group, css.cgroup), PROBE_CPU_WEIGHT,
+                           BPF_CORE_READ(group, shares), BPF_CORE_READ(group, parent, shares));
 }
 
 // Newer kernels throttle a group's tasks one by one, as each leaves the kernel.
@@ -61,11 +81,14 @@ static __noinline __u64 frozen_cgroup(struct task_struct* task, bool is_version_
     return 0;
 }
 
+static __always_inline struct cgroup_subsys_state* memory_state_of(struct task_struct* task) {
+    if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, memory_cgrp_id)) return 0;
+    return state_of(task, bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id));
+}
+
 // The innermost one that is at its limit, or nearly so.
 static __noinline __u64 full_memory_cgroup(struct task_struct* task) {
-    if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, memory_cgrp_id)) return 0;
-    struct cgroup_subsys_state* state =
-        state_of(task, bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id));
+    struct cgroup_subsys_state* state = memory_state_of(task);
     for (int i = 0; i < PROBE_CGROUP_LEVELS && state; i++, state = BPF_CORE_READ(state, parent)) {
         // It begins with its state.
         const struct mem_cgroup* group = (const struct mem_cgroup*)state;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // Keeps the scheduler's recent history in the kernel, and takes stacks while an exit is slow.
 // No program here runs at every VM exit or entry.
-#include "tasks.h"
+#include "inspect.h"
 
 char licence[] SEC("license") = "GPL";
 
@@ -9,7 +9,7 @@ char licence[] SEC("license") = "GPL";
 
 static __always_inline struct purpose* present_purpose(struct context* context) {
     if (in_hard_interrupt()) return &context->hard;
-    return context->in_softirq ? &context->soft : &context->task;
+    return in_softirq(context) ? &context->soft : &context->task;
 }
 
 static __always_inline void note_running(struct task_struct* task) {
@@ -56,6 +56,7 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct* previous, struct 
     } else {
         describe_sleep(previous, state, &event);
         on_sleep(ctx, previous, &event);
+        if (is_stuck(state)) note_stuck(previous, event.time);
     }
     add_event(&event);
 
@@ -75,6 +76,8 @@ static __always_inline void describe_waker(struct probe_event* event) {
     if (purpose != &context->task || (context->completer && context->completer == current->pid)) {
         event->source = purpose->source == PROBE_BY_TASK ? PROBE_BY_INTERRUPT : purpose->source;
         event->detail = purpose->detail;
+        if (event->source == PROBE_BY_DISK) event->other_pid = purpose->microseconds;
+        if (event->source == PROBE_BY_NETWORK) event->other = current->pid;
         return;
     }
     event->source = PROBE_BY_TASK;
@@ -90,7 +93,10 @@ int BPF_PROG(on_waking, struct task_struct* task) {
     begin_event(&event, PROBE_WAKE, task);
     describe_waker(&event);
     const __u64 signals = task->pending.signal.sig[0] & ~task->blocked.sig[0];
-    if (signals && event.source == PROBE_BY_TASK) event.source = PROBE_BY_SIGNAL;
+    if (is_stuck(task->__state))
+        note_of(event.tid)->stuck_since = 0;
+    else if (signals && event.source == PROBE_BY_TASK)
+        event.source = PROBE_BY_SIGNAL;
     if (signals & (1 << (SIGKILL - 1))) event.source = PROBE_BY_KILL;
     describe_sleep(task, task->__state, &event);
     add_event(&event);
@@ -157,7 +163,10 @@ int BPF_PROG(on_signal, int signal, void* information, struct task_struct* task)
 
 static __always_inline void sample(void* hook, struct context* context, __u64 now) {
     struct task_struct* current = bpf_get_current_task_btf();
-    if (!is_sampled(current->tgid, now) || (current->flags & PF_VCPU)) return;
+    if (!is_sampled(current->tgid, now)) return;
+    tell_cgroup(current, PROBE_IN_GROUP);
+    // KVM leaves this flag set for the interrupts that follow an exit, and for their softirqs.
+    if ((current->flags & PF_VCPU) && !in_softirq(context)) return;
     if (!is_sample_due(&context->samples, current->pid, now, sample_period)) return;
     capture(hook, current, PROBE_SAMPLE, KERNEL_STACK | USER_STACK);
 }
@@ -226,7 +235,7 @@ SEC("tp_btf/softirq_entry")
 int BPF_PROG(on_softirq, unsigned int kind) {
     struct context* context = this_context();
     if (!context) return 0;
-    context->in_softirq = true;
+    context->softirq_runner = (__u32)bpf_get_current_pid_tgid() + 1;
     context->soft.source = PROBE_BY_INTERRUPT;
     if (kind == TIMER_SOFTIRQ) context->soft.source = PROBE_BY_TIMER;
     if (kind == NET_RX_SOFTIRQ || kind == NET_TX_SOFTIRQ) context->soft.source = PROBE_BY_NETWORK;
@@ -236,29 +245,36 @@ int BPF_PROG(on_softirq, unsigned int kind) {
 SEC("tp_btf/softirq_exit")
 int on_softirq_end(void* hook) {
     struct context* context = this_context();
-    if (context) context->in_softirq = false;
+    if (context) context->softirq_runner = 0;
     return 0;
 }
 
 // The wake-ups that follow in the same handler, or until this kernel thread sleeps, are the disk's.
-static __always_inline int complete_io(struct request_queue* queue) {
+static __always_inline int complete_io(struct gendisk* disk, __u64 took) {
     struct context* context = this_context();
     struct task_struct* current = bpf_get_current_task_btf();
-    if (!context || !queue->disk) return 0;
+    if (!context || !disk) return 0;
     struct purpose* purpose = present_purpose(context);
     // These have no end that would clear it.
     if (purpose == &context->task && has_user_code(current)) return 0;
     if (purpose == &context->hard && !context->handler_began) return 0;
+    // A bio of the device on top ends along with the request that kept it waiting.
+    const bool follows_request = purpose->source == PROBE_BY_DISK && purpose != &context->task;
+    if (!took && follows_request && purpose->microseconds >= MILLISECOND / 1000) return 0;
     if (purpose == &context->task) context->completer = current->pid;
-    *purpose = (struct purpose){PROBE_BY_DISK, number_of(queue->disk)};
+    *purpose = (struct purpose){PROBE_BY_DISK, disk->major << 20 | disk->first_minor, took / 1000};
     return 0;
 }
 
 SEC("tp_btf/block_rq_complete")
-int BPF_PROG(on_request_done, struct request* request) { return complete_io(request->q); }
+int BPF_PROG(on_request_done, struct request* request) {
+    note_service(request);
+    const __u64 began = request->start_time_ns;
+    return complete_io(request->q->disk, began ? bpf_ktime_get_ns() - began + 1000 : 0);
+}
 
 SEC("tp_btf/block_bio_complete")
-int BPF_PROG(on_bio_done, struct request_queue* queue) { return complete_io(queue); }
+int BPF_PROG(on_bio_done, struct request_queue* queue) { return complete_io(queue->disk, 0); }
 
 static __always_inline int note_page(__u8 type, __u64 address) {
     struct probe_event event = {.standing.object = hash(address, 0)};
@@ -270,6 +286,7 @@ static __always_inline int note_page(__u8 type, __u64 address) {
 SEC("raw_tp/kvm_try_async_get_page")
 int BPF_PROG(on_page_asked, __u64 address) {
     note_blocked_vcpu(bpf_get_current_task_btf()->tgid, AWAITS_PAGE, bpf_ktime_get_ns());
+    if (has_swapped) tell_cgroup(bpf_get_current_task_btf(), PROBE_SWAPPED);
     return note_page(PROBE_PAGE_ASKED, address);
 }
 
@@ -339,6 +356,7 @@ int snapshot_thread(struct bpf_iter__task* step) {
             capture(step, task, PROBE_SLEEP, KERNEL_STACK | USER_STACK | MUTEX | UNLIMITED);
     } else if (!task->on_cpu) {
         describe_wait_for_cpu(task, &event);
+        tell_cgroup(task, PROBE_IN_GROUP);
     }
     if (event.switches == (__u16)switches_of(task)) add_event(&event);
     if (!snapshot_has_stacks) return 0;
@@ -359,6 +377,7 @@ SEC("syscall")
 int name_address(struct probe_symbol* symbol) {
     static const char format[] = "%ps";
     __u64 address = symbol->address;
-    bpf_snprintf(symbol_name, sizeof(symbol_name), format, &address, sizeof(address));
+    char* name = symbol->asker == PROBE_POLLER ? symbol_names[0] : symbol_names[1];
+    bpf_snprintf(name, sizeof(symbol_names[0]), format, &address, sizeof(address));
     return 0;
 }

@@ -25,6 +25,8 @@ enum probe_event_type {
     PROBE_LONG_HANDLER,  // it ends now; object: its function; detail: its microseconds
     PROBE_PAGE_ASKED,    // tid: the vCPU; object: a key for the page
     PROBE_PAGE_FETCHED,  // tid: KVM's worker; object: that key
+    PROBE_IN_GROUP,      // object: the cgroup that gives `tid` its share of the CPU
+    PROBE_SWAPPED,       // object: what last pushed the memory of `tid` out, as a cgroup
 };
 
 enum probe_state {
@@ -39,16 +41,21 @@ enum probe_state {
     PROBE_STOPPED,
     PROBE_TRACED,  // object: the tracer
     PROBE_FROZEN,  // object: the cgroup
+    PROBE_ASLEEP_ON_KERNEL_LOCK,   // object: its address, with a tag
+    PROBE_ASLEEP_ON_FROZEN_FILES,  // object: their device number
 };
+
+// In the low bits of a lock's address.
+enum probe_lock_tag { PROBE_MUTEX, PROBE_RWSEM, PROBE_MMAP_LOCK, PROBE_OTHER_LOCK, PROBE_LOCK_TAGS };
 
 // What ended a sleep.
 enum probe_source {
     PROBE_BY_TASK,       // detail: its CPU
     PROBE_BY_INTERRUPT,  // of no kind below
     PROBE_BY_TIMER,
-    PROBE_BY_DISK,  // detail: its device number
+    PROBE_BY_DISK,  // detail: its device number; other_pid: the microseconds that it took, or 0
     PROBE_BY_IRQ,   // detail: its number
-    PROBE_BY_NETWORK,
+    PROBE_BY_NETWORK,  // other: the thread whose CPU it was, which sent it if it was local
     PROBE_BY_SIGNAL,  // from a task
     PROBE_BY_KILL,
 };
@@ -86,7 +93,14 @@ enum probe_message_type {
     PROBE_CGROUP,
 };
 
-enum probe_controller { PROBE_CPU, PROBE_MEMORY, PROBE_FREEZER };
+enum probe_controller {
+    PROBE_CPU,
+    PROBE_MEMORY,
+    PROBE_FREEZER,
+    PROBE_CPU_WEIGHT,
+    PROBE_HOST_MEMORY,  // these two stand for no cgroup
+    PROBE_RECLAIMER,    // the first name is that of a process which asked for it
+};
 
 struct probe_cgroup {
     __u32 type, controller;
@@ -95,6 +109,7 @@ struct probe_cgroup {
     __u64 limits[2];
     __u32 levels;
     char names[PROBE_CGROUP_LEVELS][PROBE_CGROUP_NAME];  // the innermost first
+    __u32 shares[PROBE_CGROUP_LEVELS];                   // of the CPU, likewise; 1024 is usual
 };
 
 // DWARF's numbers.
@@ -130,6 +145,10 @@ struct probe_command_line {
     __u8 words[PROBE_KEPT_COMMAND_LINE];
 };
 
+// Each of the recorder's threads has a place of its own for the name.
+enum probe_asker { PROBE_POLLER, PROBE_INSPECTOR, PROBE_ASKERS };
+
 struct probe_symbol {
     __u64 address;
+    __u32 asker;
 };

@@ -27,7 +27,7 @@ __u8 vcpu_threads[PROBE_MAX_TIDS / 8];
 struct probe_preference preferred[PROBE_PREFERRED];
 
 // For programs that the recorder alone runs.
-char symbol_name[256];
+char symbol_names[PROBE_ASKERS][256];
 static __u8 command_line[PROBE_COMMAND_LINE];
 
 // Each CPU overwrites a ring of its own in `events`. The recorder maps both, and only reads.
@@ -63,6 +63,7 @@ struct {
 // What a handler is for.
 struct purpose {
     __u32 source, detail;
+    __u32 microseconds;  // that a disk took
 };
 
 // Only its own CPU uses it. A lost update costs one capture or one label.
@@ -72,7 +73,8 @@ struct context {
     __u64 handler, handler_began;  // in a hard interrupt's handler
     __u64 budget_used_until;
     struct probe_sample_rate samples;
-    __u32 in_softirq;  // clang 14 would use a bool as an offset, which the verifier cannot bound
+    // The tid, plus one, that runs a softirq. On a real-time kernel it may be preempted meanwhile.
+    __u32 softirq_runner;
 };
 
 struct {
@@ -95,6 +97,10 @@ static struct recent_key {
 static __always_inline struct context* this_context(void) {
     const __u32 zero = 0;
     return bpf_map_lookup_elem(&contexts, &zero);
+}
+
+static __always_inline bool in_softirq(const struct context* context) {
+    return context->softirq_runner == (__u32)bpf_get_current_pid_tgid() + 1;
 }
 
 static __always_inline struct probe_cpu* this_cpu(void) {

@@ -4,6 +4,7 @@
 
 #include "base/bpf/user_memory.h"
 #include "cgroups.h"
+#include "notes.h"
 
 // Each CPU takes at most 2,000 captures a second, and 200 in a burst.
 #define CAPTURE_COST (MILLISECOND / 2)
@@ -47,6 +48,13 @@ static __always_inline bool is_wait_for_lock(const struct pt_regs* registers) {
     return operation == FUTEX_LOCK_PI || (is_plain_wait && (__u32)registers->dx == 2);
 }
 
+static __always_inline void describe_kernel_lock(__u32 tid, struct probe_event* event) {
+    const struct probe_note* note = note_of(tid);
+    if (note->tid != tid || !note->lock) return;
+    event->state = note->frozen_files ? PROBE_ASLEEP_ON_FROZEN_FILES : PROBE_ASLEEP_ON_KERNEL_LOCK;
+    event->standing.object = note->frozen_files ?: note->lock;
+}
+
 static __noinline void describe_sleep(struct task_struct* task, unsigned int state,
                                       struct probe_event* event) {
     const struct pt_regs* registers = user_registers(task);
@@ -63,6 +71,8 @@ static __noinline void describe_sleep(struct task_struct* task, unsigned int sta
         event->standing.object = frozen_cgroup(task, state & TASK_FROZEN);
     } else if (BPF_CORE_READ_BITFIELD(task, in_iowait)) {
         event->state = PROBE_ASLEEP_FOR_IO;
+    } else if (is_stuck(state)) {
+        describe_kernel_lock(task->pid, event);
     } else if (is_in_futex(task, state)) {
         event->state = is_wait_for_lock(registers) ? PROBE_ASLEEP_ON_LOCK : PROBE_ASLEEP_ON_FUTEX;
         event->standing.object = registers->di;
@@ -86,6 +96,17 @@ static __always_inline void begin_event(struct probe_event* event, __u8 type,
     event->pid = task->tgid;
     event->cpu = task->thread_info.cpu;
     event->switches = switches_of(task);
+}
+
+// Both cgroups change rarely, so they are told of only now and then.
+static __noinline void tell_cgroup(struct task_struct* task, __u32 type) {
+    struct probe_event event = {};
+    begin_event(&event, type, task);
+    const __u64 key = (__u64)type << 56 | event.tid;
+    if (!is_news(key, event.time)) return;
+    note_taken(key, event.time);
+    event.standing.object = type == PROBE_IN_GROUP ? weighing_cgroup(task) : swapping_cgroup(task);
+    if (event.standing.object) add_event(&event);
 }
 
 // On a crowded host most threads have no part in any stall, so they get half of the CPU's burst
@@ -173,5 +194,6 @@ static __noinline bool capture(void* hook, struct task_struct* task, __u32 type,
     const bool has_run = task->on_cpu || switches_of(task) != switches;
     if (has_run && task != bpf_get_current_task_btf()) out->stack_bytes = 0;
     bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
+    if (has_swapped && (parts & KERNEL_STACK)) tell_cgroup(task, PROBE_SWAPPED);
     return true;
 }

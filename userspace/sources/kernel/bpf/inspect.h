@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: GPL-2.0
+// Gathers the clues to what a sleeping thread waits for. It takes no lock, so what it follows may be
+// freed meanwhile: each read can fail, and each walk is bounded.
+#pragma once
+
+#include "conversations.h"
+#include "tasks.h"
+
+enum { RWSEM_READER_OWNED = 1, OWNER_FLAGS = 7 };
+enum { MOST_POLLED = 16, MOST_POLICIES = 6, MOST_DISKS_OF_A_CGROUP = 256, STACK_WORDS = 256 };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct blkcg {
+    struct cgroup_subsys_state css;
+    struct hlist_head blkg_list;
+};
+
+struct blkcg_gq {
+    struct request_queue* q;
+    struct hlist_node blkcg_node;
+    struct blkcg* blkcg;
+    struct blkcg_gq* parent;
+    void* pd[MOST_POLICIES];
+};
+
+struct throtl_grp {
+    void* td;
+    struct throtl_service_queue {
+        struct list_head queued[2];
+    } service_queue;
+    __u64 bps[2];
+    unsigned int iops[2];
+};
+
+struct kthread {
+    void* data;
+};
+
+struct work_struct {
+    struct list_head entry;
+};
+
+struct worker {
+    struct work_struct* current_work;
+    void (*current_func)(struct work_struct*);
+    struct list_head scheduled;
+    struct task_struct* task;
+};
+
+struct wq_barrier {
+    struct work_struct work;
+    struct task_struct* task;
+};
+
+#pragma clang attribute pop
+
+// Only the inspector's thread touches these. With a descriptor, it asks about that and no thread.
+__s32 inspected_fd;
+__u8 inspected_direction;
+static struct probe_clues clues;
+static __u64 inspected, limited_group;
+
+static __always_inline struct worker* worker_of(struct task_struct* task) {
+    if (!(BPF_CORE_READ(task, flags) & PF_WQ_WORKER)) return 0;
+    const struct kthread* thread = BPF_CORE_READ(task, worker_private);
+    return BPF_CORE_READ(thread, data);
+}
+
+static __always_inline void set_holder(struct task_struct* holder) {
+    clues.holder = BPF_CORE_READ(holder, pid);
+    clues.holder_pid = BPF_CORE_READ(holder, tgid);
+}
+
+// The kernel notes only the last reader to come, which may have left long ago.
+static __always_inline bool may_still_read(struct task_struct* reader, struct task_struct* waiter,
+                                           __u64 lock) {
+    const __u32 tid = BPF_CORE_READ(reader, pid), state = BPF_CORE_READ(reader, __state);
+    if (note_of(tid)->tid == tid && note_of(tid)->lock == lock) return false;
+    if (state) return is_stuck(state);
+    const __u64 offset = address_of(user_registers(waiter)) - (__u64)BPF_CORE_READ(waiter, stack);
+    const struct pt_regs* registers = (struct pt_regs*)((__u64)BPF_CORE_READ(reader, stack) + offset);
+    return !is_vcpu(tid) && (long)BPF_CORE_READ(registers, orig_ax) >= 0;
+}
+
+static __always_inline void find_lock_holder(struct task_struct* waiter, __u64 lock) {
+    const __u64 tag = lock % PROBE_LOCK_TAGS, address = lock - tag;
+    if (tag == PROBE_OTHER_LOCK || !bpf_core_field_exists(struct rw_semaphore, owner)) return;
+    const __u64 owner = tag == PROBE_MUTEX
+                            ? BPF_CORE_READ((struct mutex*)address, owner.counter)
+                            : BPF_CORE_READ((struct rw_semaphore*)address, owner.counter);
+    struct task_struct* holder = (struct task_struct*)(owner & ~(__u64)OWNER_FLAGS);
+    const bool is_reader = tag != PROBE_MUTEX && (owner & RWSEM_READER_OWNED);
+    if (!is_reader || may_still_read(holder, waiter, lock)) set_holder(holder);
+}
+
+// flush_work() has a barrier on its stack, which is on the list of the worker that it waits for.
+static long look_for_barrier(__u64 word, void* nothing) {
+    struct task_struct* task = (struct task_struct*)inspected;
+    const __u64 place = BPF_CORE_READ(task, thread.sp) + word * sizeof(void*);
+    if (word_at(place) != inspected) return 0;
+    const struct wq_barrier* waiting = HOLDER_OF(place, struct wq_barrier, task);
+    __u64 link = (__u64)BPF_CORE_READ(waiting, work.entry.next);
+    for (int step = 0; step < 4; step++, link = word_at(link)) {
+        const struct worker* worker = HOLDER_OF(link, struct worker, scheduled);
+        struct task_struct* runner = BPF_CORE_READ(worker, task);
+        if (worker_of(runner) != worker) continue;
+        set_holder(runner);
+        return 1;
+    }
+    return 0;
+}
+
+static __always_inline void describe_work(struct task_struct* task) {
+    const struct worker* worker = worker_of(task);
+    const __u64 work = (__u64)BPF_CORE_READ(worker, current_work);
+    clues.work = (__u64)BPF_CORE_READ(worker, current_func);
+    if (work && deed_of(work)->object == work) clues.queuer = deed_of(work)->doer;
+}
+
+static __always_inline void describe_freeze(const struct super_block* super) {
+    const struct freeze* freeze = freeze_of((__u64)super);
+    clues.files = BPF_CORE_READ(super, s_dev);
+    clues.is_frozen = true;
+    if (freeze->super != (__u64)super) return;
+    clues.freezer = freeze->freezer;
+    clues.freezers_parent = freeze->parent;
+}
+
+static __always_inline void set_disk(struct gendisk* disk) {
+    if (disk) clues.disk = note_disk(disk, number_of(disk))->number;
+}
+
+static __always_inline void describe_file(struct file* file) {
+    const struct inode* inode = BPF_CORE_READ(file, f_inode);
+    const struct super_block* super = BPF_CORE_READ(inode, i_sb);
+    describe_conversation(file, &clues);
+    if (type_of(file) != S_IFREG && type_of(file) != S_IFBLK) return;
+    set_disk(disk_of(BPF_CORE_READ(file, f_mapping)));
+    clues.files = BPF_CORE_READ(super, s_dev);
+    clues.is_lock_of_file =
+        HOLDER_OF(clues.standing.object - PROBE_RWSEM, struct inode, i_rwsem) == inode;
+    if (freeze_level_of(super) == SB_FREEZE_COMPLETE) describe_freeze(super);
+}
+
+struct polling {
+    __u64 list;
+    __u32 count, owed;
+};
+
+// Of several descriptors, it can be told only if a single one is owed an answer.
+static long look_at_polled(__u64 index, void* context) {
+    struct polling* polling = context;
+    struct task_struct* task = (struct task_struct*)inspected;
+    struct page_walk walk = {.link = (__u64)&task->mm};
+    const __u64 size_of_pollfd = 8;
+    __s32 fd = -1;
+    if (!walk_to_byte(&walk, polling->list + index * size_of_pollfd)) return 1;
+    bpf_probe_read_kernel(&fd, sizeof(fd), (const void*)walk.byte);
+    struct sock* sock = sock_of(file_of(task, fd));
+    if (polling->count > 1 && !(sock && is_owed(sock))) return 0;
+    clues.fd = polling->owed++ ? -1 : fd;
+    return 0;
+}
+
+static __always_inline void find_descriptor(struct task_struct* task) {
+    enum { READ = 0, WRITE = 1, POLL = 7, PREAD = 17, PWRITE, READV, WRITEV };
+    enum { CONNECT = 42, SENDTO = 44, RECVFROM, SENDMSG, RECVMSG, FSYNC = 74, FDATASYNC };
+    enum { FTRUNCATE = 77, PPOLL = 271, SYNC_FILE_RANGE = 277, FALLOCATE = 285, PREADV = 295 };
+    enum { PWRITEV = 296, SYNCFS = 306, PREADV2 = 327, PWRITEV2 };
+    const struct pt_regs* registers = user_registers(task);
+    struct polling polling = {registers->di, registers->si};
+    switch (registers->orig_ax) {
+        case READ: case PREAD: case READV: case PREADV: case PREADV2: case RECVFROM: case RECVMSG:
+            clues.direction = PROBE_READS;
+            clues.fd = registers->di;
+            break;
+        case WRITE: case PWRITE: case WRITEV: case PWRITEV: case PWRITEV2: case CONNECT: case SENDTO:
+        case SENDMSG: case FSYNC: case FDATASYNC: case FTRUNCATE: case SYNC_FILE_RANGE: case FALLOCATE:
+        case SYNCFS:
+            clues.direction = PROBE_WRITES;
+            clues.fd = registers->di;
+            break;
+        case POLL: case PPOLL:
+            if (polling.count <= MOST_POLLED) bpf_loop(polling.count, look_at_polled, &polling, 0);
+            break;
+    }
+}
+
+// Before Linux 6.10, each limit is the second of a pair.
+static __always_inline bool take_limit(const struct throtl_grp* group, __u64 is_write) {
+    const __u64 queue = (__u64)group + bpf_core_field_offset(struct throtl_grp, service_queue.queued) +
+                        is_write * bpf_core_type_size(struct list_head);
+    if (clues.direction == (is_write ? PROBE_READS : PROBE_WRITES) || word_at(queue) == queue)
+        return false;
+    const __u64 each = bpf_core_field_size(struct throtl_grp, bps) / sizeof(group->bps);
+    const __u64 index = is_write * each + each - 1;
+    const __u64 bytes = (__u64)group + bpf_core_field_offset(struct throtl_grp, bps);
+    const __u64 requests = (__u64)group + bpf_core_field_offset(struct throtl_grp, iops);
+    clues.limit.limits[0] = word_at(bytes + index * sizeof(__u64));
+    clues.limit.limits[1] = (__u32)word_at(requests + index * sizeof(__u32));
+    clues.limits_writes = is_write;
+    return clues.limit.limits[0] != ~0ULL || clues.limit.limits[1] != ~0U;
+}
+
+// Each step is a policy of one level, from the task's own cgroup up.
+static long look_for_limit(__u64 step, void* context) {
+    const struct blkcg_gq** level = context;
+    const struct blkcg_gq* link = *level;
+    if (!link) return 1;
+    const __u64 policies = (__u64)link + bpf_core_field_offset(struct blkcg_gq, pd);
+    const struct throtl_grp* group = (void*)word_at(policies + step % MOST_POLICIES * sizeof(void*));
+    if (step % MOST_POLICIES == MOST_POLICIES - 1) *level = BPF_CORE_READ(link, parent);
+    if (!group || !BPF_CORE_READ(group, td) || BPF_CORE_READ(group, td) != BPF_CORE_READ(link, q, td))
+        return 0;
+    if (!take_limit(group, false) && !take_limit(group, true)) return 0;
+    clues.limited_disk = number_of(BPF_CORE_READ(link, q, disk));
+    limited_group = (__u64)BPF_CORE_READ(link, blkcg, css.cgroup);
+    return 1;
+}
+
+static long look_at_disk_of_cgroup(__u64 step, void* context) {
+    __u64* node = context;
+    *node = word_at(*node);
+    if (!*node) return 1;
+    const struct blkcg_gq* link = HOLDER_OF(*node, struct blkcg_gq, blkcg_node);
+    const __u32 disk = number_of(BPF_CORE_READ(link, q, disk));
+    bpf_loop(PROBE_CGROUP_LEVELS * MOST_POLICIES, look_for_limit, &link, 0);
+    // A limit may be on a disk below, so any other is kept until that of its own is found.
+    return limited_group && clues.limited_disk == disk && disk == clues.disk;
+}
+
+static __always_inline void find_io_limit(struct task_struct* task) {
+    if (!bpf_core_type_exists(struct throtl_grp)) return;
+    const int id = bpf_core_enum_value(enum cgroup_subsys_id, io_cgrp_id);
+    __u64 node = (__u64)state_of(task, id) + bpf_core_field_offset(struct blkcg, blkg_list);
+    limited_group = 0;
+    bpf_loop(MOST_DISKS_OF_A_CGROUP, look_at_disk_of_cgroup, &node, 0);
+    if (limited_group) copy_names((struct cgroup*)limited_group, &clues.limit);
+}
+
+// A thread may sleep many times for the bios that it has made, but not for ever.
+static __always_inline void recall_note(struct task_struct* task) {
+    const struct probe_note* note = note_of(task->pid);
+    const __u32 most_sleeps = has_user_code(task) ? 16 : 4096;
+    if (note->tid != task->pid) return;
+    if (clues.state == PROBE_ASLEEP_ON_FROZEN_FILES) describe_freeze((void*)note->frozen_super);
+    clues.dirty_device = note->dirty_device;
+    const struct backing_dev_info* device = (struct backing_dev_info*)note->dirty_device;
+    BPF_CORE_READ_STR_INTO(&clues.dirty_device_name, device, dev_name);
+    if (clues.disk || (__u32)task->nvcsw - note->disk_switches > most_sleeps) return;
+    set_disk((struct gendisk*)note->disk);
+    if (clues.fd < 0) clues.direction = note->wrote ? PROBE_WRITES : PROBE_READS;
+}
+
+// Returns false for a thread whose wait the scheduler's events tell all of.
+static __always_inline bool describe_thread(struct task_struct* task) {
+    const unsigned int state = task->__state;
+    struct probe_event event = {.state = PROBE_RUNNING};
+    const bool is_asleep = !task->on_cpu && (state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE));
+    if (is_asleep) describe_sleep(task, state, &event);
+    clues.state = event.state;
+    clues.standing = event.standing;
+    describe_work(task);
+    if (!is_asleep) return clues.work;
+    if (is_in_futex(task, state) || (state & TASK_NOLOAD)) return false;
+
+    const long size = bpf_get_task_stack(task, clues.kernel, sizeof(clues.kernel), 0);
+    clues.kernel_frames = size > 0 ? (__u64)size / sizeof(clues.kernel[0]) : 0;
+    if (has_user_code(task)) find_descriptor(task);
+    if (event.state == PROBE_ASLEEP_ON_KERNEL_LOCK)
+        find_lock_holder(task, event.standing.object);
+    else if (event.state == PROBE_ASLEEP && is_stuck(state))
+        bpf_loop(STACK_WORDS, look_for_barrier, 0, 0);
+    return true;
+}
+
+SEC("iter/task")
+int inspect_thread(struct bpf_iter__task* step) {
+    static const struct probe_clues none;
+    struct task_struct* task = step->task;
+    const bool is_of_thread = inspected_fd < 0;
+    if (!task || (!is_of_thread && task->pid != task->tgid)) return 0;
+    bpf_probe_read_kernel(&clues, sizeof(clues), &none);
+    inspected = address_of(task);
+    clues.time = bpf_ktime_get_ns();
+    clues.tid = task->pid;
+    clues.pid = task->tgid;
+    clues.switches = switches_of(task);
+    clues.fd = inspected_fd;
+    clues.direction = inspected_direction;
+    if (is_of_thread && !describe_thread(task)) return 0;
+
+    struct file* file = file_of(task, clues.fd);
+    if (file) describe_file(file);
+    if (is_of_thread) recall_note(task);
+    if (!is_of_thread || is_stuck(task->__state)) find_io_limit(task);
+    if (!is_of_thread || clues.switches == switches_of(task))
+        bpf_seq_write(step->meta->seq, &clues, sizeof(clues));
+    return 0;
+}
