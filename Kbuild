@@ -10,7 +10,7 @@ ccflags-y += $(call kvmpt-have,VCPU_EXREG_CR3,kvm_host.h) $(call kvmpt-have,rdms
 
 # Only a whole source tree has the last of these.
 kvmpt-declarations := $(wildcard $(addprefix $(srctree)/,include/trace/events/sched.h \
-	include/trace/events/kvm.h arch/x86/kvm/trace.h))
+	include/trace/events/irq.h include/trace/events/kvm.h arch/x86/kvm/trace.h))
 
 quiet_cmd_declared = GEN     $@
       cmd_declared = awk -f $(real-prereqs) >$@

@@ -25,6 +25,7 @@
 	X(kvm_try_async_get_page, "(64, 64)")				\
 	X(kvm_async_pf_ready, "(64, 64)")				\
 	X(sched_waking, "(task_struct*)")				\
+	X(softirq_entry, "(32)")					\
 	X(kvm_mmio, "(32, 32, 64, *)")					\
 	X(kvm_fast_mmio, "(64)")
 
@@ -32,6 +33,10 @@
 	KVMPT_RESUME_TRACEPOINTS(X)					\
 	KVMPT_PAUSE_TRACEPOINTS(X)					\
 	KVMPT_RECORD_TRACEPOINTS(X)
+
+/* On AMD, older series take the host's interrupts after an exit before they trace that exit. */
+#define KVMPT_PROMPT_EXIT_MAJOR	6
+#define KVMPT_PROMPT_EXIT_MINOR	5
 
 /* The newest series that the module was checked against and tested on. */
 #define KVMPT_NEWEST_MAJOR	7

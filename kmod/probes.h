@@ -21,6 +21,7 @@ void kvmpt_on_kvm_vcpu_wakeup(void *data, u64 ns, bool waited, bool valid);
 void kvmpt_on_kvm_try_async_get_page(void *data, u64 address, u64 frame);
 void kvmpt_on_kvm_async_pf_ready(void *data, u64 token, u64 address);
 void kvmpt_on_sched_waking(void *data, struct task_struct *task);
+void kvmpt_on_softirq_entry(void *data, unsigned int kind);
 void kvmpt_on_kvm_mmio(void *data, int type, int len, u64 gpa, void *value);
 void kvmpt_on_kvm_fast_mmio(void *data, u64 gpa);
 

@@ -269,6 +269,24 @@ void kvmpt_on_sched_waking(void *data, struct task_struct *task)
 	}
 }
 
+/*
+ * Where the exit is traced late, a softirq before that would pass for the guest's time. A preemption
+ * that takes no time tells the reader that the guest has been left.
+ */
+void kvmpt_on_softirq_entry(void *data, unsigned int kind)
+{
+	struct kvmpt_reader *reader;
+
+	if (!(current->flags & PF_VCPU))
+		return;
+	for_each_reader(reader) {
+		if (!counts(reader) || !*kvmpt_mark_of(reader, current->pid))
+			continue;
+		report_about(reader, current, KVMPT_SWITCH_OUT, KVMPT_F_PREEMPTED, 0);
+		report_about(reader, current, KVMPT_SWITCH_IN, 0, 0);
+	}
+}
+
 /* An EPT misconfiguration does not say whether the guest read or wrote. */
 void kvmpt_on_kvm_mmio(void *data, int type, int len, u64 gpa, void *value)
 {

@@ -107,10 +107,19 @@ int __init kvmpt_find_tracepoints(void)
 	return err;
 }
 
+static bool is_wanted(const struct probe *probe, enum kvmpt_probe_group group)
+{
+	bool traces_exit_late = !boot_cpu_has(X86_FEATURE_VMX) &&
+		LINUX_VERSION_CODE < KERNEL_VERSION(KVMPT_PROMPT_EXIT_MAJOR, KVMPT_PROMPT_EXIT_MINOR, 0);
+
+	return probe->group == group &&
+	       (traces_exit_late || probe->function != kvmpt_on_softirq_entry);
+}
+
 static void detach_before(struct probe *probe, enum kvmpt_probe_group group)
 {
 	while (probe-- > probes) {
-		if (probe->group == group)
+		if (is_wanted(probe, group))
 			tracepoint_probe_unregister(probe->tracepoint, probe->function, NULL);
 	}
 	tracepoint_synchronize_unregister();
@@ -122,7 +131,7 @@ int kvmpt_attach(enum kvmpt_probe_group group)
 	int err;
 
 	for_each_probe(probe) {
-		if (probe->group != group)
+		if (!is_wanted(probe, group))
 			continue;
 		err = tracepoint_probe_register(probe->tracepoint, probe->function, NULL);
 		if (err) {

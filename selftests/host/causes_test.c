@@ -55,6 +55,7 @@ static void play_catalogue(void) {
     PLAY(really_slow_disk);
     PLAY(io_max);
     PLAY(writeback_under_io_max);
+    PLAY(writeback_under_anothers_io_max);
     PLAY(frozen_files);
     PLAY(journal_commit);
     PLAY(writeback);

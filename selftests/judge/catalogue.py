@@ -9,11 +9,15 @@ CAPTURES = {path.stem: path for path in sorted(TOP.glob("selftests/replay/captur
 IO_CAPTURES = {
     f"io-{path.stem}": path for path in sorted(TOP.glob("selftests/replay/captures/io/*.xz"))
 }
+CAUSE_CAPTURES = {
+    f"causes-{path.stem}": path
+    for path in sorted(TOP.glob("selftests/replay/captures/causes/*.xz"))
+}
 BIG_LOCK = "QEMU's big lock"
 MAIN = r"the VMM's main thread \(tid \d+\)"
 # The root cause's kind, and a pattern for what follows the share on the first line.
 CAUSES = {
-    "threaded_read_of_slow_disk": ("disk", rf"waiting for disk dm-1 \(slowdisk\), .* {BIG_LOCK}"),
+    "threaded_read_of_slow_disk": ("disk", f"waiting for disk slowdisk, .* {BIG_LOCK}"),
     "native_read_of_slow_disk": ("disk", f"waiting for disk nullb0, while blk_pread .* {BIG_LOCK}"),
     "long_computation": ("running", rf"running, in \w+ of {MAIN}, with {BIG_LOCK} held"),
     "write_to_full_pipe": (
@@ -24,7 +28,10 @@ CAUSES = {
     "retries_on_full_pipe": ("full_backend", "retrying a character device's write to a full pipe"),
     "polling_of_full_uart": ("storm", r"in a storm of [\d,]+ io exits$"),
     "polling_with_guest_state": ("storm", r"in a storm .* at port 0x3fd \(the serial port COM1\)"),
-    "swap_in": ("disk", r"waiting for disk dm-0 \(slowswap\), to swap in guest memory"),
+    "swap_in": (
+        "disk",
+        "waiting for disk slowswap, to swap in guest memory that catalogue_test had pushed out",
+    ),
     "real_time_neighbour": ("neighbour", r"waiting for a CPU behind hog .* real-time priority 7$"),
     "long_interrupt": ("interrupt", "in a host interrupt, in slow_nic_interrupt"),
     "cpu_quota": ("cpu_quota", r"throttled .* cgroup /machines \(cpu.max 2000 1000000\)"),
@@ -82,7 +89,7 @@ def stalls_in(recording):
 
 @functools.cache
 def unpacked(kernel, directory):
-    capture = (CAPTURES | IO_CAPTURES)[kernel]
+    capture = (CAPTURES | IO_CAPTURES | CAUSE_CAPTURES)[kernel]
     (directory / kernel).write_bytes(lzma.decompress(capture.read_bytes()))
     return directory / kernel
 

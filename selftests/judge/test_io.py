@@ -9,10 +9,13 @@ from catalogue import IO_CAPTURES, Catalogue, replayed, stalls_in
 from programs import RESULTS, TOP, Perf, ask, kvmpt, run
 
 LIVE = os.environ.get("IO_CATALOGUES", "").split()
-SAN = r"waiting for disk dm-0 \(san\)"
+SAN = "waiting for disk san"
 HOG = r"waiting for a CPU behind hog .* real-time priority 7"
 IMAGE = r"virtio-blk image on /\S+/images/web1.img"
-FROZEN = f"waiting for a frozen file system of the host, for a write of {IMAGE}"
+FROZEN = (
+    r"waiting for the frozen file system /\S+/images, which fsfreeze \(pid \d+\) froze for \w+, "
+    f"for a write of {IMAGE}"
+)
 # The root cause's kind, and a pattern for all its words.
 CAUSES = {
     "native_aio": ("disk", f"{SAN}, for a read of virtio-blk native on /dev/mapper/san"),
@@ -22,8 +25,8 @@ CAUSES = {
     "ide": ("disk", f"{SAN}, for a read of ide-hd old on /dev/mapper/san"),
     "aio_of_other_vmm": ("disk", f"{SAN}, for a read of /dev/mapper/san"),
     "read_of_other_vmm": ("disk", f"{SAN}, for a read of /dev/mapper/san"),
-    "older_than_recorder": ("disk", f"{SAN}, for a request to virtio-blk native on .*/san"),
-    "suspended_disk": ("disk", f"{SAN}, for a read of virtio-blk pool on /dev/mapper/san"),
+    "older_than_recorder": ("disk", f"{SAN}, which is suspended, for a request to .* native .*"),
+    "suspended_disk": ("disk", f"{SAN}, which is suspended, for a read of virtio-blk pool on .*"),
     "hot_plugged": ("disk", f"{SAN}, for a read of virtio-blk plugged on /dev/mapper/san"),
     "overtaken": ("disk", f"{SAN}, for a read of virtio-blk native on /dev/mapper/san"),
     "stopped_server": (
@@ -37,14 +40,15 @@ CAUSES = {
     ),
     "io_max": (
         "io_limit",
-        "throttled by the io.max of cgroup /machines, for a read of virtio-blk quick on .*nullb0",
+        r"throttled by the io.max of cgroup /machines \(rbps=1600 on nullb0\), "
+        "for a read of virtio-blk quick on .*nullb0",
     ),
     "starved_iothread": ("neighbour", f"{HOG}, for a request to virtio-blk native on .*san"),
     "starved_vhost": ("neighbour", f"{HOG}, for a request to virtio-net nic on tap0"),
     "frozen_files": ("frozen_files", FROZEN),
     "write_during_stuck_backup": (
         "disk",
-        rf"waiting for disk dm-1 \(vault\), for a request to {IMAGE}",
+        f"waiting for disk vault, for a request to {IMAGE}",
     ),
     "hang": ("frozen_files", FROZEN),
 }

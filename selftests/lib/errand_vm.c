@@ -53,9 +53,13 @@ void put(const char* path, const char* text) {
 }
 
 pid_t start_task(const char* name, int cpu) {
-    const pid_t child = fork();
-    if (child) return child;
+    char own_name[16];
+    // It has its name from the start.
+    prctl(PR_GET_NAME, own_name);
     prctl(PR_SET_NAME, name);
+    const pid_t child = fork();
+    if (child) prctl(PR_SET_NAME, own_name);
+    if (child) return child;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     move_to_cpu(0, cpu);
     return 0;
@@ -80,7 +84,8 @@ static void* serve_io(void* nothing) {
 
 static int create_vcpu(void) {
     const int machine = checked(ioctl(checked(open("/dev/kvm", O_RDWR)), KVM_CREATE_VM, 0));
-    vm->ram = mmap(NULL, GUEST_RAM_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // Where it is aligned for huge pages.
+    vm->ram = mmap((void*)(1UL << 40), GUEST_RAM_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(vm->ram, GUEST_RAM_SIZE, MADV_NOHUGEPAGE);
     memcpy(vm->ram + GUEST_CODE, errand_guest, (uintptr_t)errand_guest_end - (uintptr_t)errand_guest);
     checked(ioctl(machine, KVM_SET_USER_MEMORY_REGION,

@@ -49,7 +49,7 @@ std::string blocker_text(const Diagnosis& diagnosis, const Blocker& blocker) {
             return (name.empty() ? "for a frozen file system of the host" : "for the frozen file system " + name) +
                    if_known(", which ", actor, " froze" + if_known(" for ", detail));
         case dirty_limit:
-            return "at the dirty page limit" + if_known(" for ", name) + if_known(", which ", actor, " has reached");
+            return "at the dirty page limit" + if_known(" for ", name) + if_known(", after the writes of ", actor);
         case disk: return "for " + disk_below;
         case suspended_disk: return "for " + disk_below + ", which is suspended";
         case disk_queue: return "for " + disk_below + ", whose queue " + actor + " filled";

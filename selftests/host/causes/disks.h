@@ -41,7 +41,7 @@ static void map_disk(const char* name, const char* table) {
 }
 
 // The recorder names a request's file by its descriptor, so that stays open.
-static int open_image(int flags) { return (int)OK(open(IMAGE, flags)); }
+static int open_image(int flags) { return (int)OK(open(IMAGE, flags, 0600)); }
 
 static void submit(int operation, size_t size, off_t offset) {
     static aio_context_t context;
@@ -88,20 +88,31 @@ static void io_max(void) {
     set_io_max("rbps=max");
 }
 
-static void dirty_some_pages(void) { OK(pwrite(open_image(O_RDWR), buffer, 8192, 0)); }
+static void dirty_some_pages(void) { OK(pwrite(open_image(O_RDWR | O_CREAT), buffer, 8192, 0)); }
 
 static void flush_image(void) { OK(fdatasync(open_image(O_RDWR))); }
 
 static void start_writeback(void) { OK(sync_file_range(open_image(O_RDWR), 0, 0, SYNC_FILE_RANGE_WRITE)); }
 
 // Neither waiter has submitted what is held.
-static void writeback_under_io_max(void) {
-    use_image("ssd/web1.img");
-    run_on_vcpu(dirty_some_pages);
-    set_io_max("wbps=3000");
+static void flush_under_io_max_of(const char* cgroup) {
+    must("echo $(cat /sys/block/fastssd/dev) wbps=3000 >%s/io.max", cgroup);
+    begin_scene();
     run_on_vcpu(start_writeback);
     run_on_both(flush_image, flush_image);
-    set_io_max("wbps=max");
+    must("echo $(cat /sys/block/fastssd/dev) wbps=max >%s/io.max", cgroup);
+}
+
+static void writeback_under_io_max(void) {
+    use_image("ssd/web1.log");
+    run_on_vcpu(dirty_some_pages);
+    flush_under_io_max_of(WEB1);
+}
+
+static void writeback_under_anothers_io_max(void) {
+    must("mkdir " CGROUPS "/import && echo $$ >" CGROUPS "/import/cgroup.procs && head -c 8192 /dev/zero >ssd/new.img");
+    use_image("ssd/new.img");
+    flush_under_io_max_of(CGROUPS "/import");
 }
 
 static void frozen_files(void) {
@@ -146,12 +157,12 @@ static void writeback(void) {
 }
 
 static void write_log(void) {
-    const int log = (int)OK(open("hdd/web1.log", O_WRONLY));
-    for (int page = 0; page < 64; page++) OK(pwrite(log, buffer, 4096, page * 4096L));
+    const int log = (int)OK(open("hdd/web1.log", O_WRONLY | O_CREAT, 0600));
+    const uint64_t end = perf_now() + STALL_MS * 1000000UL;
+    for (off_t offset = 0; perf_now() < end; offset += 4096) OK(pwrite(log, buffer, 4096, offset));
 }
 
 static void dirty_limit(void) {
-    write_as_backup();
     write_as_backup();
     put("/proc/sys/vm/dirty_bytes", "1000000");
     begin_scene();
@@ -159,13 +170,10 @@ static void dirty_limit(void) {
     must("echo 20 >/proc/sys/vm/dirty_ratio && sync");
 }
 
-static void read_scattered_blocks(void) {
-    const int disk = open_image(O_RDONLY | O_DIRECT);
-    OK(pread(disk, buffer, 512 << 10, 0));
-}
+static void long_read(void) { OK(pread(open_image(O_RDONLY | O_DIRECT), buffer, 768 << 10, 0)); }
 
 static void queue_filled_by_others(void) {
-    enum { READERS = 12 };
+    enum { READERS = 24 };
     pid_t readers[READERS];
     for (int i = 0; i < READERS; i++) {
         readers[i] = start_task("scrubber", MAIN_CPU);
@@ -175,8 +183,11 @@ static void queue_filled_by_others(void) {
     }
     wait_until_stuck(readers[READERS - 1]);
     use_image("/dev/busyhdd");
-    run_on_both(read_scattered_blocks, read_scattered_blocks);
+    begin_on_both(long_read, long_read);
+    let_it_last();
+    let_it_last();
     for (int i = 0; i < READERS; i++) kill(readers[i], SIGKILL);
+    end_errands();
     for (int i = 0; i < READERS; i++) finish(readers[i], 0);
 }
 
@@ -221,16 +232,16 @@ static void copy_for_snapshot(void) {
 static void fill_image(void) { OK(pwrite(open_image(O_RDWR | O_DIRECT), buffer, 128 << 10, 0)); }
 
 static void full_thin_pool(void) {
-    map_disk("pool", "0 256 thin-pool /dev/ram0 /dev/ram1 128 0");
-    must("dmsetup message pool 0 create_thin 0");
-    map_disk("web1-thin", "0 16384 thin /dev/mapper/pool 0");
+    map_disk("vmpool", "0 256 thin-pool /dev/ram0 /dev/ram1 128 0");
+    must("dmsetup message vmpool 0 create_thin 0");
+    map_disk("web1-thin", "0 16384 thin /dev/mapper/vmpool 0");
     use_image("/dev/mapper/web1-thin");
     run_on_vcpu(fill_image);
     begin_on_both(block_write, native_write);
     wait_until_stuck(vm->threads[ON_VCPU]);
     let_it_last();
     let_it_last();
-    must("dmsetup reload pool --table '0 8192 thin-pool /dev/ram0 /dev/ram1 128 0' && dmsetup resume --noudevsync pool");
+    must("dmsetup reload vmpool --table '0 8192 thin-pool /dev/ram0 /dev/ram1 128 0' && dmsetup resume --noudevsync vmpool");
     end_errands();
 }
 

@@ -99,11 +99,17 @@ static void swapped_by_limit(void) {
 }
 
 static void touch_fresh_pages(void) {
-    OK(madvise(vm->ram + FRESH_PAGES, 64 << 20, MADV_DONTNEED));
-    let_guest_touch(FRESH_PAGES, 64 << 20);
+    OK(madvise(vm->ram + FRESH_PAGES, 224 << 20, MADV_HUGEPAGE));
+    OK(madvise(vm->ram + FRESH_PAGES, 224 << 20, MADV_DONTNEED));
+    let_guest_touch(FRESH_PAGES, 224 << 20);
 }
 
-static void first_touches(void) { run_on_vcpu(touch_fresh_pages); }
+// The emulator's slow entries count as the guest's time, and would outweigh the clearing of a small
+// page.
+static void first_touches(void) {
+    for (const uint64_t end = perf_now() + STALL_MS * 1000000UL; perf_now() < end;)
+        run_on_vcpu(touch_fresh_pages);
+}
 
 static void spin_until(uint64_t end) {
     while (perf_now() < end) continue;

@@ -22,7 +22,7 @@ static struct sockaddr_in address_of(const char* ip) {
     return (struct sockaddr_in){AF_INET, htons(8007), {inet_addr(ip)}};
 }
 
-__attribute__((noinline)) static void look_up_key(void) { let_it_last(); }
+__attribute__((noinline)) static void look_up_key(void) { OK(usleep(STALL_MS * 1000)); }
 
 // It takes one request. If it answers, that is late.
 static pid_t start_server(const char* name, const void* address, socklen_t size, bool answers) {
@@ -173,7 +173,7 @@ static void stopped_fuse_daemon(void) {
     finish(daemon, SIGKILL);
 }
 
-__attribute__((noinline)) static void fetch_page(void) { let_it_last(); }
+__attribute__((noinline)) static void fetch_page(void) { OK(usleep(STALL_MS * 1000)); }
 
 // The pager is a process of its own, as Firecracker's is.
 static void touch_absent_page(void) {

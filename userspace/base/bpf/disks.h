@@ -14,6 +14,7 @@ struct gendisk {
     int major, first_minor;
     char disk_name[32];
     struct backing_dev_info* bdi;
+    struct request_queue* queue;
     void* private_data;
 };
 
@@ -29,6 +30,7 @@ struct bdev_inode {
 struct request_queue {
     struct gendisk* disk;
     void* td;
+    struct list_head blkg_list;
 };
 
 struct request {

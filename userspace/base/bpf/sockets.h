@@ -4,7 +4,7 @@
 
 #include "files.h"
 
-enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6, TCP_SYN_SENT = 2 };
+enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6, TCP_SYN_SENT = 2, TCP_LISTEN = 10 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -26,7 +26,6 @@ struct sock {
         __u32 qlen;
     } sk_receive_queue;
     __u16 sk_protocol;
-    struct pid* sk_peer_pid;
     struct socket* sk_socket;
 };
 

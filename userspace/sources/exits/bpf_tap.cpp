@@ -5,10 +5,13 @@
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <exits.skel.h>
+#include <kvmpt_tracepoints.h>
+#include <sys/utsname.h>
 
 #include <bit>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "model/reasons.h"
 #include "sources/bpf_tools.h"
 #include "sources/cpus.h"
@@ -26,6 +29,14 @@ bool can_disable_preemption(const btf* kernel) {
         std::span(btf_members(type), btf_vlen(type)), [&](const btf_member& one) {
             return btf__name_by_offset(kernel, one.name_off) == std::string_view("might_sleep");
         });
+}
+
+bool traces_exits_late() {
+    utsname kernel{};
+    uname(&kernel);
+    const auto parts = split(kernel.release, ".-");
+    const std::pair<u64, u64> series(to_number(parts.at(0)).value_or(0), to_number(parts.at(1)).value_or(0));
+    return kvm_isa() == isa_svm && series < std::pair<u64, u64>(KVMPT_PROMPT_EXIT_MAJOR, KVMPT_PROMPT_EXIT_MINOR);
 }
 
 void check_bpf(int result, const char* what) {
@@ -60,6 +71,7 @@ BpfTap::BpfTap(const kvmpt_settings& settings, u32 cpus)
     for (bpf_program* one : {programs.on_guest_state, programs.on_mmio, programs.on_fast_mmio})
         bpf_program__set_autoload(one, wants_guest_state);
     bpf_program__set_autoload(programs.on_to_vmm, !settings.threads);
+    bpf_program__set_autoload(programs.on_softirq, settings.threads && traces_exits_late());
     check_bpf(exits_bpf__load(programs_.get()), "load");
 
     // A tracepoint runs its programs in the order of their attaching.

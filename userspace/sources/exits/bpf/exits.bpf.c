@@ -273,6 +273,20 @@ int BPF_PROG(on_departure, bool is_preempted, struct task_struct* previous,
     return 0;
 }
 
+// As kvmpt_on_softirq_entry() in kmod/record_probes.c.
+SEC("?tp_btf/softirq_entry")
+int on_softirq(void* hook) {
+    struct task_struct* task = bpf_get_current_task_btf();
+    struct kvmpt_reader* reader = the_reader();
+    if (!(task->flags & PF_VCPU) || !reader || !*kvmpt_mark_of(reader, task->pid)) return 0;
+    struct kvmpt_record record = record_of(task, KVMPT_SWITCH_OUT, 0);
+    record.flags = KVMPT_F_PREEMPTED;
+    deliver(reader, &record);
+    record = record_of(task, KVMPT_SWITCH_IN, 0);
+    deliver(reader, &record);
+    return 0;
+}
+
 // For --guest-state. Only the kernel's own record of the event has what the VMCS holds. This runs
 // before on_exit(), and must return 1, or perf's users would lose the event.
 SEC("?tracepoint/kvm/kvm_exit")

@@ -5,7 +5,7 @@
 #include "records.h"
 
 enum probe_table_size { PROBE_NOTES = 8192, PROBE_DISKS = 4096, PROBE_LOADS = 4096 };
-enum { PROBE_CLUE_FRAMES = 24, PROBE_SOCKET_PATH = 108 };
+enum { PROBE_CLUE_FRAMES = 32, PROBE_SOCKET_PATH = 108 };
 // A load halves each 2^this nanoseconds. Dirty pages stay for far longer than requests do.
 enum { PROBE_DISK_LOAD_SHIFT = 30, PROBE_DIRTY_LOAD_SHIFT = 33, PROBE_LOAD_OF_A_REQUEST = 256 };
 
@@ -79,7 +79,6 @@ struct probe_clues {
     // The file that its system call is about.
     __s32 fd;
     struct probe_end end;  // `object` is that of the other end
-    __u32 listener;        // of a Unix socket that nobody has accepted yet
     __u8 delivery;
     char path[PROBE_SOCKET_PATH];
     __u32 files;  // the device number of that file system, or of the frozen one
@@ -88,10 +87,12 @@ struct probe_clues {
 
     __u64 dirty_device;
     char dirty_device_name[16];
-    __u32 disk;
+    __u32 disk;         // of that file, or else of its last bio
+    __u32 disk_of_bio;
     // The io.max that holds its cgroup's I/O back, in bytes and in requests a second.
     __u32 limited_disk;
     __u8 limits_writes;
+    __u8 is_anothers_limit;  // which matters only if it waits for that one's pages
     struct probe_cgroup limit;
 };
 

@@ -44,6 +44,10 @@ static __always_inline struct sock* peer_of(struct sock* sock) {
     return BPF_CORE_READ((struct unix_sock*)sock, peer);
 }
 
+static __always_inline const struct unix_address* name_of(const struct sock* sock) {
+    return BPF_CORE_READ((struct unix_sock*)sock, addr);
+}
+
 static __always_inline void describe_tcp(struct sock* sock, struct probe_end* out) {
     out->kind = PROBE_TCP;
     out->local.port = BPF_CORE_READ(sock, __sk_common.skc_num);
@@ -74,7 +78,9 @@ static __always_inline void describe_end(struct file* file, struct probe_end* ou
         out->object = (__u64) private;
     } else if (sock && is_unix(sock)) {
         out->kind = PROBE_UNIX;
-        out->object = (__u64)sock;
+        // A connection that has not been accepted shares the name of its listener.
+        const bool listens = BPF_CORE_READ(sock, __sk_common.skc_state) == TCP_LISTEN;
+        out->object = listens ? (__u64)name_of(sock) : (__u64)sock;
     } else if (sock && is_tcp(sock)) {
         describe_tcp(sock, out);
     } else if (type == S_IFCHR && BPF_CORE_READ(file, f_inode, i_rdev) == FUSE_DEVICE) {
@@ -120,9 +126,7 @@ static __always_inline bool is_owed(struct sock* sock) {
 
 // Either end may have the name.
 static __always_inline void copy_path(struct sock* sock, char* to) {
-    const struct unix_sock* peer = (struct unix_sock*)peer_of(sock);
-    const struct unix_address* address = BPF_CORE_READ(peer, addr);
-    if (!address) address = BPF_CORE_READ((struct unix_sock*)sock, addr);
+    const struct unix_address* address = name_of(peer_of(sock)) ?: name_of(sock);
     const __u64 family = sizeof(short);
     __u64 size = BPF_CORE_READ(address, len) - family;
     barrier_var(size);
@@ -137,10 +141,8 @@ static __always_inline void describe_conversation(struct file* file, struct prob
     if (out->end.kind == PROBE_TCP) out->delivery = delivery_of(sock);
     if (out->end.kind == PROBE_UNIX) {
         const struct sock* peer = peer_of(sock);
-        out->end.object = (__u64)peer;
+        out->end.object = BPF_CORE_READ(peer, sk_socket) ? (__u64)peer : (__u64)name_of(peer);
         copy_path(sock, out->path);
-        if (peer && !BPF_CORE_READ(peer, sk_socket))
-            out->listener = BPF_CORE_READ(sock, sk_peer_pid, numbers[0].nr);
     }
     // Its mount begins with its connection.
     if (BPF_CORE_READ(file, f_inode, i_sb, s_magic) == FUSE_SUPER_MAGIC) {

@@ -7,7 +7,7 @@
 #include "tasks.h"
 
 enum { RWSEM_READER_OWNED = 1, OWNER_FLAGS = 7 };
-enum { MOST_POLLED = 16, MOST_POLICIES = 6, MOST_DISKS_OF_A_CGROUP = 256, STACK_WORDS = 256 };
+enum { MOST_POLLED = 16, MOST_POLICIES = 6, MOST_LINKS = 1024, STACK_WORDS = 256 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -19,6 +19,7 @@ struct blkcg {
 struct blkcg_gq {
     struct request_queue* q;
     struct hlist_node blkcg_node;
+    struct list_head q_node;
     struct blkcg* blkcg;
     struct blkcg_gq* parent;
     void* pd[MOST_POLICIES];
@@ -59,7 +60,7 @@ struct wq_barrier {
 __s32 inspected_fd;
 __u8 inspected_direction;
 static struct probe_clues clues;
-static __u64 inspected, limited_group;
+static __u64 inspected, inspected_disk, limited_group;
 
 static __always_inline struct worker* worker_of(struct task_struct* task) {
     if (!(BPF_CORE_READ(task, flags) & PF_WQ_WORKER)) return 0;
@@ -127,15 +128,21 @@ static __always_inline void describe_freeze(const struct super_block* super) {
     clues.freezers_parent = freeze->parent;
 }
 
+static __always_inline __u32 known_number_of(struct gendisk* disk) {
+    return disk ? note_disk(disk, number_of(disk))->number : 0;
+}
+
 static __always_inline void set_disk(struct gendisk* disk) {
-    if (disk) clues.disk = note_disk(disk, number_of(disk))->number;
+    clues.disk = known_number_of(disk);
+    inspected_disk = (__u64)disk;
 }
 
 static __always_inline void describe_file(struct file* file) {
     const struct inode* inode = BPF_CORE_READ(file, f_inode);
     const struct super_block* super = BPF_CORE_READ(inode, i_sb);
     describe_conversation(file, &clues);
-    if (type_of(file) != S_IFREG && type_of(file) != S_IFBLK) return;
+    const __u32 type = type_of(file);
+    if (type != S_IFREG && type != S_IFBLK && type != S_IFDIR) return;
     set_disk(disk_of(BPF_CORE_READ(file, f_mapping)));
     clues.files = BPF_CORE_READ(super, s_dev);
     clues.is_lock_of_file =
@@ -230,12 +237,28 @@ static long look_at_disk_of_cgroup(__u64 step, void* context) {
     return limited_group && clues.limited_disk == disk && disk == clues.disk;
 }
 
+static long look_at_cgroup_of_disk(__u64 step, void* context) {
+    __u64* node = context;
+    node[0] = word_at(node[0]);
+    if (!node[0] || node[0] == node[1]) return 1;
+    const struct blkcg_gq* link = HOLDER_OF(node[0], struct blkcg_gq, q_node);
+    bpf_loop(MOST_POLICIES, look_for_limit, &link, 0);
+    clues.is_anothers_limit = limited_group != 0;
+    return clues.is_anothers_limit;
+}
+
 static __always_inline void find_io_limit(struct task_struct* task) {
     if (!bpf_core_type_exists(struct throtl_grp)) return;
     const int id = bpf_core_enum_value(enum cgroup_subsys_id, io_cgrp_id);
     __u64 node = (__u64)state_of(task, id) + bpf_core_field_offset(struct blkcg, blkg_list);
     limited_group = 0;
-    bpf_loop(MOST_DISKS_OF_A_CGROUP, look_at_disk_of_cgroup, &node, 0);
+    bpf_loop(MOST_LINKS, look_at_disk_of_cgroup, &node, 0);
+    if (!limited_group && clues.disk && clues.direction == PROBE_WRITES) {
+        const struct gendisk* disk = (struct gendisk*)inspected_disk;
+        const __u64 head = (__u64)BPF_CORE_READ(disk, queue) + bpf_core_field_offset(struct request_queue, blkg_list);
+        __u64 walk[] = {head, head};
+        bpf_loop(MOST_LINKS, look_at_cgroup_of_disk, walk, 0);
+    }
     if (limited_group) copy_names((struct cgroup*)limited_group, &clues.limit);
 }
 
@@ -248,7 +271,9 @@ static __always_inline void recall_note(struct task_struct* task) {
     clues.dirty_device = note->dirty_device;
     const struct backing_dev_info* device = (struct backing_dev_info*)note->dirty_device;
     BPF_CORE_READ_STR_INTO(&clues.dirty_device_name, device, dev_name);
-    if (clues.disk || (__u32)task->nvcsw - note->disk_switches > most_sleeps) return;
+    if ((__u32)task->nvcsw - note->disk_switches > most_sleeps) return;
+    clues.disk_of_bio = known_number_of((struct gendisk*)note->disk);
+    if (clues.disk) return;
     set_disk((struct gendisk*)note->disk);
     if (clues.fd < 0) clues.direction = note->wrote ? PROBE_WRITES : PROBE_READS;
 }

@@ -173,7 +173,8 @@ static __noinline bool capture(void* hook, struct task_struct* task, __u32 type,
     }
 
     long size = 0;
-    if ((parts & KERNEL_STACK) && type == PROBE_SLEEP)
+    // perf's unwinder takes an interrupt that KVM lets in after an exit for the guest's, and stops.
+    if ((parts & KERNEL_STACK) && (type == PROBE_SLEEP || (task->flags & PF_VCPU)))
         size = bpf_get_task_stack(task, out->kernel, sizeof(out->kernel), 0);
     else if (parts & KERNEL_STACK)
         size = bpf_get_stack(hook, out->kernel, sizeof(out->kernel), 0);

@@ -13,14 +13,19 @@ constexpr u32 deepest_stack = 8;
 
 class DiskJudge {
 public:
-    DiskJudge(const probe_clues& clues, DiskGauges& disks, std::span<const probe_load> loads)
-        : clues_(clues), disks_(disks), loads_(loads) {}
+    DiskJudge(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks, std::span<const probe_load> loads)
+        : clues_(clues), waiter_(waiter), disks_(disks), loads_(loads) {}
 
     Blocker judge() {
         const bool is_limited =
             clues_.limited_disk && (!clues_.disk || reaches(clues_.disk, clues_.limited_disk, 0));
-        if (is_limited) return io_limit();
-        return clues_.disk ? judge(disks_.state_of(clues_.disk), 0) : Blocker();
+        if (is_limited && !clues_.is_anothers_limit) return io_limit();
+        if (!clues_.disk) return {};
+        // Pages are written back under the limit of whoever dirtied their file first.
+        const DiskState& disk = disks_.state_of(clues_.disk);
+        const Blocker verdict = judge(disk, 0);
+        const bool is_idle = disk.watched && verdict.kind == Blocker::Kind::none;
+        return is_limited && is_idle && waiter_.waits_for_pages ? io_limit() : verdict;
     }
 
 private:
@@ -64,10 +69,11 @@ private:
     }
 
     // Each request is quick once the disk has it, but there is a queue before that.
-    static bool is_saturated(const DiskState& disk) {
+    [[nodiscard]] bool is_saturated(const DiskState& disk) const {
         if (!disk.room || !disk.completions || 3 * disk.service > disk.watched) return false;
         const bool has_queue = disk.latency > 2 * disk.service + millisecond;
-        return has_queue || 4 * disk.in_flight >= 3 * disk.room;
+        const bool waits_its_turn = disk.number == clues_.disk && (waiter_.waits_for_room || waiter_.is_kernels);
+        return has_queue || waits_its_turn || 4 * disk.in_flight >= 3 * disk.room;
     }
 
     Blocker judge(const DiskState& disk, u32 depth) {
@@ -103,14 +109,15 @@ private:
     }
 
     const probe_clues& clues_;
+    DiskWaiter waiter_;
     DiskGauges& disks_;
     std::span<const probe_load> loads_;
 };
 
 }  // namespace
 
-Blocker judge_disk(const probe_clues& clues, DiskGauges& disks, std::span<const probe_load> loads) {
-    return DiskJudge(clues, disks, loads).judge();
+Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks, std::span<const probe_load> loads) {
+    return DiskJudge(clues, waiter, disks, loads).judge();
 }
 
 }  // namespace kvmpt

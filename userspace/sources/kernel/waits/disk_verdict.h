@@ -6,8 +6,15 @@
 
 namespace kvmpt {
 
+// What the waiter's stack shows.
+struct DiskWaiter {
+    bool waits_for_pages = false;  // that are being written back
+    bool waits_for_room = false;   // in the disk's queue
+    bool is_kernels = false;       // so all that it writes is for others
+};
+
 // What keeps a wait for `clues.disk` from ending, in that disk or below it. It is of no kind while
 // nothing there is busy, or while the disks have not been watched for long enough.
-Blocker judge_disk(const probe_clues& clues, DiskGauges& disks, std::span<const probe_load> loads);
+Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks, std::span<const probe_load> loads);
 
 }  // namespace kvmpt

@@ -27,6 +27,14 @@ constexpr std::string_view is_in_fault = "handle_mm_fault";
 
 Actor actor_of(const probe_actor& actor) { return {actor.pid, text_in(actor.name)}; }
 
+// A fault in a system call has nothing to do with that call's file.
+void forget_file(probe_clues& clues) {
+    clues.end = {};
+    clues.disk = clues.disk_of_bio;
+    clues.direction = PROBE_ANY_DIRECTION;
+    if (clues.state != PROBE_ASLEEP_ON_FROZEN_FILES) clues.files = clues.is_frozen = 0;
+}
+
 Blocker frozen_files(const probe_clues& clues) {
     return {Blocker::Kind::frozen_files, mount_of(clues.files), text_in(clues.freezers_parent.name),
             actor_of(clues.freezer)};
@@ -102,12 +110,12 @@ Blocker Inspector::blocker_of(const Seen& seen, bool is_involved) {
     if (seen.shows("flush_work"))
         return {.kind = Kind::work, .holder = clues.holder, .holder_pid = clues.holder_pid};
 
-    // A fault in a system call has nothing to do with that call's file.
-    if (clues.fd >= 0 && seen.shows(is_in_fault)) return {};
     if (clues.end.kind) return is_involved ? peers_.blocker_of(clues) : Blocker();
     const bool waits_for_disk =
         is_request || clues.state == PROBE_ASLEEP_FOR_IO || seen.shows(waits_for_disk_quietly);
-    return waits_for_disk ? judge_disk(clues, disks_, programs_.bss->loads) : Blocker();
+    const DiskWaiter waiter{seen.shows("folio_wait_writeback"), seen.shows("blk_mq_get_tag wbt_wait"),
+                            seen.shows("kjournald2 wb_workfn")};
+    return waits_for_disk ? judge_disk(clues, waiter, disks_, programs_.bss->loads) : Blocker();
 }
 
 void Inspector::look_at(const Question& question, bool is_involved) {
@@ -122,6 +130,7 @@ void Inspector::look_at(const Question& question, bool is_involved) {
         // A return address can lie just past its function.
         for (const u64 address : std::span(clues.kernel).first(clues.kernel_frames))
             seen.stack.push_back(name_of(address - 1));
+        if (clues.fd >= 0 && seen.shows(is_in_fault)) forget_file(seen.clues);
         seen.blocker = blocker_of(seen, is_involved);
         seen_.push_back(std::move(seen));
     }

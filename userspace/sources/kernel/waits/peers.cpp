@@ -89,9 +89,7 @@ Blocker Peers::blocker_of(const probe_clues& clues) {
         });
     }
     if (own.kind == PROBE_UNIX && own.object)
-        return with_holder({unix_socket, path_of_socket(clues)}, key, [&](const probe_end& end) {
-            return clues.listener ? end.holder.pid == clues.listener : has_object(end);
-        });
+        return with_holder({unix_socket, path_of_socket(clues)}, key, has_object);
     // Without a file system, it is the daemon that waits for work.
     if (own.kind == PROBE_FUSE && clues.files)
         return with_holder({fuse, mount_of(clues.files)}, key, has_object);
