@@ -106,14 +106,22 @@ static void print_on_console(void) {
 }
 
 static void write_sector(void) {
-    enum { DATA = 0x1f0, COUNT = 0x1f2, SECTOR = 0x1f5, DRIVE = 0x1f6, COMMAND = 0x1f7, CONTROL = 0x3f6 };
+    enum {
+        DATA = 0x1f0,
+        COUNT = 0x1f2,
+        SECTOR = 0x1f5,
+        DRIVE = 0x1f6,
+        COMMAND = 0x1f7,
+        CONTROL = 0x3f6
+    };
     enum { NO_INTERRUPTS = 2, BY_NUMBER = 0xe0, WRITE = 0x30, SECTOR_WORDS = 256 };
     out(CONTROL, NO_INTERRUPTS);
     out(DRIVE, BY_NUMBER);
     out(COUNT, 1);
     out(SECTOR, 0);
     out(COMMAND, WRITE);
-    for (int i = 0; i < SECTOR_WORDS; i++) __asm__ volatile("outw %0, %1" : : "a"((uint16_t)1), "d"((uint16_t)DATA));
+    for (int i = 0; i < SECTOR_WORDS; i++)
+        __asm__ volatile("outw %0, %1" : : "a"((uint16_t)1), "d"((uint16_t)DATA));
 }
 
 static void obey(enum guest_command command) {

@@ -21,10 +21,13 @@ static void play(const char* name, void (*stall)(void)) {
 
 static pid_t prepare_host(void) {
     move_to_cpu(0, MAIN_CPU);
-    must("mount -t cgroup2 none " CGROUPS " && cd " CGROUPS " && mkdir web1 spare && "
+    must("mount -t cgroup2 none " CGROUPS " && cd " CGROUPS
+         " && mkdir web1 spare && "
          "echo +cpu +memory +io >cgroup.subtree_control && echo 1 >spare/cpu.idle");
-    must("modprobe dummy && ip link set lo up && ip link add wan type dummy && ip addr add 192.0.2.1/24 dev wan && "
-         "ip link set wan up && /busybox/insmod $RIG_MODULES/rig/long_work.ko");
+    must(
+        "modprobe dummy && ip link set lo up && ip link add wan type dummy && ip addr add "
+        "192.0.2.1/24 dev wan && "
+        "ip link set wan up && /busybox/insmod $RIG_MODULES/rig/long_work.ko");
     prepare_disks();
     start_qemu();
     start_errand_vm(WEB1, VCPU_CPU);
@@ -108,7 +111,8 @@ SCENE(causes_without_pt) {
 ONCE(causes_for_replay) {
     if (!is_emulated()) SKIP(return, "needs the emulated host");
     const pid_t bystander = prepare_host();
-    here->recorder = spawn("taskset -c %d capture %d stalls capture all 2>log", RECORDERS_CPU, vm->pid);
+    here->recorder =
+        spawn("taskset -c %d capture %d stalls capture all 2>log", RECORDERS_CPU, vm->pid);
     wait_for_lines("log", "^watching", 2);
     play_catalogue();
     kill(here->recorder, SIGINT);

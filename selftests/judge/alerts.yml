@@ -10,6 +10,10 @@ tests:
         values: '_x56 5+60x20 stale'
       - series: 'kvmpt_unfinished_stall_seconds{instance="h",vm="spare",cause="paused"}'
         values: '0+60x90'
+      - series: 'kvmpt_unfinished_stall_seconds{instance="h",vm="moved",cause="post_copy"}'
+        values: '0+60x90'
+      - series: 'kvmpt_unfinished_stall_seconds{instance="h",vm="full",cause="io_error"}'
+        values: '_x56 5+60x20 stale'
       - series: 'kvmpt_lost_total{instance="h",cause="triggers"}'
         values: '0x40 7x50'
       - series: 'node_textfile_mtime_seconds{instance="h",file="/var/lib/prometheus/node-exporter/kvmpt.prom"}'
@@ -28,7 +32,9 @@ tests:
         exp_samples: [{labels: '{alertname="VMStalled",vm="web1"}', value: 1}]
       - eval_time: 72m
         expr: *firing
-        exp_samples: [{labels: '{alertname="VMHung",vm="db"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="VMHung",vm="db"}', value: 1}
+          - {labels: '{alertname="VMHung",vm="full"}', value: 1}
       - eval_time: 88m
         expr: *firing
         exp_samples: [{labels: '{alertname="KvmptIsNotRecording"}', value: 1}]

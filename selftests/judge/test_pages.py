@@ -71,7 +71,7 @@ def test_incident_in_chromium(catalogue, page):
     kvmpt("explain", "-i", recording, "--exit", slow_disk_in(recording)["id"], "--html", "-o", page)
     text = drawn(page)
     kernel = (TOP / f"build/deps/kernel-{recording.parts[-3]}/release").read_text().strip()
-    for words in ("waiting for disk dm-1 (slowdisk)", "To change: ", kernel, "AMD EPYC"):
+    for words in ("waiting for disk slowdisk", "To change: ", kernel, "AMD EPYC"):
         assert words in text
     assert re.search(r"QEMU emulator version \d+\.\d+", text)
     assert len(re.findall('class="track"><div', text)) >= 3 and text.count('class="flames"') >= 3

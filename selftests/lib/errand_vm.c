@@ -85,16 +85,20 @@ static void* serve_io(void* nothing) {
 static int create_vcpu(void) {
     const int machine = checked(ioctl(checked(open("/dev/kvm", O_RDWR)), KVM_CREATE_VM, 0));
     // Where it is aligned for huge pages.
-    vm->ram = mmap((void*)(1UL << 40), GUEST_RAM_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    vm->ram = mmap((void*)(1UL << 40), GUEST_RAM_SIZE, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(vm->ram, GUEST_RAM_SIZE, MADV_NOHUGEPAGE);
-    memcpy(vm->ram + GUEST_CODE, errand_guest, (uintptr_t)errand_guest_end - (uintptr_t)errand_guest);
-    checked(ioctl(machine, KVM_SET_USER_MEMORY_REGION,
-                  &(struct kvm_userspace_memory_region){0, 0, 0, GUEST_RAM_SIZE, (uintptr_t)vm->ram}));
+    memcpy(vm->ram + GUEST_CODE, errand_guest,
+           (uintptr_t)errand_guest_end - (uintptr_t)errand_guest);
+    checked(
+        ioctl(machine, KVM_SET_USER_MEMORY_REGION,
+              &(struct kvm_userspace_memory_region){0, 0, 0, GUEST_RAM_SIZE, (uintptr_t)vm->ram}));
     const int vcpu = checked(ioctl(machine, KVM_CREATE_VCPU, 0));
     struct kvm_sregs modes;
     checked(ioctl(vcpu, KVM_GET_SREGS, &modes));
     modes.cr0 |= 1;
-    modes.cs = (struct kvm_segment){.limit = ~0U, .selector = 8, .type = 11, .present = 1, .db = 1, .s = 1, .g = 1};
+    modes.cs = (struct kvm_segment){
+        .limit = ~0U, .selector = 8, .type = 11, .present = 1, .db = 1, .s = 1, .g = 1};
     modes.ds = modes.cs;
     modes.ds.type = 3;
     modes.ss = modes.es = modes.ds;

@@ -67,7 +67,8 @@ private:
         probes_.read_stacks(*this);
         snapshot_began_ = monotonic_now();
         if (inspection_timer_.fire(snapshot_began_)) inspect();
-        for (const u32 pid : std::exchange(holders_, {})) probes_.snapshot_stacks(snapshot_pid_ = pid, *this);
+        for (const u32 pid : std::exchange(holders_, {}))
+            probes_.snapshot_stacks(snapshot_pid_ = pid, *this);
         for (const u32 pid : vmms_with_exits_) probes_.snapshot_stacks(snapshot_pid_ = pid, *this);
         probes_.read_events(0, *this);
         snapshot_began_ = forever;
@@ -76,7 +77,8 @@ private:
     void inspect() {
         std::vector<Question> questions;
         questions.reserve(vmms_with_exits_.size());
-        for (const u32 pid : vmms_with_exits_) questions.push_back({.pid = pid, .may_be_paused = true});
+        for (const u32 pid : vmms_with_exits_)
+            questions.push_back({.pid = pid, .may_be_paused = true});
         io_tracker_.visit_open([&](const Stall& stall) {
             std::ranges::copy(questions_about(stall), std::back_inserter(questions));
         });
@@ -124,10 +126,12 @@ private:
                 probes_.set_vcpu(event.tid, true);
             if (event.kind == Kind::switch_in || event.kind == Kind::switch_out) event.value = 0;
             // One entry makes a VM.
-            const bool is_wanted = keeps_exits_ ? vcpus_.contains(event.tid)
-                                       : event.kind == Kind::entry && vmms_.insert(event.pid).second;
+            const bool is_wanted =
+                keeps_exits_ ? vcpus_.contains(event.tid)
+                             : event.kind == Kind::entry && vmms_.insert(event.pid).second;
             if (is_wanted) note_task(event.tid, event.pid);
-            if (is_wanted && keeps_exits_ && event.kind == Kind::exit) vmms_with_exits_.insert(event.pid);
+            if (is_wanted && keeps_exits_ && event.kind == Kind::exit)
+                vmms_with_exits_.insert(event.pid);
             if (is_wanted) capture_.items.push_back({event.time, event});
         }
     }

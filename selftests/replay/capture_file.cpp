@@ -79,7 +79,10 @@ void transfer(const auto& field, SwitchCounts&, NewPriority& one) {
 }
 
 json tables_of(const Capture& capture) {
-    json out{{"vmm", capture.vmm}, {"tasks", capture.tasks}, {"io", capture.io_samples}, {"sightings", capture.sightings}};
+    json out{{"vmm", capture.vmm},
+             {"tasks", capture.tasks},
+             {"io", capture.io_samples},
+             {"sightings", capture.sightings}};
     for (const auto& [name, when] : capture.scenes) out["scenes"][name] = {when.begin, when.end};
     for (const auto& [object, name] : capture.symbols)
         out["symbols"].push_back(json::array({object, name}));

@@ -62,7 +62,8 @@ public:
 private:
     void add(Event event, u64 time) {
         event.time = time;
-        event.pid = capture_.tasks.contains(event.tid) ? capture_.tasks.at(event.tid).first : capture_.vmm;
+        event.pid =
+            capture_.tasks.contains(event.tid) ? capture_.tasks.at(event.tid).first : capture_.vmm;
         event.vm = event.is_entry_or_exit();
         if (event.kind == Kind::exit) exit_ = event;
         if (has_guest_state_ && !vms().empty()) return listener_->on_events({&event, 1});

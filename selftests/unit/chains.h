@@ -46,7 +46,7 @@ protected:
                                  .tid = tid,
                                  .pid = pid_of(tid),
                                  .other = waker,
-                                 .other_pid = pid_of(waker),
+                                 .other_pid = source == PROBE_BY_DISK ? 0 : pid_of(waker),
                                  .detail = waker,
                                  .cpu = u16(tid),
                                  .switches = switches[tid],

@@ -135,11 +135,11 @@ TEST(Format, NotesStay) {
          R"({"excerpt":{"scope":{"begin":2,"covered":[3,4],"recorder_pid":7,"snapshot_time":5,"tid":1,"unsampled_lead":6},)"
          R"("timeline":{"cpus":[[26,{"known_since":33,"running":32,"switches":[[27,28,29,30,31,false,true]]}]],)"
          R"("files":[{"build_id":"d","path":"c"}],"known_since":45,)"
-         R"("limits":[[[7,41],{"amount":42,"cgroup":"f","kind":1,"period":43}]],"names":[[[12,40],"e"]],)"
-         R"("resources":[[[14,34,35],[[36,37,38,[39]]]]],)"
-         R"("stacks":[{"kernel":["a"],"memory":{"amount":0,"cgroup":"","kind":0,"period":0},"user":[[0,44]]}],)"
+         R"("limits":[[[7,41],{"amount":42,"cgroup":"f","kind":1,"period":43,"weights":[]}]],"names":[[[12,40],"e"]],)"
+         R"("resources":[[[14,34,35],[[36,37,38,[39]]]]],"sightings":[],)"
+         R"("stacks":[{"kernel":["a"],"memory":{"amount":0,"cgroup":"","kind":0,"period":0,"weights":[]},"user":[[0,44]]}],)"
          R"("threads":[[8,{"events":[[11,2,7,12,13,[14,15],[5,16,17],[11,18]]],"interrupts":[[19,20,[8,21]]],)"
-         R"("known_since":25,"stacks":[[22,2,[23,24]]],"task":{"pid":9,"priority":10}}]]}}})"}};
+         R"("known_since":25,"stacks":[[22,2,[23,24]]],"swapped_by":[],"task":{"pid":9,"priority":10},"weight":[]}]]}}})"}};
     for (const auto& [note, text] : notes) {
         EXPECT_EQ(encode_note(note), text);
         EXPECT_EQ(encode_note(decode_note(text)), text);
@@ -169,7 +169,7 @@ TEST(Format, SlowIoStays) {
     const std::vector<std::pair<Note, std::string>> parts{
         {Stall{{}, SlowIo{"a", "b", "c", {{On::server, "d", 1, 2, {3, 7}}}}},
          R"("io":{"backing":"b","device":"a","operation":"c",)"
-         R"("waits":[{"name":"d","on":7,"pid":1,"tid":2,"when":[3,4]}]})"},
+         R"("waits":[{"fd":null,"name":"d","on":7,"pid":1,"tid":2,"when":[3,4]}]})"},
         {period, R"({"disk_period":{"begin":1,"end":2,"key":{"backing":"b","device":"a","vm":3},)"
                  R"("row":{"latency":{"buckets":[[5,1]],"max":5,"sum":5},"oldest":4}}})"},
         {UnseenIo{1, "a"}, R"({"unseen_io":{"vm":1,"why":"a"}})"}};
@@ -177,6 +177,31 @@ TEST(Format, SlowIoStays) {
         EXPECT_THAT(encode_note(note), testing::HasSubstr(part));
         EXPECT_EQ(encode_note(decode_note(encode_note(note))), encode_note(note));
     }
+}
+
+TEST(Format, SightingsStay) {
+    using enum Blocker::Kind;
+    EXPECT_THAT(numbers(none, kernel_lock, pipe, unix_socket, tcp, fuse, userfault, work, journal,
+                        writeback, frozen_files, dirty_limit, disk, suspended_disk, disk_queue,
+                        io_limit, snapshot_copy, full_thin_pool, failed_request, saving),
+                ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19));
+    EXPECT_THAT(numbers(Limit::Kind::cpu_weight, Limit::Kind::host_memory, Limit::Kind::reclaimer),
+                ElementsAre(5, 6, 7));
+    EXPECT_THAT(
+        numbers(Resource::Kind::kernel_lock, Resource::Kind::frozen_files, Resource::Kind::file),
+        ElementsAre(15, 16, 17));
+    EXPECT_THAT(numbers(ThreadState::asleep_on_kernel_lock, ThreadState::asleep_on_frozen_files),
+                ElementsAre(11, 12));
+    Excerpt excerpt{{Scope()}};
+    excerpt.timeline.sightings[{Resource::Kind::file, 1, 2}] = {
+        {3, 4, ThreadState::asleep, 5, {6, 7}, {tcp, "a", "b", {8, "c"}, 9, 10, true}}};
+    const std::string text = encode_note(excerpt);
+    EXPECT_THAT(
+        text,
+        testing::HasSubstr(
+            R"("sightings":[[[17,1,2],[[3,4,4,5,[6,7],{"actor":{"name":"c","pid":8},"detail":"b",)"
+            R"("holder":9,"holder_has_siblings":true,"holder_pid":10,"kind":4,"name":"a"}]]]])"));
+    EXPECT_EQ(encode_note(decode_note(text)), text);
 }
 
 TEST(Format, ChainsThatWereStoredStay) {
@@ -187,14 +212,14 @@ TEST(Format, ChainsThatWereStoredStay) {
         R"("kicks":[],"stacks":[{"kernel":["a"],"memory":{"amount":7,"cgroup":"b","kind":2,"period":8},)"
         R"("user":[[0,6]]}],"tasks":[[3,{"pid":4,"priority":5}]],"threads":[],"tid":1}})"));
     EXPECT_THAT(std::tie(chain.tid, chain.begin), FieldsAre(1, 2));
-    EXPECT_THAT(chain.task(3), FieldsAre(4, 5));
+    EXPECT_THAT(chain.task(3), FieldsAre(4, 5, Limit(), Limit()));
     EXPECT_THAT(chain.files, ElementsAre(FieldsAre("c", "d")));
     EXPECT_EQ(chain.stacks.at(0), (Stack{{"a"}, {{0, 6}}, {Limit::Kind::memory_high, "b", 7, 8}}));
     EXPECT_THAT(chain.hops.at(0),
                 FieldsAre(Hop::Kind::asleep, 9, 10, 11, Hop::Sleep::lock, Hop::End::disk, 12, "e",
                           Limit{Limit::Kind::cpu}, ElementsAre(FieldsAre(0, 13)),
                           ElementsAre(FieldsAre(14, 15, 16)), testing::SizeIs(1),
-                          ElementsAre(FieldsAre(17, 35)), 0, IoWait::On::unseen));
+                          ElementsAre(FieldsAre(17, 35)), 0, IoWait::On::unseen, Blocker()));
 }
 
 TEST(Format, CatchThatPointsOutsideItselfIsRefused) {

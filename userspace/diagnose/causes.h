@@ -60,6 +60,7 @@ struct Cause {
         snapshot_copy,
         full_thin_pool,
         io_above_disk,  // the disk was prompt, and nothing shows what held the request before
+        io_controller,
         softirq,
         shared_caller,
         pause_for_error,

@@ -13,8 +13,9 @@ void merge_alike(std::vector<Hop>& hops, const Evidence& evidence) {
         const bool is_sleep = hop.kind == Hop::Kind::asleep;
         for (size_t trait = 0; is_sleep && trait < trait_count; ++trait)
             traits[trait] = evidence.shows(hop, Trait(trait));
-        return std::tuple(hop.tid, hop.kind, hop.sleep, hop.end, hop.name, hop.limit, hop.on, hop.blocker,
-                          traits, is_sleep ? evidence.function_of(hop) : std::to_string(hop.other));
+        return std::tuple(hop.tid, hop.kind, hop.sleep, hop.end, hop.name, hop.limit, hop.on,
+                          hop.blocker, traits,
+                          is_sleep ? evidence.function_of(hop) : std::to_string(hop.other));
     };
     std::vector<decltype(way_of(Hop()))> ways;
     for (Hop& hop : std::exchange(hops, {})) {

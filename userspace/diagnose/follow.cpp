@@ -72,7 +72,8 @@ Hop::End end_of(const Span& sleep) {
         // Its sender broke the sleep off, and is not what it was for.
         case Resource::Kind::signal: return Hop::End::signal;
         case Resource::Kind::timer: return Hop::End::timer;
-        case Resource::Kind::disk: return sleep.was_disk_prompt ? Hop::End::prompt_disk : Hop::End::disk;
+        case Resource::Kind::disk:
+            return sleep.was_disk_prompt ? Hop::End::prompt_disk : Hop::End::disk;
         case Resource::Kind::irq: return Hop::End::irq;
         case Resource::Kind::network: return Hop::End::network;
         default: return Hop::End::interrupt;
@@ -308,17 +309,30 @@ private:
         const Resource thread{Resource::Kind::thread, tid, timeline_.thread(tid).task.pid};
         const std::vector<Sighting>& sightings = find_or_empty(timeline_.sightings, thread);
         steps_ += sightings.size();
-        Blocker own = usual_blocker(sightings, [&](const Sighting& one) { return one.switches == span.switches; });
-        if (own.kind != Blocker::Kind::none || span.state == ThreadState::asleep_on_kernel_lock) return own;
+        const auto is_own = [&](const Sighting& one) { return one.switches == span.switches; };
+        if (std::ranges::any_of(sightings, is_own) ||
+            span.state == ThreadState::asleep_on_kernel_lock)
+            return usual_blocker(sightings, is_own);
+        Blocker usual = usual_at_site(tid, span, sightings);
+        // One call site serves all of a VM's disks.
+        const std::string& ender = find_or_empty(timeline_.names, span.ended_by);
+        const bool is_of_other_disk =
+            end_of(span) == Hop::End::disk && ender != usual.name && ender != usual.detail;
+        return is_of_other_disk && usual.kind != Blocker::Kind::snapshot_copy ? Blocker() : usual;
+    }
+
+    Blocker usual_at_site(u32 tid, const Span& span, const std::vector<Sighting>& sightings) {
         const auto [known, is_new] = blocker_by_site_.try_emplace({tid, span.site, span.state});
         if (!is_new) return known->second;
         const std::vector<std::string> stack = stack_of_sleep(tid, span.site, span.when.end).kernel;
         return known->second = usual_blocker(sightings, [&](const Sighting& one) {
-            if (one.state != span.state || one.site.user != span.site.user || one.time < whole_.begin)
-                return false;
-            return one.site == span.site ||
-                   (!stack.empty() && stack_of_sleep(tid, one.site, one.time).kernel == stack);
-        });
+                   if (one.state != span.state || one.site.user != span.site.user ||
+                       one.time < whole_.begin)
+                       return false;
+                   return one.site == span.site ||
+                          (!stack.empty() &&
+                           stack_of_sleep(tid, one.site, one.time).kernel == stack);
+               });
     }
 
     // The scheduler's events know these two of even the shortest sleep.
@@ -327,7 +341,8 @@ private:
         const std::string& name = find_or_empty(timeline_.names, span.on);
         if (sighted.kind != Blocker::Kind::none) return sighted;
         if (span.on.kind == Resource::Kind::kernel_lock) return {Blocker::Kind::kernel_lock, name};
-        if (span.on.kind == Resource::Kind::frozen_files) return {Blocker::Kind::frozen_files, name};
+        if (span.on.kind == Resource::Kind::frozen_files)
+            return {Blocker::Kind::frozen_files, name};
         return {};
     }
 
@@ -338,26 +353,31 @@ private:
     }
 
     void add_sleep(u32 tid, const Span& span, Hops& into) {
-        Hop way{.end = end_of(span), .name = find_or_empty(timeline_.names, span.ended_by),
+        Hop way{.end = end_of(span),
+                .name = find_or_empty(timeline_.names, span.ended_by),
                 .blocker = blocker_of(tid, span)};
         if (is_ended_by_peer(span, way.blocker)) way.end = Hop::End::task;
         Hop& hop = charge_sleep(tid, span, way, span.when, into);
-        const u32 next = hop.end == Hop::End::task ? u32(span.ended_by.token) : hop.blocker.holder;
-        if (next && hop.blocker.kind != Blocker::Kind::frozen_files) follow(next, span.when, hop.behind);
+        const u32 holder = hop.sleep == Hop::Sleep::lock ? 0 : hop.blocker.holder;
+        const u32 next = hop.end == Hop::End::task ? u32(span.ended_by.token) : holder;
+        if (next && hop.blocker.kind != Blocker::Kind::frozen_files)
+            follow(next, span.when, hop.behind);
     }
 
     // Whoever releases the lock has held it since the one before did, be it to another waiter.
     void add_wait_for_lock(u32 tid, Span span, Hops& into) {
         const Blocker lock = blocker_of(tid, span);
         for (const Hold& hold : holders(span.on, span.when)) {
-            const u32 holder = hold.tid.value_or(lock.holder ? lock.holder : span.holder);
+            const bool is_guess = !hold.tid && lock.detail == last_reader;
+            u32 holder = hold.tid.value_or(lock.holder ? lock.holder : span.holder);
+            if (is_guess && is_on_path(holder)) holder = 0;
             span.when = hold.when;
             if (!holder) return add_sleep(tid, span, into);
 
             const bool is_deadlock = !hold.tid && is_on_path(holder);
             const Hop way{.end = is_deadlock ? Hop::End::deadlock : Hop::End::task,
                           .other = is_deadlock ? holder : 0,
-                          .blocker = {lock.kind, lock.name}};
+                          .blocker = {lock.kind, lock.name, is_guess ? last_reader : ""}};
             Hop& hop = charge_sleep(tid, span, way, hold.when, into);
             if (hop.end == Hop::End::task) follow(holder, hold.when, hop.behind);
         }
@@ -365,8 +385,9 @@ private:
 
     Blocker sighted_at(const Resource& resource, Interval when) {
         reach(resource, when);
-        return usual_blocker(find_or_empty(timeline_.sightings, resource),
-                             [&](const Sighting& one) { return when.meets({one.since, one.time}); });
+        return usual_blocker(
+            find_or_empty(timeline_.sightings, resource),
+            [&](const Sighting& one) { return when.meets({one.since, one.time}); });
     }
 
     // The vCPU's own wake-ups are its guest's ticks. What it waits for is KVM's worker.
@@ -388,10 +409,13 @@ private:
             const Interval when = wait.when.within(covered);
             if (!when.length()) continue;
             Hop way{.kind = Hop::Kind::request, .name = wait.name, .on = wait.on};
-            if (wait.fd) way.blocker = sighted_at({Resource::Kind::file, *wait.fd, stall_.pid}, when);
+            if (wait.fd)
+                way.blocker = sighted_at({Resource::Kind::file, *wait.fd, stall_.pid}, when);
             // The request's own probes know those two for sure.
-            const bool is_other = (wait.on == IoWait::On::io_limit && way.blocker.kind != Blocker::Kind::io_limit) ||
-                                  (wait.on == IoWait::On::frozen_files && way.blocker.kind != Blocker::Kind::frozen_files);
+            const bool is_other =
+                (wait.on == IoWait::On::io_limit && way.blocker.kind != Blocker::Kind::io_limit) ||
+                (wait.on == IoWait::On::frozen_files &&
+                 way.blocker.kind != Blocker::Kind::frozen_files);
             if (is_other) way.blocker = {};
             Hop& hop = charge(chain_.hops, way, when);
             const u32 next = wait.tid ? wait.tid : hop.blocker.holder;

@@ -27,6 +27,8 @@ constexpr auto knowledge = std::to_array<Knowledge>({
     {reads_swap, "do_swap_page swapin_readahead shmem_swapin"},
     {obeys_memory_limit, "mem_cgroup_handle_over_high try_to_free_mem_cgroup_pages"},
     {obeys_dirty_limit, "balance_dirty_pages"},
+    {obeys_io_controller, "ioc_rqos_throttle blkcg_iolatency_throttle blkcg_maybe_throttle"},
+    {begins_write, "vfs_write pwrite aio_write io_write mnt_want_write _mkwrite vfs_fallocate"},
     {waits_for_writeback, "folio_wait_writeback filemap_fdatawait folio_wait_stable"},
     {waits_for_input, "sock_recvmsg sock_read_iter sock_sendmsg sock_write_iter __sys_connect"},
     {waits_for_input, "unix_stream_ unix_dgram_ unix_wait_ sk_wait_data sk_stream_wait_"},
@@ -65,11 +67,18 @@ constexpr auto knowledge = std::to_array<Knowledge>({
 });
 
 // By each one's handler.
-const std::map<std::string_view, const char*> softirqs{
-    {"net_rx_action", "NET_RX"},     {"net_tx_action", "NET_TX"},  {"run_timer_softirq", "TIMER"},
-    {"blk_done_softirq", "BLOCK"},   {"tasklet_action", "TASKLET"}, {"tasklet_hi_action", "HI"},
-    {"irq_poll_softirq", "IRQ_POLL"}, {"rcu_core", "RCU"},           {"rcu_core_si", "RCU"},
-    {"hrtimer_run_softirq", "HRTIMER"}, {"run_rebalance_domains", "SCHED"}, {"sched_balance_softirq", "SCHED"}};
+const std::map<std::string_view, const char*> softirqs{{"net_rx_action", "NET_RX"},
+                                                       {"net_tx_action", "NET_TX"},
+                                                       {"run_timer_softirq", "TIMER"},
+                                                       {"blk_done_softirq", "BLOCK"},
+                                                       {"tasklet_action", "TASKLET"},
+                                                       {"tasklet_hi_action", "HI"},
+                                                       {"irq_poll_softirq", "IRQ_POLL"},
+                                                       {"rcu_core", "RCU"},
+                                                       {"rcu_core_si", "RCU"},
+                                                       {"hrtimer_run_softirq", "HRTIMER"},
+                                                       {"run_rebalance_domains", "SCHED"},
+                                                       {"sched_balance_softirq", "SCHED"}};
 
 const auto& names_by_trait() {
     static const auto all = [] {

@@ -19,14 +19,16 @@ enum class Trait : u8 {
     reads_swap,
     obeys_memory_limit,
     obeys_dirty_limit,
+    obeys_io_controller,
     waits_for_writeback,
     waits_for_input,  // so a timer that wakes it is a timeout
     provides_page,
     logs_dirty_page,
+    begins_write,
     writes_to_file,
     writes_to_pipe,
     waits_for_socket_space,
-    waits_for_thaw,     // if it writes to a file
+    waits_for_thaw,     // if it begins a write
     writes_to_backend,  // of a character device; it retries while that is full
     takes_big_lock,
     serves_exit,       // so the vCPU is not paused

@@ -44,17 +44,17 @@ struct Blocker {
     // Beside each is what `name`, `detail` and `actor` are. Any of them may be unknown.
     enum class Kind : u8 {
         none,
-        kernel_lock,     // the lock
+        kernel_lock,  // the lock; whether its holder is only the `last_reader`
         pipe,
-        unix_socket,     // its path
-        tcp,             // the other end's address; what became of the data
-        fuse,            // the mount
+        unix_socket,  // its path
+        tcp,          // the other end's address; what became of the data
+        fuse,         // the mount
         userfault,
         work,            // its function; -; who queued it
         journal,         // the mount
         writeback,       // the mount
         frozen_files,    // the mount; the name of the freezer's parent; the freezer
-        dirty_limit,     // the disk or mount; -; who dirtied the most
+        dirty_limit,     // the disk or mount; whether it is `of_cgroup`; who dirtied the most
         disk,            // the disk; the one on top of it
         suspended_disk,  // likewise
         disk_queue,      // likewise; who filled it
@@ -77,10 +77,16 @@ struct Blocker {
         return kind >= Kind::pipe && kind <= Kind::userfault;
     }
     // A thread of the kernel is to finish it.
-    [[nodiscard]] bool is_kernels_job() const { return kind >= Kind::work && kind <= Kind::writeback; }
+    [[nodiscard]] bool is_kernels_job() const {
+        return kind >= Kind::work && kind <= Kind::writeback;
+    }
     auto operator<=>(const Blocker&) const = default;
 };
 
+// The kernel notes only the last reader to take an rwsem, which may have left while others hold it.
+constexpr const char* last_reader = "last reader";
+// A memory cgroup has a dirty limit of its own.
+constexpr const char* of_cgroup = "cgroup";
 // The details of a TCP connection.
 constexpr const char* tcp_acknowledged = "acknowledged";
 constexpr const char* tcp_unacknowledged = "unacknowledged";

@@ -108,7 +108,7 @@ struct Chain {
 
     std::vector<Hop> hops;  // the vCPU's own; they may cover only a part of a very long stall
     std::vector<Hop> signals;
-    std::vector<Hop> threads;  // where each of the VMM's stands, if the stall has not ended
+    std::vector<Hop> threads;     // where each of the VMM's stands, if the stall has not ended
     std::vector<Blocker> of_vmm;  // what may be why it paused its vCPUs
     std::map<u32, Task> tasks;
     std::vector<Stack> stacks;

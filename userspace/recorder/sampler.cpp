@@ -19,6 +19,8 @@ constexpr u64 time_for_each_near_miss = 10;
 constexpr u64 longest_quota_period = 1 * second;
 // Bounds the snapshots in one poll.
 constexpr size_t most_attended = 64, most_new_holders = 8;
+// The search for where a VMM saves its memory is costly, and a signal is mostly for something else.
+constexpr u64 shortest_saving = 100 * millisecond;
 // An old stall's waits are looked into less often.
 constexpr u64 inspections_for_each_age = 8, longest_between_inspections = 250 * millisecond;
 
@@ -26,7 +28,9 @@ constexpr u64 inspections_for_each_age = 8, longest_between_inspections = 250 * 
 
 std::vector<Question> questions_about(const Stall& stall) {
     const SlowIo* io = stall.io();
-    if (!io) return stall.split[Phase::blocked] ? std::vector{Question{stall.pid}} : std::vector<Question>();
+    if (!io)
+        return stall.split[Phase::blocked] ? std::vector{Question{stall.pid}}
+                                           : std::vector<Question>();
     const IoWait& wait = io->waits.back();
     std::vector<Question> questions;
     if (wait.tid) questions.push_back({wait.pid});
@@ -154,7 +158,8 @@ void Sampler::inspect(const std::vector<const Case*>& chosen, u64 now) {
         const Stall& stall = one->stall;
         const Resource signals{Resource::Kind::signal, stall.tid, stall.pid};
         for (Question question : questions_about(stall)) {
-            question.may_be_paused = source_.timeline().resources.contains(signals);
+            question.may_be_paused =
+                stall.latency() > shortest_saving && source_.timeline().resources.contains(signals);
             if (questions.size() < most_attended) questions.insert(question);
             period = std::min(period, (now - one->sampled_since) / inspections_for_each_age);
             oldest = std::min(oldest, stall.without_idle_ends().begin);

@@ -22,7 +22,8 @@ STORE_AS_LIST(StackEvent, time, kind, site, stack)
 STORE_AS_LIST(ContextSwitch, time, from, to, from_pid, to_pid, is_preemption, is_throttling)
 STORE_BY_NAME(CpuHistory, switches, running, known_since)
 STORE_BY_NAME(Timeline::Thread, task, events, interrupts, stacks, known_since, weight, swapped_by)
-STORE_BY_NAME(Timeline, threads, cpus, resources, names, limits, stacks, files, known_since, sightings)
+STORE_BY_NAME(Timeline, threads, cpus, resources, names, limits, stacks, files, known_since,
+              sightings)
 STORE_BY_NAME(Scope, tid, begin, covered, snapshot_time, unsampled_lead, recorder_pid)
 
 namespace {

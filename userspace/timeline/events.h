@@ -72,7 +72,7 @@ struct ThreadEvent {
     u16 switches = 0;  // how often the thread has left a CPU; shows missing events
     CallSite site;
     Resource on;
-    Resource by;  // what woke it; in a snapshot, the thread that held its lock
+    Resource by;      // what woke it; in a snapshot, the thread that held its lock
     u32 in_disk = 0;  // microseconds that the disk which woke it had the request; 0 if unknown
 
     [[nodiscard]] bool is_switch() const { return kind <= Kind::switch_out; }

@@ -17,8 +17,8 @@ struct Span {
     u16 cpu = 0, switches = 0;
     CallSite site;
     Resource on;
-    Resource ended_by;  // of a sleep that has ended, be it after `when`
-    u32 holder = 0;     // of its lock, at the last snapshot
+    Resource ended_by;             // of a sleep that has ended, be it after `when`
+    u32 holder = 0;                // of its lock, at the last snapshot
     bool was_disk_prompt = false;  // the one that ended it had its request only for a moment
     // Whoever had the CPU gave it up at once, and is not to blame for this wait.
     bool is_cost_of_waking = false;
@@ -43,7 +43,8 @@ struct Timeline {
     std::unordered_map<u32, Thread> threads;
     std::unordered_map<u16, CpuHistory> cpus;
     std::map<Resource, std::vector<ResourceEvent>> resources;
-    // Of threads, each with its pid; of files; of processes; and of a process's pages, with no token.
+    // Of threads, each with its pid; of files; of processes; and of a process's pages, with no
+    // token.
     std::map<Resource, std::vector<Sighting>> sightings;
     std::map<Resource, std::string> names;
     std::map<Resource, Limit> limits;

@@ -10,7 +10,8 @@ namespace kvmpt {
 namespace {
 
 std::string held_text(const Diagnosis& diagnosis, const Blocker& blocker) {
-    const bool is_limit = blocker.kind == Blocker::Kind::io_limit || blocker.kind == Blocker::Kind::dirty_limit;
+    const bool is_limit =
+        blocker.kind == Blocker::Kind::io_limit || blocker.kind == Blocker::Kind::dirty_limit;
     return (is_limit ? "was throttled " : "waited ") + blocker_text(diagnosis, blocker);
 }
 
@@ -29,8 +30,10 @@ std::string sleep_text(const Diagnosis& diagnosis, const Hop& hop) {
     if (hop.blocker.kind != Blocker::Kind::none) return held_text(diagnosis, hop.blocker);
     switch (hop.end) {
         case Hop::End::timer:
-            return diagnosis.evidence.shows(hop, Trait::waits_for_input) ? "waited until a timeout" : "slept on a timer";
-        case Hop::End::prompt_disk: return "waited for I/O that took disk " + hop.name + " only a moment";
+            return diagnosis.evidence.shows(hop, Trait::waits_for_input) ? "waited until a timeout"
+                                                                         : "slept on a timer";
+        case Hop::End::prompt_disk:
+            return "waited for I/O that took disk " + hop.name + " only a moment";
         case Hop::End::disk: return "waited for disk " + hop.name;
         case Hop::End::irq: return "waited for IRQ " + hop.name;
         case Hop::End::network: return "waited for the network";
@@ -140,7 +143,8 @@ std::string function_of(const Diagnosis& diagnosis, const Hop& hop) {
 std::string hop_text(const Diagnosis& diagnosis, const Hop& hop) {
     if (hop.kind == Hop::Kind::unknown && !hop.tid)
         return "the scheduler's history lacks this time";
-    if (hop.kind == Hop::Kind::request) return "the guest's request " + request_wait_text(diagnosis, hop);
+    if (hop.kind == Hop::Kind::request)
+        return "the guest's request " + request_wait_text(diagnosis, hop);
     std::string text = thread_name(diagnosis, hop.tid) + " " + action_text(diagnosis, hop);
     if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::signal && hop.count > 1)
         text += fmt::format(" {} times", grouped(hop.count));

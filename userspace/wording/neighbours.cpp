@@ -41,7 +41,8 @@ Group largest_group(const Diagnosis& diagnosis, Likeness likeness) {
     for (const auto& [party, time] : diagnosis.root_cause().neighbours) {
         const std::string label = label_of(diagnosis, party.tid, likeness);
         if (label.empty()) continue;
-        Group& group = groups.try_emplace(label, Group{.subject = label, .longest = party.tid}).first->second;
+        Group& group =
+            groups.try_emplace(label, Group{.subject = label, .longest = party.tid}).first->second;
         group.time += time;
         ++group.count;
     }
@@ -72,7 +73,8 @@ struct Handicap {
 // The scheduler weighs the two cgroups where their paths part. A task there has the usual weight.
 Handicap weight_against(const Limit& own, const Limit& other) {
     const auto own_path = split(own.cgroup, "/"), other_path = split(other.cgroup, "/");
-    if (own.weights.size() != own_path.size() || other.weights.size() != other_path.size()) return {};
+    if (own.weights.size() != own_path.size() || other.weights.size() != other_path.size())
+        return {};
     const size_t level = std::ranges::mismatch(own_path, other_path).in1 - own_path.begin();
     const auto weight_of = [&](const Limit& one) {
         return level < one.weights.size() ? one.weights[level] : usual_weight;
@@ -112,7 +114,8 @@ Neighbours neighbours_of(const Diagnosis& diagnosis) {
     const Chain& chain = *diagnosis.evidence.chain;
     const Task neighbour = chain.task(group.longest);
     // A build or a backup is many processes of one name.
-    std::string subject = group.count > 1 ? group.subject : label_of(diagnosis, group.longest, Likeness::name);
+    std::string subject =
+        group.count > 1 ? group.subject : label_of(diagnosis, group.longest, Likeness::name);
     if (subject.empty()) subject = std::to_string(neighbour.pid);
     if (3 * group.time < root.time)
         return {count_of(root.neighbours.size(), "task") + " that have nothing in common", subject,
@@ -123,7 +126,8 @@ Neighbours neighbours_of(const Diagnosis& diagnosis) {
     if (!is_nearly_all(group.time, root.time)) text += " and " + count_of(others, "other");
     const Handicap handicap = handicap_of(chain.task(root.path.rbegin()[1]->tid), neighbour);
     const char* usual_advice = "Pin the two to different CPUs, or lower the other's priority.";
-    return {text + handicap.text, subject, handicap.advice.empty() ? usual_advice : handicap.advice};
+    return {text + handicap.text, subject,
+            handicap.advice.empty() ? usual_advice : handicap.advice};
 }
 
 }  // namespace kvmpt

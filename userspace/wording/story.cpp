@@ -49,7 +49,8 @@ private:
         if (root_.kind != Cause::Kind::softirq) return function_of(diagnosis_, *path_.back());
         std::map<std::string, u64> times;
         for (const Hop::Sample& sample : path_.back()->samples)
-            if (const CallPath& path = diagnosis_.evidence.paths[sample.stack]; softirq_on(path) == root_.name)
+            if (const CallPath& path = diagnosis_.evidence.paths[sample.stack];
+                softirq_on(path) == root_.name)
                 times[path.back().name] += sample.time;
         const auto most = std::ranges::max_element(times, {}, [](auto& one) { return one.second; });
         return most != times.end() && 3 * most->second >= root_.time ? most->first : "";
@@ -76,7 +77,8 @@ private:
     }
 
     [[nodiscard]] std::string exits_text() const {
-        return fmt::format("{} {} exits", grouped(diagnosis_.stall.exits()), diagnosis_.stall.reason.name());
+        return fmt::format("{} {} exits", grouped(diagnosis_.stall.exits()),
+                           diagnosis_.stall.reason.name());
     }
 
     [[nodiscard]] std::string storm_text() const {
@@ -102,13 +104,13 @@ private:
             fmt::arg("times", count_of(last.count, "time")),
             fmt::arg("limit", limit_text(root_.limit)), fmt::arg("neighbours", neighbours.text),
             fmt::arg("for_neighbours", neighbours.advice), fmt::arg("in_function", in_function()),
-            fmt::arg("blocker", blocker_text(diagnosis_, blocker)), fmt::arg("detail", blocker.detail),
+            fmt::arg("blocker", blocker_text(diagnosis_, blocker)),
+            fmt::arg("detail", blocker.detail),
             fmt::arg("actor", actor_text(diagnosis_, blocker.actor)),
             fmt::arg("file", blocker.name.empty() ? "a file" : blocker.name),
             fmt::arg("lock", is_kernel_lock ? last.blocker.name + "," : "a lock"),
             fmt::arg("at_rest", last.kind == Hop::Kind::asleep ? "asleep" : "silent"),
-            fmt::arg("exits", exits_text()),
-            fmt::arg("storm", storm_text()));
+            fmt::arg("exits", exits_text()), fmt::arg("storm", storm_text()));
     }
 
     [[nodiscard]] std::optional<size_t> find_wait(std::initializer_list<Purpose> purposes) const {
@@ -120,7 +122,10 @@ private:
     [[nodiscard]] std::string lock_context(size_t waiter) const {
         const std::string lock = lock_name(diagnosis_, *path_[waiter]);
         const Hop& holder = *path_[waiter + 1];
-        const bool is_named_already = &holder == path_.back() && root_.blocker.kind == Blocker::Kind::none;
+        if (path_[waiter]->blocker.detail == last_reader)
+            return fmt::format(", if {} still held {} as its last reader", name(holder.tid), lock);
+        const bool is_named_already =
+            &holder == path_.back() && root_.blocker.kind == Blocker::Kind::none;
         if (is_named_already) return fmt::format(", with {} held", lock);
         // Any process can hold a lock of the kernel's.
         const bool is_kernels = path_[waiter]->blocker.kind == Blocker::Kind::kernel_lock;
@@ -130,19 +135,23 @@ private:
     }
 
     std::string swap_context(size_t reader) {
-        const bool is_guests = find_wait({Purpose::page}) ||
-                               diagnosis_.evidence.shows(*path_[reader], Trait::resolves_guest_fault);
+        const bool is_guests =
+            find_wait({Purpose::page}) ||
+            diagnosis_.evidence.shows(*path_[reader], Trait::resolves_guest_fault);
         const std::string text = is_guests ? ", to swap in guest memory" : ", to swap in";
         const Limit why =
-            diagnosis_.evidence.chain->task(is_guests ? path_.front()->tid : path_[reader]->tid).swapped_by;
+            diagnosis_.evidence.chain->task(is_guests ? path_.front()->tid : path_[reader]->tid)
+                .swapped_by;
         story_.advice = "Keep the VM out of swap with memory.swap.max, or free some memory.";
         if (why.kind == Limit::Kind::none) return text;
-        if (why.kind == Limit::Kind::host_memory) return text + " that the host's lack of memory pushed out";
+        if (why.kind == Limit::Kind::host_memory)
+            return text + " that the host's lack of memory pushed out";
         if (why.kind == Limit::Kind::reclaimer) {
             story_.advice = fmt::format("Keep {} from reclaiming the VM's memory.", why.cgroup);
             return fmt::format("{} that {} had pushed out", text, why.cgroup);
         }
-        story_.advice = fmt::format("Raise the memory limit of cgroup {}, or give the VM less memory.", why.cgroup);
+        story_.advice = fmt::format(
+            "Raise the memory limit of cgroup {}, or give the VM less memory.", why.cgroup);
         return fmt::format("{} that the limit of {} pushed out", text, limit_text(why));
     }
 
@@ -153,7 +162,8 @@ private:
             text += ", for writeback";
         for (size_t place = path_.size(); place-- > 0;)
             if (leads_to_peer(place))
-                text = fmt::format("waiting {}, where {} was {}", blocker_text(diagnosis_, path_[place]->blocker),
+                text = fmt::format("waiting {}, where {} was {}",
+                                   blocker_text(diagnosis_, path_[place]->blocker),
                                    name(path_[place + 1]->tid), text);
         const auto writer = find_wait({Purpose::full_pipe, Purpose::full_socket});
         if (writer && root_.kind != Cause::Kind::remote_peer) {
@@ -170,7 +180,8 @@ private:
         } else if (find_wait({Purpose::page})) {
             text += ", in a host page fault on guest memory";
         }
-        for (const auto waiter : {find_wait({Purpose::kernel_lock}), find_wait({Purpose::lock, Purpose::big_lock})})
+        for (const auto waiter :
+             {find_wait({Purpose::kernel_lock}), find_wait({Purpose::lock, Purpose::big_lock})})
             if (waiter && *waiter + 1 < path_.size()) text += lock_context(*waiter);
         if (diagnosis_.stall.storm()) text += ", " + storm_text();
         return text;
@@ -178,7 +189,8 @@ private:
 
     [[nodiscard]] std::string in_request(std::string text) const {
         const Hop& request = *path_.front();
-        if (request.on == IoWait::On::server && root_.kind != Cause::Kind::server)
+        if (request.on == IoWait::On::server && root_.kind != Cause::Kind::server &&
+            path_.size() > 1)
             text =
                 fmt::format("waiting for its server {}, which was {}", name(path_[1]->tid), text);
         if (root_.kind == Cause::Kind::server && path_.size() > 1 && path_[1]->tid)

@@ -12,22 +12,29 @@
 #define IMAGE "image"
 
 static void make_disk(const char* name, int milliseconds, const char* settings) {
-    must("cd /sys/kernel/config/nullb && mkdir %1$s && cd %1$s && for one in size=64 memory_backed=1 "
-         "irqmode=2 completion_nsec=%2$d %3$s power=1; do echo ${one#*=} >${one%%=*}; done",
-         name, milliseconds * 1000000 + 10000, settings);
+    must(
+        "cd /sys/kernel/config/nullb && mkdir %1$s && cd %1$s && for one in size=64 "
+        "memory_backed=1 "
+        "irqmode=2 completion_nsec=%2$d %3$s power=1; do echo ${one#*=} >${one%%=*}; done",
+        name, milliseconds * 1000000 + 10000, settings);
 }
 
 static void prepare_disks(void) {
-    must("modprobe null_blk nr_devices=0 && modprobe -a dm-snapshot dm-thin-pool dm-delay loop raid1 ext4 && "
-         "modprobe brd rd_nr=4 rd_size=16384 && mount -t configfs none /sys/kernel/config");
+    must(
+        "modprobe null_blk nr_devices=0 && modprobe -a dm-snapshot dm-thin-pool dm-delay loop "
+        "raid1 ext4 && "
+        "modprobe brd rd_nr=4 rd_size=16384 && mount -t configfs none /sys/kernel/config");
     make_disk("fastssd", 0, "");
     make_disk("otherssd", 0, "");
     make_disk("slowhdd", STALL_MS, "");
     make_disk("busyhdd", 20, "hw_queue_depth=1 max_sectors=128");
-    must("mkdir ssd hdd && for pair in fastssd:ssd busyhdd:hdd; do "
-         "mkfs.ext4 -q -b 4096 -N 64 -J size=4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=1 /dev/${pair%%:*} && "
-         "mount -o nodelalloc,noatime,commit=600 /dev/${pair%%:*} ${pair#*:} || exit; done");
-    must("fallocate -l 8M hdd/web1.img && dd if=/dev/zero of=ssd/web1.img bs=1M count=4 conv=fsync");
+    must(
+        "mkdir ssd hdd && for pair in fastssd:ssd busyhdd:hdd; do "
+        "mkfs.ext4 -q -b 4096 -N 64 -J size=4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=1 "
+        "/dev/${pair%%:*} && "
+        "mount -o nodelalloc,noatime,commit=600 /dev/${pair%%:*} ${pair#*:} || exit; done");
+    must(
+        "fallocate -l 8M hdd/web1.img && dd if=/dev/zero of=ssd/web1.img bs=1M count=4 conv=fsync");
 }
 
 static void use_image(const char* path) {
@@ -45,8 +52,11 @@ static int open_image(int flags) { return (int)OK(open(IMAGE, flags, 0600)); }
 
 static void submit(int operation, size_t size, off_t offset) {
     static aio_context_t context;
-    struct iocb request = {.aio_lio_opcode = operation, .aio_fildes = open_image(O_RDWR | O_DIRECT),
-                           .aio_buf = (uintptr_t)buffer, .aio_nbytes = size, .aio_offset = offset};
+    struct iocb request = {.aio_lio_opcode = operation,
+                           .aio_fildes = open_image(O_RDWR | O_DIRECT),
+                           .aio_buf = (uintptr_t)buffer,
+                           .aio_nbytes = size,
+                           .aio_offset = offset};
     struct io_event result;
     if (!context) OK(syscall(SYS_io_setup, 1, &context));
     OK(syscall(SYS_io_submit, context, 1, (struct iocb*[]){&request}));
@@ -92,7 +102,9 @@ static void dirty_some_pages(void) { OK(pwrite(open_image(O_RDWR | O_CREAT), buf
 
 static void flush_image(void) { OK(fdatasync(open_image(O_RDWR))); }
 
-static void start_writeback(void) { OK(sync_file_range(open_image(O_RDWR), 0, 0, SYNC_FILE_RANGE_WRITE)); }
+static void start_writeback(void) {
+    OK(sync_file_range(open_image(O_RDWR), 0, 0, SYNC_FILE_RANGE_WRITE));
+}
 
 // Neither waiter has submitted what is held.
 static void flush_under_io_max_of(const char* cgroup) {
@@ -110,7 +122,8 @@ static void writeback_under_io_max(void) {
 }
 
 static void writeback_under_anothers_io_max(void) {
-    must("mkdir " CGROUPS "/import && echo $$ >" CGROUPS "/import/cgroup.procs && head -c 8192 /dev/zero >ssd/new.img");
+    must("mkdir " CGROUPS "/import && echo $$ >" CGROUPS
+         "/import/cgroup.procs && head -c 8192 /dev/zero >ssd/new.img");
     use_image("ssd/new.img");
     flush_under_io_max_of(CGROUPS "/import");
 }
@@ -132,7 +145,8 @@ static void frozen_files(void) {
 // So much takes busyhdd two seconds.
 static void write_as_backup(void) {
     const pid_t backup = start_task("backup", MAIN_CPU);
-    if (!backup) _exit(write(open("hdd/archive", O_WRONLY | O_CREAT | O_APPEND, 0600), buffer, 7 << 20) < 0);
+    if (!backup)
+        _exit(write(open("hdd/archive", O_WRONLY | O_CREAT | O_APPEND, 0600), buffer, 7 << 20) < 0);
     finish(backup, 0);
 }
 
@@ -207,17 +221,22 @@ static void close_files(void) {
 
 static void slow_member_of_md(void) {
     run_on_vcpu(close_files);
-    must("echo md0 >/sys/module/md_mod/parameters/new_array && cd /sys/block/md0/md && echo none >metadata_version && "
-         "echo raid1 >level && echo 2 >raid_disks && slot=0 && for disk in otherssd slowhdd; do "
-         "cat /sys/block/$disk/dev >new_dev && echo $slot >dev-$disk/slot && slot=1 || exit; done && "
-         "echo none >resync_start && echo 16384 >component_size && echo active >array_state");
+    must(
+        "echo md0 >/sys/module/md_mod/parameters/new_array && cd /sys/block/md0/md && echo none "
+        ">metadata_version && "
+        "echo raid1 >level && echo 2 >raid_disks && slot=0 && for disk in otherssd slowhdd; do "
+        "cat /sys/block/$disk/dev >new_dev && echo $slot >dev-$disk/slot && slot=1 || exit; done "
+        "&& "
+        "echo none >resync_start && echo 16384 >component_size && echo active >array_state");
     use_image("/dev/md0");
     run_on_both(block_write, native_write);
 }
 
 static void slow_disk_behind_loop(void) {
     run_on_vcpu(close_files);
-    must("echo clear >/sys/block/md0/md/array_state; losetup --direct-io=on /dev/loop0 /dev/slowhdd");
+    must(
+        "echo clear >/sys/block/md0/md/array_state; losetup --direct-io=on /dev/loop0 "
+        "/dev/slowhdd");
     use_image("/dev/loop0");
     run_on_both(block_read, native_read);
 }
@@ -241,20 +260,31 @@ static void full_thin_pool(void) {
     wait_until_stuck(vm->threads[ON_VCPU]);
     let_it_last();
     let_it_last();
-    must("dmsetup reload vmpool --table '0 8192 thin-pool /dev/ram0 /dev/ram1 128 0' && dmsetup resume --noudevsync vmpool");
+    must(
+        "dmsetup reload vmpool --table '0 8192 thin-pool /dev/ram0 /dev/ram1 128 0' && dmsetup "
+        "resume --noudevsync vmpool");
     end_errands();
 }
 
 // This host serves it to itself. It is slow only once it has been scanned for partitions.
 static void multipath_nvme(void) {
     map_disk("lun", "0 16384 linear /dev/ram2 0");
-    must("modprobe -a nvmet-tcp nvme-tcp && cd /sys/kernel/config/nvmet && mkdir subsystems/san subsystems/san/namespaces/1 ports/1 && "
-         "echo 1 >subsystems/san/attr_allow_any_host && echo /dev/mapper/lun >subsystems/san/namespaces/1/device_path && "
-         "echo 1 >subsystems/san/namespaces/1/enable && cd ports/1 && echo ipv4 >addr_adrfam && echo tcp >addr_trtype && "
-         "echo 127.0.0.1 >addr_traddr && echo 4420 >addr_trsvcid && ln -s ../../subsystems/san subsystems/ && "
-         "echo transport=tcp,traddr=127.0.0.1,trsvcid=4420,nqn=san,keep_alive_tmo=600 >/dev/nvme-fabrics");
+    must(
+        "modprobe -a nvmet-tcp nvme-tcp && cd /sys/kernel/config/nvmet && mkdir subsystems/san "
+        "subsystems/san/namespaces/1 ports/1 && "
+        "echo 1 >subsystems/san/attr_allow_any_host && echo /dev/mapper/lun "
+        ">subsystems/san/namespaces/1/device_path && "
+        "echo 1 >subsystems/san/namespaces/1/enable && cd ports/1 && echo ipv4 >addr_adrfam && "
+        "echo tcp >addr_trtype && "
+        "echo 127.0.0.1 >addr_traddr && echo 4420 >addr_trsvcid && ln -s ../../subsystems/san "
+        "subsystems/ && "
+        "echo transport=tcp,traddr=127.0.0.1,trsvcid=4420,nqn=san,keep_alive_tmo=600 "
+        ">/dev/nvme-fabrics");
     WAIT_FOR(run("dd if=/dev/nvme0n1 of=/dev/null count=1") == 0);
-    must("dmsetup reload lun --table '0 16384 delay /dev/ram2 0 %d' && dmsetup resume --noudevsync lun", STALL_MS);
+    must(
+        "dmsetup reload lun --table '0 16384 delay /dev/ram2 0 %d' && dmsetup resume --noudevsync "
+        "lun",
+        STALL_MS);
     use_image("/dev/nvme0n1");
     run_on_both(block_read, native_read);
 }

@@ -20,7 +20,9 @@ static void map_image(void) {
     OK(madvise(place, 4096, MADV_RANDOM));
 }
 
-static void allocate(void) { munmap(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096); }
+static void allocate(void) {
+    munmap(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+}
 
 // /proc/PID/mem keeps the lock while it fetches a page.
 static pid_t hold_mmap_lock(void) {
@@ -71,8 +73,10 @@ static void workqueue(void) {
 static void touch_some_pages(void) { let_guest_touch(SWAPPED_PAGES, 4 << 20); }
 
 static void set_swap_delay(int milliseconds) {
-    must("dmsetup reload slowswap --table '0 32768 delay /dev/ram3 0 %d /dev/ram3 0 0' && "
-         "dmsetup resume --noudevsync slowswap", milliseconds);
+    must(
+        "dmsetup reload slowswap --table '0 32768 delay /dev/ram3 0 %d /dev/ram3 0 0' && "
+        "dmsetup resume --noudevsync slowswap",
+        milliseconds);
 }
 
 static void touch_one_page(void) { let_guest_touch(SWAPPED_PAGES, 4096); }
@@ -87,7 +91,9 @@ static void swapped_by_limit(void) {
     map_disk("slowswap", "0 32768 linear /dev/ram3 0");
     run_on_vcpu(touch_some_pages);
     run_on_vcpu(lock_vmm_in_memory);
-    must("echo 0 >/proc/sys/vm/page-cluster && /busybox/mkswap /dev/mapper/slowswap && /busybox/swapon /dev/mapper/slowswap");
+    must(
+        "echo 0 >/proc/sys/vm/page-cluster && /busybox/mkswap /dev/mapper/slowswap && "
+        "/busybox/swapon /dev/mapper/slowswap");
     // A page that was just written out may stay in the swap cache.
     for (int pass = 0; pass < 3; pass++) must("echo 1M >" WEB1 "/memory.high");
     put(WEB1 "/memory.high", "max");
@@ -144,7 +150,8 @@ static void run_four_encoders(const char* members) {
 }
 
 static void low_cpu_weight(void) {
-    must("mkdir " CGROUPS "/batch && echo 400 >" CGROUPS "/batch/cpu.weight && echo 1 >" WEB1 "/cpu.weight");
+    must("mkdir " CGROUPS "/batch && echo 400 >" CGROUPS "/batch/cpu.weight && echo 1 >" WEB1
+         "/cpu.weight");
     begin_scene();
     run_four_encoders(CGROUPS "/batch/cgroup.procs");
     put(WEB1 "/cpu.weight", "100");
@@ -158,15 +165,21 @@ static void high_nice(void) {
 
 // Each packet goes through half a million filters, on the vCPU's CPU.
 static void receive_softirq(void) {
-    must("modprobe -a sch_ingress cls_u32 && { echo qdisc add dev lo ingress; f='filter add dev lo parent ffff: prio 1 protocol ip'; "
-         "for t in 1 2 3 4 5 6; do echo $f handle $t: u32 divisor 1; done; "
-         "for t in 5 4 3 2 1; do for i in $(seq 14); do echo $f u32 ht $t: match u32 0 0 link $((t + 1)):; done; done; "
-         "echo $f u32 ht 800: match u32 0 0 link 1:; } | tc -batch - && echo 2 >/sys/class/net/lo/queues/rx-0/rps_cpus");
-    const struct sockaddr_ll link = {.sll_family = AF_PACKET, .sll_ifindex = (int)if_nametoindex("lo")};
+    must(
+        "modprobe -a sch_ingress cls_u32 && { echo qdisc add dev lo ingress; f='filter add dev lo "
+        "parent ffff: prio 1 protocol ip'; "
+        "for t in 1 2 3 4 5 6; do echo $f handle $t: u32 divisor 1; done; "
+        "for t in 5 4 3 2 1; do for i in $(seq 14); do echo $f u32 ht $t: match u32 0 0 link $((t "
+        "+ 1)):; done; done; "
+        "echo $f u32 ht 800: match u32 0 0 link 1:; } | tc -batch - && echo 2 "
+        ">/sys/class/net/lo/queues/rx-0/rps_cpus");
+    const struct sockaddr_ll link = {.sll_family = AF_PACKET,
+                                     .sll_ifindex = (int)if_nametoindex("lo")};
     const uint8_t frame[64] = {[12] = 8, 0, 0x45, 0, 0, 50, [22] = 64, 17};
     const int sender = (int)OK(socket(AF_PACKET, SOCK_RAW, 0));
     begin_scene();
-    for (int i = 0; i < 100; i++) OK(sendto(sender, frame, sizeof(frame), 0, (const void*)&link, sizeof(link)));
+    for (int i = 0; i < 100; i++)
+        OK(sendto(sender, frame, sizeof(frame), 0, (const void*)&link, sizeof(link)));
     // The filters can go only once no packet is in them.
     let_it_last();
     must("tc qdisc del dev lo ingress && echo 0 >/sys/class/net/lo/queues/rx-0/rps_cpus");

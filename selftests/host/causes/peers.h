@@ -52,7 +52,9 @@ static int send_request_to(const void* address, socklen_t size) {
     return server;
 }
 
-static void tpm_command(void) { await_answer_on(send_request_to(&tpm_socket, sizeof(tpm_socket)), STALL_MS); }
+static void tpm_command(void) {
+    await_answer_on(send_request_to(&tpm_socket, sizeof(tpm_socket)), STALL_MS);
+}
 
 static void silent_unix_peer(void) {
     const pid_t server = start_server("swtpm", &tpm_socket, sizeof(tpm_socket), false);
@@ -62,7 +64,8 @@ static void silent_unix_peer(void) {
 
 // Among other descriptors, as an event loop would.
 static void poll_for_tpm(void) {
-    struct pollfd wanted[] = {{eventfd(0, 0), POLLIN}, {send_request_to(&tpm_socket, sizeof(tpm_socket)), POLLIN}};
+    struct pollfd wanted[] = {{eventfd(0, 0), POLLIN},
+                              {send_request_to(&tpm_socket, sizeof(tpm_socket)), POLLIN}};
     OK(poll(wanted, 2, STALL_MS));
     close(wanted[1].fd);
 }
@@ -108,7 +111,8 @@ static int connect_to_other_host(void) {
     const int server = (int)OK(socket(AF_INET, SOCK_STREAM, 0));
     OK(setsockopt(server, IPPROTO_TCP, TCP_REPAIR, &(int){TCP_REPAIR_ON}, sizeof(int)));
     OK(connect(server, (const void*)&address, sizeof(address)));
-    const struct tcp_repair_window window = {.snd_wnd = 65535, .max_window = 65535, .rcv_wnd = 65535};
+    const struct tcp_repair_window window = {
+        .snd_wnd = 65535, .max_window = 65535, .rcv_wnd = 65535};
     OK(setsockopt(server, IPPROTO_TCP, TCP_REPAIR_WINDOW, &window, sizeof(window)));
     OK(setsockopt(server, IPPROTO_TCP, TCP_REPAIR, &(int){TCP_REPAIR_OFF_NO_WP}, sizeof(int)));
     return server;
@@ -134,8 +138,11 @@ static void answer_fuse(int device, uint64_t request, const void* answer, size_t
 // Any name is its one file.
 static void serve_fuse(int device) {
     const struct fuse_init_out version = {.major = 7, .minor = 31};
-    const struct fuse_entry_out file = {.nodeid = 2, .entry_valid = 600, .attr_valid = 600,
-                                        .attr = {.ino = 2, .size = 1 << 20, .mode = S_IFREG | 0600, .nlink = 1}};
+    const struct fuse_entry_out file = {
+        .nodeid = 2,
+        .entry_valid = 600,
+        .attr_valid = 600,
+        .attr = {.ino = 2, .size = 1 << 20, .mode = S_IFREG | 0600, .nlink = 1}};
     const struct fuse_open_out opened = {.open_flags = FOPEN_DIRECT_IO};
     const struct fuse_in_header* request = (const void*)buffer;
     while (read(device, buffer, 1 << 20) > 0) {
@@ -180,11 +187,13 @@ static void touch_absent_page(void) {
     const struct uffdio_range page = {(uintptr_t)vm->ram + FIRST_FREE_PAGE, 4096};
     const int faults = (int)OK(syscall(SYS_userfaultfd, 0));
     OK(ioctl(faults, UFFDIO_API, &(struct uffdio_api){UFFD_API}));
-    OK(ioctl(faults, UFFDIO_REGISTER, &(struct uffdio_register){page, UFFDIO_REGISTER_MODE_MISSING}));
+    OK(ioctl(faults, UFFDIO_REGISTER,
+             &(struct uffdio_register){page, UFFDIO_REGISTER_MODE_MISSING}));
     if (!start_task("pager", MAIN_CPU)) {
         OK(read(faults, buffer, sizeof(struct uffd_msg)));
         fetch_page();
-        _exit(ioctl(faults, UFFDIO_COPY, &(struct uffdio_copy){page.start, (uintptr_t)buffer, page.len}));
+        _exit(ioctl(faults, UFFDIO_COPY,
+                    &(struct uffdio_copy){page.start, (uintptr_t)buffer, page.len}));
     }
     let_guest_touch(FIRST_FREE_PAGE, 4096);
 }

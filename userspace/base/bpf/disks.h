@@ -7,6 +7,7 @@
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct backing_dev_info {
+    __u64 id;
     char dev_name[64];
 };
 

@@ -4,7 +4,14 @@
 
 #include "files.h"
 
-enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6, TCP_SYN_SENT = 2, TCP_LISTEN = 10 };
+enum {
+    AF_UNIX = 1,
+    AF_INET = 2,
+    AF_INET6 = 10,
+    IPPROTO_TCP = 6,
+    TCP_SYN_SENT = 2,
+    TCP_LISTEN = 10
+};
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -29,7 +36,7 @@ struct sock {
     struct socket* sk_socket;
 };
 
-// Each of these three begins with its sock.
+// Each of these two begins with its sock.
 struct unix_sock {
     struct sock* peer;
     struct unix_address {
@@ -40,14 +47,8 @@ struct unix_sock {
     }* addr;
 };
 
-struct inet_connection_sock {
-    struct {
-        __u32 lrcvtime;
-    } icsk_ack;
-};
-
 struct tcp_sock {
-    __u32 write_seq, snd_una, snd_wnd, lsndtime;
+    __u32 write_seq, snd_una, snd_wnd;
 };
 
 struct socket {

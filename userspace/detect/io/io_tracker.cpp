@@ -15,7 +15,9 @@ void add_wait(Stall& stall, IoWait wait) {
     std::vector<IoWait>& waits = stall.io()->waits;
     wait.when.begin = waits.empty() ? stall.begin : waits.back().when.end;
     if (!wait.when.length()) return;
-    const auto place = [](const IoWait& one) { return std::tie(one.on, one.name, one.tid, one.fd); };
+    const auto place = [](const IoWait& one) {
+        return std::tie(one.on, one.name, one.tid, one.fd);
+    };
     if (waits.size() >= most_waits) wait = {.when = wait.when};
     if (!waits.empty() && place(waits.back()) == place(wait))
         waits.back().when.end = wait.when.end;

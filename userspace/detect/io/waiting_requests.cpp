@@ -123,7 +123,8 @@ std::vector<IoWait> WaitingRequests::waits_of(const HostRequest& request,
         waits.push_back(std::move(wait));
     };
     const IoWait in_thread{On::thread, request.disk, sample.pid, request.tid};
-    if (request.is_on_frozen_files) add_until(forever, {.on = On::frozen_files, .name = request.file, .fd = request.fd});
+    if (request.is_on_frozen_files)
+        add_until(forever, {.on = On::frozen_files, .name = request.file, .fd = request.fd});
     if (request.held.length()) {
         add_until(request.held.begin, in_thread);
         add_until(request.held.end, {.on = On::io_limit, .name = request.limit, .fd = request.fd});

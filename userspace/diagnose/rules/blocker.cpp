@@ -2,6 +2,24 @@
 #include "diagnose/rules/rules.h"
 
 namespace kvmpt::rules {
+namespace {
+
+// Where nobody has looked into a sleep, its stack may still tell.
+std::optional<Cause> cause_on_stack(const Trail& trail) {
+    if (trail.hop().kind != Hop::Kind::asleep) return {};
+    if (trail.shows(Trait::obeys_dirty_limit))
+        return cause_of({Blocker::Kind::dirty_limit}, trail.diagnosis);
+    if (trail.shows(Trait::obeys_io_controller))
+        return Cause{.kind = Cause::Kind::io_controller, .spares_others = true};
+    const SlowIo* request = trail.diagnosis.stall.io();
+    const bool has_write =
+        request && request->operation == "write" && trail.waiter() == &trail.first_hop();
+    if (trail.shows(Trait::waits_for_thaw) && (has_write || trail.shows(Trait::begins_write)))
+        return cause_of({Blocker::Kind::frozen_files}, trail.diagnosis);
+    return {};
+}
+
+}  // namespace
 
 std::optional<Cause> cause_of(const Blocker& blocker, const Diagnosis& diagnosis) {
     using enum Blocker::Kind;
@@ -20,7 +38,9 @@ std::optional<Cause> cause_of(const Blocker& blocker, const Diagnosis& diagnosis
             if (blocker.actor.pid != diagnosis.stall.pid) return is(Kind::disk_queue);
             [[fallthrough]];
         case disk:
-            return Cause{.kind = Kind::disk, .name = blocker.name, .blocker = {disk, blocker.name, blocker.detail}};
+            return Cause{.kind = Kind::disk,
+                         .name = blocker.name,
+                         .blocker = {disk, blocker.name, blocker.detail}};
         default: return {};
     }
 }
@@ -29,10 +49,13 @@ std::optional<Cause> cause_of(const Blocker& blocker, const Diagnosis& diagnosis
 // be waiting for a thread, as under encryption.
 void blocker(Trail& trail) {
     const Hop& hop = trail.hop();
-    const bool may_wait_for_thread =
-        hop.blocker.kind == Blocker::Kind::disk && hop.blocker.detail.empty() && !hop.behind.empty();
+    const bool may_wait_for_thread = hop.blocker.kind == Blocker::Kind::disk &&
+                                     hop.blocker.detail.empty() && !hop.behind.empty();
     if (may_wait_for_thread) return;
-    if (const std::optional<Cause> cause = cause_of(hop.blocker, trail.diagnosis)) trail.blame(*cause);
+    const bool was_sighted = hop.blocker.kind != Blocker::Kind::none;
+    if (const auto cause =
+            was_sighted ? cause_of(hop.blocker, trail.diagnosis) : cause_on_stack(trail))
+        trail.blame(*cause);
 }
 
 }  // namespace kvmpt::rules

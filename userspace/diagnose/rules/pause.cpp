@@ -7,19 +7,27 @@ namespace {
 // Of the last one of that kind.
 Blocker seen_of_vmm(const Diagnosis& diagnosis, Blocker::Kind kind) {
     const std::vector<Blocker>& all = diagnosis.evidence.chain->of_vmm;
-    const auto found = std::find_if(all.rbegin(), all.rend(), [&](auto& one) { return one.kind == kind; });
+    const auto found =
+        std::find_if(all.rbegin(), all.rend(), [&](auto& one) { return one.kind == kind; });
     return found == all.rend() ? Blocker() : *found;
 }
 
 // libvirt saves a VM's memory by migrating it into a file.
 Cause reason_for_migration(const Hop& signal, const Diagnosis& diagnosis) {
-    const auto goes_on_in = [&](Trait trait) {
-        return std::ranges::any_of(signal.behind, [&](const Hop& hop) { return diagnosis.evidence.shows(hop, trait); });
+    const auto is_mostly_in = [&](Trait trait) {
+        u64 all = 0, shown = 0;
+        for (const Hop& hop : signal.behind) {
+            for (const Hop::Sample& sample : hop.samples) {
+                all += sample.time;
+                if (diagnosis.evidence.shows(sample.stack, trait)) shown += sample.time;
+            }
+        }
+        return 2 * shown > all;
     };
     const Blocker saving = seen_of_vmm(diagnosis, Blocker::Kind::saving);
-    if (saving.kind != Blocker::Kind::none || goes_on_in(Trait::writes_to_file))
+    if (saving.kind != Blocker::Kind::none || is_mostly_in(Trait::writes_to_file))
         return {.kind = Cause::Kind::pause_for_saving, .blocker = saving};
-    if (goes_on_in(Trait::sends_while_running))
+    if (is_mostly_in(Trait::sends_while_running))
         return {.kind = Cause::Kind::pause_for_post_copy, .spares_others = true};
     return {Cause::Kind::pause_for_migration};
 }
@@ -28,7 +36,10 @@ Cause reason_for_migration(const Hop& signal, const Diagnosis& diagnosis) {
 Cause own_reason_of_vmm(const Diagnosis& diagnosis) {
     const Blocker failure = seen_of_vmm(diagnosis, Blocker::Kind::failed_request);
     if (failure.kind == Blocker::Kind::none) return {Cause::Kind::pause};
-    return {.kind = Cause::Kind::pause_for_error, .name = failure.detail, .blocker = failure, .spares_others = true};
+    return {.kind = Cause::Kind::pause_for_error,
+            .name = failure.detail,
+            .blocker = failure,
+            .spares_others = true};
 }
 
 Cause reason_for(const Hop& signal, const Diagnosis& diagnosis) {
@@ -39,12 +50,15 @@ Cause reason_for(const Hop& signal, const Diagnosis& diagnosis) {
     // only its thread pauses a VM.
     const bool is_by_other_thread = shows(Trait::pauses_vcpus) &&
                                     signal.tid != diagnosis.stall.pid && !shows(Trait::serves_exit);
-    if (is_by_other_thread || shows(Trait::migrates)) return reason_for_migration(signal, diagnosis);
-    if (!shows(Trait::pauses_vcpus) || !shows(Trait::serves_manager)) return own_reason_of_vmm(diagnosis);
+    if (is_by_other_thread || shows(Trait::migrates))
+        return reason_for_migration(signal, diagnosis);
+    if (!shows(Trait::pauses_vcpus) || !shows(Trait::serves_manager))
+        return own_reason_of_vmm(diagnosis);
     const Blocker saving = seen_of_vmm(diagnosis, Blocker::Kind::saving);
     const bool saves = saving.kind != Blocker::Kind::none;
     return {.kind = saves ? Cause::Kind::pause_for_saving : Cause::Kind::pause_for_stop,
-            .blocker = saving, .spares_others = true};
+            .blocker = saving,
+            .spares_others = true};
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ void peer(Trail& trail) {
     if (!hop.blocker.is_conversation() || !hop.behind.empty()) return;
     const bool is_remote = hop.blocker.kind == Blocker::Kind::tcp && !hop.blocker.actor.pid;
     if (is_remote)
-        trail.blame({.kind = Cause::Kind::remote_peer, .name = hop.blocker.name, .blocker = hop.blocker});
+        trail.blame(
+            {.kind = Cause::Kind::remote_peer, .name = hop.blocker.name, .blocker = hop.blocker});
     else if (hop.kind != Hop::Kind::request)
         trail.blame({.kind = Cause::Kind::unknown_peer, .thread = hop.tid, .blocker = hop.blocker});
 }

@@ -6,8 +6,8 @@
 namespace kvmpt::rules {
 namespace {
 
-// Fewer runs and sleeps than this are each a cause worth telling.
-constexpr u64 least_parts = 20;
+// Fewer runs or sleeps of one kind are each a cause worth telling.
+constexpr u64 least_parts = 10;
 
 // The innermost function of the program that has two thirds of that thread's sampled time.
 std::string caller_shared_by(const std::vector<Hop>& hops, const Evidence& evidence) {
@@ -22,7 +22,8 @@ std::string caller_shared_by(const std::vector<Hop>& hops, const Evidence& evide
             all += sample.time;
             for (size_t depth = 0; depth < path.size(); ++depth) {
                 const Function& function = path[depth];
-                if (function.home != Function::Home::program || !counted.insert(function.name).second)
+                if (function.home != Function::Home::program ||
+                    !counted.insert(function.name).second)
                     continue;
                 if (is_of_guest || has_trait(function.name, Trait::only_passes_time) ||
                     has_trait(function.name, Trait::runs_all_work))
@@ -41,19 +42,17 @@ std::string caller_shared_by(const std::vector<Hop>& hops, const Evidence& evide
 }  // namespace
 
 SharedCaller find_shared_caller(const std::vector<Hop>& hops, const Diagnosis& diagnosis) {
-    u64 time = 0, parts = 0;
+    u64 time = 0;
     for (const Hop& hop : hops) {
         if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::asleep &&
             hop.kind != Hop::Kind::waking && hop.kind != Hop::Kind::request)
             continue;
-        if (SharedCaller inner = find_shared_caller(hop.behind, diagnosis); inner.hops) return inner;
-        time += hop.time;
-        parts += hop.count;
+        if (SharedCaller inner = find_shared_caller(hop.behind, diagnosis); inner.hops)
+            return inner;
+        if (hop.count >= least_parts) time += hop.time;
     }
     const auto is_of_other = [&](const Hop& hop) { return hop.tid && hop.tid != hops.front().tid; };
-    if (2 * time < diagnosis.explained_time() || parts < least_parts ||
-        std::ranges::any_of(hops, is_of_other))
-        return {};
+    if (2 * time < diagnosis.explained_time() || std::ranges::any_of(hops, is_of_other)) return {};
     const std::string function = caller_shared_by(hops, diagnosis.evidence);
     return function.empty() ? SharedCaller() : SharedCaller{&hops, function};
 }
@@ -63,7 +62,9 @@ void shared_caller(Trail& trail) {
     const auto& [hops, function] = trail.shared;
     const Hop& hop = trail.hop();
     if (!hops || std::ranges::none_of(*hops, [&](const Hop& one) { return &one == &hop; })) return;
-    const Cause cause{.kind = Cause::Kind::shared_caller, .thread = hop.tid, .name = function,
+    const Cause cause{.kind = Cause::Kind::shared_caller,
+                      .thread = hop.tid,
+                      .name = function,
                       .spares_others = true};
     if (hop.kind == Hop::Kind::waking) return trail.blame(cause, forever, Trail::Way::lacks_stack);
     u64 sampled = 0, within = 0;

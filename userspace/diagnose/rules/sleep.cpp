@@ -14,7 +14,8 @@ Cause cause_of_sleep(const Trail& trail) {
             if (hop.sleep == Hop::Sleep::io) return {Kind::pending_io, hop.tid};
             return {trail.shows(Trait::waits_for_input) ? Kind::timeout : Kind::timer, hop.tid};
         case Hop::End::disk:
-            return {.kind = Kind::disk, .name = hop.name, .blocker = {Blocker::Kind::disk, hop.name}};
+            return {
+                .kind = Kind::disk, .name = hop.name, .blocker = {Blocker::Kind::disk, hop.name}};
         case Hop::End::prompt_disk: return {.kind = Kind::io_above_disk, .name = hop.name};
         case Hop::End::irq: return {.kind = Kind::irq, .name = hop.name};
         case Hop::End::network: return {.kind = Kind::network, .is_host_wide = true};
@@ -33,9 +34,6 @@ Cause cause_of_sleep(const Trail& trail) {
 void sleep(Trail& trail) {
     const Hop& hop = trail.hop();
     const bool is_sleep = hop.kind == Hop::Kind::asleep || hop.kind == Hop::Kind::page;
-    // The kernel throttles a writer with timed sleeps.
-    if (is_sleep && trail.shows(Trait::obeys_dirty_limit))
-        trail.blame({.kind = Cause::Kind::dirty_limit, .blocker = {Blocker::Kind::dirty_limit}});
     if (is_sleep && hop.behind.empty()) trail.blame(cause_of_sleep(trail));
 }
 

@@ -9,7 +9,8 @@ namespace {
 bool knows_nothing_of_server(const Trail& trail) {
     const Hop& hop = trail.hop();
     if (hop.kind != Hop::Kind::asleep) return hop.kind == Hop::Kind::unknown;
-    if (hop.sleep == Hop::Sleep::io || hop.sleep == Hop::Sleep::lock || hop.end == Hop::End::disk || hop.end == Hop::End::network)
+    if (hop.sleep == Hop::Sleep::io || hop.sleep == Hop::Sleep::lock || hop.end == Hop::End::disk ||
+        hop.end == Hop::End::network)
         return false;
     if (hop.blocker.kind != Blocker::Kind::none) return hop.blocker.is_conversation();
     return hop.behind.empty() || trail.pid_of(hop.behind.front()) != trail.pid_of(hop);
@@ -23,7 +24,8 @@ void slow_io_server(Trail& trail) {
     if (request.kind != Hop::Kind::request || trail.waiter() != &request) return;
     if (request.on == IoWait::On::server && knows_nothing_of_server(trail))
         trail.blame({.kind = Cause::Kind::server, .name = request.name, .spares_others = true});
-    else if (request.on != IoWait::On::server && request.blocker.is_conversation() && knows_nothing_of_server(trail))
+    else if (request.on != IoWait::On::server && request.blocker.is_conversation() &&
+             knows_nothing_of_server(trail))
         trail.blame({.kind = Cause::Kind::silent_peer, .thread = trail.hop().tid});
 }
 

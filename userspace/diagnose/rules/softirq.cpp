@@ -9,7 +9,8 @@ void softirq(Trail& trail) {
     for (const Hop::Sample& sample : trail.hop().samples) {
         const std::string name = softirq_on(trail.evidence.paths[sample.stack]);
         if (!name.empty())
-            trail.blame({.kind = Cause::Kind::softirq, .name = name, .spares_others = true}, sample.time);
+            trail.blame({.kind = Cause::Kind::softirq, .name = name, .spares_others = true},
+                        sample.time);
     }
 }
 

@@ -35,8 +35,10 @@ bool traces_exits_late() {
     utsname kernel{};
     uname(&kernel);
     const auto parts = split(kernel.release, ".-");
-    const std::pair<u64, u64> series(to_number(parts.at(0)).value_or(0), to_number(parts.at(1)).value_or(0));
-    return kvm_isa() == isa_svm && series < std::pair<u64, u64>(KVMPT_PROMPT_EXIT_MAJOR, KVMPT_PROMPT_EXIT_MINOR);
+    const std::pair<u64, u64> series(to_number(parts.at(0)).value_or(0),
+                                     to_number(parts.at(1)).value_or(0));
+    return kvm_isa() == isa_svm &&
+           series < std::pair<u64, u64>(KVMPT_PROMPT_EXIT_MAJOR, KVMPT_PROMPT_EXIT_MINOR);
 }
 
 void check_bpf(int result, const char* what) {

@@ -10,9 +10,7 @@
 namespace kvmpt {
 namespace {
 
-std::string name_of_disk(u32 disk) {
-    return has_disk(disk) ? disk_name(disk) : "";
-}
+std::string name_of_disk(u32 disk) { return has_disk(disk) ? disk_name(disk) : ""; }
 
 }  // namespace
 

@@ -25,7 +25,8 @@ HostRequest request_from(const io_request& raw, const ClockMap& clock) {
     return request;
 }
 
-// In order. Of each file, the first that have ended, those that have failed, and the first that have not.
+// In order. Of each file, the first that have ended, those that have failed, and the first that
+// have not.
 std::vector<io_request> oldest_requests(const std::multimap<u32, io_request>& by_pid, u32 pid) {
     std::vector<io_request> all, oldest;
     for (auto [next, end] = by_pid.equal_range(pid); next != end; ++next)

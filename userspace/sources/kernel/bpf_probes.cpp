@@ -61,12 +61,14 @@ BpfProbes::BpfProbes(u64 long_sleep)
       programs_(nullptr, probes_bpf__destroy),
       messages_(nullptr, ring_buffer__free),
       tails_(cpu_count_) {
-    // They read far more of the kernel than the others do, and so are the first that a new one breaks.
+    // They read far more of the kernel than the others do, and so are the first that a new one
+    // breaks.
     const bool inspects = load(long_sleep, true) == 0;
     if (!inspects) {
         check(load(long_sleep, false), "load the BPF programs");
-        notice("this kernel refuses the BPF programs that look into waits, so chains can end early\n"
-               "  Set KVMPT_BPF_LOG=1 to see why, and please report it.");
+        notice(
+            "this kernel refuses the BPF programs that look into waits, so chains can end early\n"
+            "  Set KVMPT_BPF_LOG=1 to see why, and please report it.");
     }
     find_direct_map(programs_->progs.find_direct_map, [&] {
         const std::string found = command_line_of(getpid());
@@ -98,7 +100,8 @@ int BpfProbes::load(u64 long_sleep, bool inspects) {
     bpf_object__for_each_program(program, programs_->obj) {
         const bool is_iterator = bpf_program__expected_attach_type(program) == BPF_TRACE_ITER;
         bpf_program__set_autoattach(program, !is_iterator && !takes_notes(program));
-        if (!inspects && (takes_notes(program) || program == programs_->progs.inspect_thread || program == programs_->progs.list_ends))
+        if (!inspects && (takes_notes(program) || program == programs_->progs.inspect_thread ||
+                          program == programs_->progs.list_ends))
             bpf_program__set_autoload(program, false);
         else if (takes_notes(program) && bpf_program__type(program) == BPF_PROG_TYPE_TRACING)
             bpf_program__set_autoload(program, aim_at(program));
@@ -236,8 +239,10 @@ std::string BpfProbes::command_line_of(u32 pid) const {
 
 std::string BpfProbes::name_of(const Resource& resource) {
     switch (resource.kind) {
-        case Resource::Kind::handler: return kernel_symbol(*programs_, resource.token, PROBE_POLLER);
-        case Resource::Kind::kernel_lock: return lock_name(*programs_, resource.token, PROBE_POLLER);
+        case Resource::Kind::handler:
+            return kernel_symbol(*programs_, resource.token, PROBE_POLLER);
+        case Resource::Kind::kernel_lock:
+            return lock_name(*programs_, resource.token, PROBE_POLLER);
         case Resource::Kind::frozen_files: return "on " + disk_name(resource.token);
         case Resource::Kind::disk: return disk_name(resource.token, programs_->bss->disks);
         default: break;

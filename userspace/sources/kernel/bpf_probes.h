@@ -24,7 +24,9 @@ public:
     void read_stacks(Listener& into) override;
     void snapshot_states(u32 pid, u32 tid) override;
     void snapshot_stacks(u32 pid, Listener& into) override;
-    void inspect(std::vector<Question> questions) override { if (inspector_) inspector_->ask(std::move(questions)); }
+    void inspect(std::vector<Question> questions) override {
+        if (inspector_) inspector_->ask(std::move(questions));
+    }
     std::string name_of(const Resource& resource) override;
 
     // Its words that are in memory, or else those that it had when it last made a vCPU.

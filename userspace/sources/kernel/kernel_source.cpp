@@ -265,9 +265,9 @@ void KernelSource::on_sighting(const Resource& of, Sighting sighting) {
 void KernelSource::add_failure(u32 pid, const FailedRequest& failure) {
     const std::string error =
         fmt::format("{} ({})", strerrordesc_np(failure.error), strerrorname_np(failure.error));
-    add_sighting({Resource::Kind::process, 0, pid},
-                 {.time = failure.time,
-                  .blocker = {Blocker::Kind::failed_request, failure.file, error}});
+    add_sighting(
+        {Resource::Kind::process, 0, pid},
+        {.time = failure.time, .blocker = {Blocker::Kind::failed_request, failure.file, error}});
 }
 
 void KernelSource::set_known_since(u64 time) {

@@ -32,7 +32,8 @@ static __noinline __u64 describe_cgroup(struct cgroup* cgroup, __u32 controller,
     out->limits[1] = second;
     copy_names(cgroup, out);
     if (controller == PROBE_CPU_WEIGHT) copy_shares(cgroup, out);
-    if (controller == PROBE_RECLAIMER) __builtin_memcpy(out->names[0], out->limits, sizeof(out->limits));
+    if (controller == PROBE_RECLAIMER)
+        __builtin_memcpy(out->names[0], out->limits, sizeof(out->limits));
     bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
     return id;
 }

@@ -9,6 +9,9 @@ enum { PROBE_CLUE_FRAMES = 32, PROBE_SOCKET_PATH = 108 };
 // A load halves each 2^this nanoseconds. Dirty pages stay for far longer than requests do.
 enum { PROBE_DISK_LOAD_SHIFT = 30, PROBE_DIRTY_LOAD_SHIFT = 33, PROBE_LOAD_OF_A_REQUEST = 256 };
 
+// A load is of a disk's number, or of the id of a backing device with this bit.
+#define PROBE_DIRTY_PAGES_OF (1ULL << 63)
+
 // A process, which may have ended by the time that anybody asks.
 struct probe_actor {
     __u32 pid;
@@ -41,7 +44,14 @@ struct probe_load {
     struct probe_actor who;
 };
 
-enum probe_file_kind { PROBE_OTHER_FILE, PROBE_PIPE, PROBE_UNIX, PROBE_TCP, PROBE_FUSE, PROBE_UFFD };
+enum probe_file_kind {
+    PROBE_OTHER_FILE,
+    PROBE_PIPE,
+    PROBE_UNIX,
+    PROBE_TCP,
+    PROBE_FUSE,
+    PROBE_UFFD
+};
 
 struct probe_address {
     __u8 ip[16];  // IPv4 is mapped into IPv6
@@ -64,7 +74,7 @@ enum probe_delivery { PROBE_ACKNOWLEDGED, PROBE_UNACKNOWLEDGED, PROBE_NO_ROOM, P
 
 // All that could tell what a thread waits for. Its stack says which part applies.
 struct probe_clues {
-    __u64 time;
+    __u64 time, stuck_since;
     struct probe_standing standing;
     __u32 tid, pid, switches;
     __u8 state, direction;
@@ -72,7 +82,7 @@ struct probe_clues {
     __u64 kernel[PROBE_CLUE_FRAMES];
 
     __u32 holder, holder_pid;  // of its kernel lock, or of the work that it flushes
-    __u8 is_lock_of_file;
+    __u8 is_lock_of_file, is_holder_a_reader;
     __u64 work;  // the function that it runs, if it is a worker
     struct probe_actor queuer;
 
@@ -85,9 +95,9 @@ struct probe_clues {
     __u8 is_frozen;
     struct probe_actor freezer, freezers_parent;
 
-    __u64 dirty_device;
+    __u64 dirty_device;  // its id
     char dirty_device_name[16];
-    __u32 disk;         // of that file, or else of its last bio
+    __u32 disk;  // of that file, or else of its last bio
     __u32 disk_of_bio;
     // The io.max that holds its cgroup's I/O back, in bytes and in requests a second.
     __u32 limited_disk;
@@ -96,8 +106,9 @@ struct probe_clues {
     struct probe_cgroup limit;
 };
 
-// What device-mapper makes of a disk.
+// What device-mapper, or the loop driver, makes of a disk.
 struct probe_target {
+    __u32 backing_disk;
     char type[24];
     __u8 is_out_of_space;
 };

@@ -115,13 +115,11 @@ static __always_inline __u8 delivery_of(struct sock* sock) {
     return BPF_CORE_READ(tcp, snd_wnd) ? PROBE_UNACKNOWLEDGED : PROBE_NO_ROOM;
 }
 
-// Whether the other end has yet to take, or to answer, what this one last sent.
+// Whether the other end has yet to take what this one last sent.
 static __always_inline bool is_owed(struct sock* sock) {
     const struct sock* peer = peer_of(sock);
     if (is_unix(sock)) return BPF_CORE_READ(peer, sk_receive_queue.qlen);
-    const __u32 sent = BPF_CORE_READ((struct tcp_sock*)sock, lsndtime);
-    const __u32 heard = BPF_CORE_READ((struct inet_connection_sock*)sock, icsk_ack.lrcvtime);
-    return is_tcp(sock) && (delivery_of(sock) != PROBE_ACKNOWLEDGED || (__s32)(sent - heard) > 0);
+    return is_tcp(sock) && delivery_of(sock) != PROBE_ACKNOWLEDGED;
 }
 
 // Either end may have the name.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
-// Gathers the clues to what a sleeping thread waits for. It takes no lock, so what it follows may be
-// freed meanwhile: each read can fail, and each walk is bounded.
+// Gathers the clues to what a sleeping thread waits for. It takes no lock, so what it follows may
+// be freed meanwhile: each read can fail, and each walk is bounded.
 #pragma once
 
 #include "conversations.h"
@@ -69,7 +69,10 @@ static __always_inline struct worker* worker_of(struct task_struct* task) {
 }
 
 static __always_inline void set_holder(struct task_struct* holder) {
-    clues.holder = BPF_CORE_READ(holder, pid);
+    // It may have ended, and its memory be something else by now.
+    const int tid = BPF_CORE_READ(holder, pid);
+    if (tid != BPF_CORE_READ(holder, thread_pid, numbers[0].nr)) return;
+    clues.holder = tid;
     clues.holder_pid = BPF_CORE_READ(holder, tgid);
 }
 
@@ -80,7 +83,8 @@ static __always_inline bool may_still_read(struct task_struct* reader, struct ta
     if (note_of(tid)->tid == tid && note_of(tid)->lock == lock) return false;
     if (state) return is_stuck(state);
     const __u64 offset = address_of(user_registers(waiter)) - (__u64)BPF_CORE_READ(waiter, stack);
-    const struct pt_regs* registers = (struct pt_regs*)((__u64)BPF_CORE_READ(reader, stack) + offset);
+    const struct pt_regs* registers =
+        (struct pt_regs*)((__u64)BPF_CORE_READ(reader, stack) + offset);
     return !is_vcpu(tid) && (long)BPF_CORE_READ(registers, orig_ax) >= 0;
 }
 
@@ -92,6 +96,7 @@ static __always_inline void find_lock_holder(struct task_struct* waiter, __u64 l
                             : BPF_CORE_READ((struct rw_semaphore*)address, owner.counter);
     struct task_struct* holder = (struct task_struct*)(owner & ~(__u64)OWNER_FLAGS);
     const bool is_reader = tag != PROBE_MUTEX && (owner & RWSEM_READER_OWNED);
+    clues.is_holder_a_reader = is_reader;
     if (!is_reader || may_still_read(holder, waiter, lock)) set_holder(holder);
 }
 
@@ -155,7 +160,7 @@ struct polling {
     __u32 count, owed;
 };
 
-// Of several descriptors, it can be told only if a single one is owed an answer.
+// Of several descriptors, it can be told only if a single one has sent what has not been taken.
 static long look_at_polled(__u64 index, void* context) {
     struct polling* polling = context;
     struct task_struct* task = (struct task_struct*)inspected;
@@ -178,17 +183,35 @@ static __always_inline void find_descriptor(struct task_struct* task) {
     const struct pt_regs* registers = user_registers(task);
     struct polling polling = {registers->di, registers->si};
     switch (registers->orig_ax) {
-        case READ: case PREAD: case READV: case PREADV: case PREADV2: case RECVFROM: case RECVMSG:
+        case READ:
+        case PREAD:
+        case READV:
+        case PREADV:
+        case PREADV2:
+        case RECVFROM:
+        case RECVMSG:
             clues.direction = PROBE_READS;
             clues.fd = registers->di;
             break;
-        case WRITE: case PWRITE: case WRITEV: case PWRITEV: case PWRITEV2: case CONNECT: case SENDTO:
-        case SENDMSG: case FSYNC: case FDATASYNC: case FTRUNCATE: case SYNC_FILE_RANGE: case FALLOCATE:
+        case WRITE:
+        case PWRITE:
+        case WRITEV:
+        case PWRITEV:
+        case PWRITEV2:
+        case CONNECT:
+        case SENDTO:
+        case SENDMSG:
+        case FSYNC:
+        case FDATASYNC:
+        case FTRUNCATE:
+        case SYNC_FILE_RANGE:
+        case FALLOCATE:
         case SYNCFS:
             clues.direction = PROBE_WRITES;
             clues.fd = registers->di;
             break;
-        case POLL: case PPOLL:
+        case POLL:
+        case PPOLL:
             if (polling.count <= MOST_POLLED) bpf_loop(polling.count, look_at_polled, &polling, 0);
             break;
     }
@@ -196,7 +219,8 @@ static __always_inline void find_descriptor(struct task_struct* task) {
 
 // Before Linux 6.10, each limit is the second of a pair.
 static __always_inline bool take_limit(const struct throtl_grp* group, __u64 is_write) {
-    const __u64 queue = (__u64)group + bpf_core_field_offset(struct throtl_grp, service_queue.queued) +
+    const __u64 queue = (__u64)group +
+                        bpf_core_field_offset(struct throtl_grp, service_queue.queued) +
                         is_write * bpf_core_type_size(struct list_head);
     if (clues.direction == (is_write ? PROBE_READS : PROBE_WRITES) || word_at(queue) == queue)
         return false;
@@ -204,10 +228,13 @@ static __always_inline bool take_limit(const struct throtl_grp* group, __u64 is_
     const __u64 index = is_write * each + each - 1;
     const __u64 bytes = (__u64)group + bpf_core_field_offset(struct throtl_grp, bps);
     const __u64 requests = (__u64)group + bpf_core_field_offset(struct throtl_grp, iops);
-    clues.limit.limits[0] = word_at(bytes + index * sizeof(__u64));
-    clues.limit.limits[1] = (__u32)word_at(requests + index * sizeof(__u32));
+    const __u64 most_bytes = word_at(bytes + index * sizeof(__u64));
+    const __u32 most_requests = word_at(requests + index * sizeof(__u32));
+    if (most_bytes == ~0ULL && most_requests == ~0U) return false;
+    clues.limit.limits[0] = most_bytes;
+    clues.limit.limits[1] = most_requests;
     clues.limits_writes = is_write;
-    return clues.limit.limits[0] != ~0ULL || clues.limit.limits[1] != ~0U;
+    return true;
 }
 
 // Each step is a policy of one level, from the task's own cgroup up.
@@ -216,9 +243,11 @@ static long look_for_limit(__u64 step, void* context) {
     const struct blkcg_gq* link = *level;
     if (!link) return 1;
     const __u64 policies = (__u64)link + bpf_core_field_offset(struct blkcg_gq, pd);
-    const struct throtl_grp* group = (void*)word_at(policies + step % MOST_POLICIES * sizeof(void*));
+    const struct throtl_grp* group =
+        (void*)word_at(policies + step % MOST_POLICIES * sizeof(void*));
     if (step % MOST_POLICIES == MOST_POLICIES - 1) *level = BPF_CORE_READ(link, parent);
-    if (!group || !BPF_CORE_READ(group, td) || BPF_CORE_READ(group, td) != BPF_CORE_READ(link, q, td))
+    if (!group || !BPF_CORE_READ(group, td) ||
+        BPF_CORE_READ(group, td) != BPF_CORE_READ(link, q, td))
         return 0;
     if (!take_limit(group, false) && !take_limit(group, true)) return 0;
     clues.limited_disk = number_of(BPF_CORE_READ(link, q, disk));
@@ -242,9 +271,12 @@ static long look_at_cgroup_of_disk(__u64 step, void* context) {
     node[0] = word_at(node[0]);
     if (!node[0] || node[0] == node[1]) return 1;
     const struct blkcg_gq* link = HOLDER_OF(node[0], struct blkcg_gq, q_node);
+    const __u64 earlier = limited_group;
     bpf_loop(MOST_POLICIES, look_for_limit, &link, 0);
-    clues.is_anothers_limit = limited_group != 0;
-    return clues.is_anothers_limit;
+    // Of several, nothing tells which.
+    if (earlier && earlier != limited_group) clues.limited_disk = 0;
+    clues.is_anothers_limit = true;
+    return earlier && earlier != limited_group;
 }
 
 static __always_inline void find_io_limit(struct task_struct* task) {
@@ -255,7 +287,8 @@ static __always_inline void find_io_limit(struct task_struct* task) {
     bpf_loop(MOST_LINKS, look_at_disk_of_cgroup, &node, 0);
     if (!limited_group && clues.disk && clues.direction == PROBE_WRITES) {
         const struct gendisk* disk = (struct gendisk*)inspected_disk;
-        const __u64 head = (__u64)BPF_CORE_READ(disk, queue) + bpf_core_field_offset(struct request_queue, blkg_list);
+        const __u64 head = (__u64)BPF_CORE_READ(disk, queue) +
+                           bpf_core_field_offset(struct request_queue, blkg_list);
         __u64 walk[] = {head, head};
         bpf_loop(MOST_LINKS, look_at_cgroup_of_disk, walk, 0);
     }
@@ -265,11 +298,13 @@ static __always_inline void find_io_limit(struct task_struct* task) {
 // A thread may sleep many times for the bios that it has made, but not for ever.
 static __always_inline void recall_note(struct task_struct* task) {
     const struct probe_note* note = note_of(task->pid);
-    const __u32 most_sleeps = has_user_code(task) ? 16 : 4096;
+    // Its file may be on btrfs, or on NFS and so on no disk at all.
+    const __u32 most_sleeps = !has_user_code(task) ? 4096 : clues.files && !clues.disk ? 1 : 16;
     if (note->tid != task->pid) return;
+    clues.stuck_since = note->stuck_since;
     if (clues.state == PROBE_ASLEEP_ON_FROZEN_FILES) describe_freeze((void*)note->frozen_super);
-    clues.dirty_device = note->dirty_device;
     const struct backing_dev_info* device = (struct backing_dev_info*)note->dirty_device;
+    clues.dirty_device = BPF_CORE_READ(device, id);
     BPF_CORE_READ_STR_INTO(&clues.dirty_device_name, device, dev_name);
     if ((__u32)task->nvcsw - note->disk_switches > most_sleeps) return;
     clues.disk_of_bio = known_number_of((struct gendisk*)note->disk);

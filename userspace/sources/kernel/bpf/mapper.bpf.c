@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-// Tells what device-mapper makes of a disk. Its types are in modules, so this is loaded apart.
-// The ioctl that tells the same takes the device's locks, and reads a thin pool's metadata.
+// Tells what device-mapper or the loop driver makes of a disk. Their types are in modules, so this
+// is loaded apart. The ioctl that tells the same takes the device's locks, and reads a thin pool's
+// metadata. The path of a loop device's file may lead through a server that hangs.
 #include "base/bpf/disks.h"
 #include "clues.h"
 
@@ -21,6 +22,10 @@ struct dm_table {
     }* targets;
 };
 
+struct loop_device {
+    struct file* lo_backing_file;
+};
+
 struct thin_c {
     struct pool {
         bool out_of_data_space : 1;
@@ -34,7 +39,16 @@ __u64 gendisk;
 struct probe_target answer;
 
 SEC("syscall")
+int describe_loop(void* nothing) {
+    const struct loop_device* loop = BPF_CORE_READ((struct gendisk*)gendisk, private_data);
+    if (!bpf_core_type_exists(struct loop_device)) return false;
+    answer.backing_disk = number_of(disk_of(BPF_CORE_READ(loop, lo_backing_file, f_mapping)));
+    return true;
+}
+
+SEC("syscall")
 int describe_target(void* nothing) {
+    if (!bpf_core_type_exists(struct dm_table)) return false;
     const struct mapped_device* device = BPF_CORE_READ((struct gendisk*)gendisk, private_data);
     const struct dm_table* table = BPF_CORE_READ(device, map);
     const struct dm_target* target = BPF_CORE_READ(table, targets);

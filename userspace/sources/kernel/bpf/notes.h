@@ -37,8 +37,8 @@ struct scan_control {
 
 #pragma clang attribute pop
 
-// Any context reads and writes these tables without a lock, and the inspector reads them. Each entry
-// has its key, so a clash costs a clue.
+// Any context reads and writes these tables without a lock, and the inspector reads them. Each
+// entry has its key, so a clash costs a clue.
 struct probe_note notes[PROBE_NOTES];  // by tid
 struct probe_disk disks[PROBE_DISKS];  // by number
 struct probe_load loads[PROBE_LOADS];
@@ -86,13 +86,12 @@ static __always_inline void name_actor(struct probe_actor* actor, struct task_st
 static __always_inline struct deed* deed_of(__u64 object) { return &deeds[hash(object, 0) % 8192]; }
 
 // Testing first keeps the cache line shared.
-static __always_inline const struct probe_actor* note_deed(__u64 object, struct task_struct* task) {
+static __always_inline void note_deed(__u64 object, struct task_struct* task) {
     struct deed* deed = deed_of(object);
     if (deed->object != object || deed->doer.pid != task->tgid) {
         deed->object = object;
         name_actor(&deed->doer, task);
     }
-    return &deed->doer;
 }
 
 // Of two that clash, the heavier keeps the entry. Returns it if it is new, and so needs its name.
@@ -131,14 +130,14 @@ static __always_inline __u64 tag_of(__u64 lock, __u32 flags) {
 // The kernel calls these two only for a lock that is taken already. They are attached in this
 // order, so that no wait is left without its end.
 SEC("raw_tp/contention_end")
-int BPF_PROG(note_contention_end, __u64 lock) {
+int BPF_PROG(note_lock_end, __u64 lock) {
     struct probe_note* note = note_of(bpf_get_current_pid_tgid());
     if ((note->lock ^ lock) < PROBE_LOCK_TAGS) note->lock = 0;
     return 0;
 }
 
 SEC("raw_tp/contention_begin")
-int BPF_PROG(note_contention, __u64 lock, __u32 flags) {
+int BPF_PROG(note_lock_wait, __u64 lock, __u32 flags) {
     if (flags & LCB_F_SPIN) return 0;
     struct probe_note* note = own_note(bpf_get_current_task_btf());
     const __u32 waits_for_thaw = LCB_F_PERCPU | 2;
@@ -168,6 +167,8 @@ static __always_inline void note_service(struct request* request) {
     if (ticks && ticks <= request->timeout) __sync_fetch_and_add(&known->service_ticks, ticks);
 }
 
+static __always_inline __u64 key_of_file(__u64 device, __u64 inode) { return device << 32 ^ inode; }
+
 // What the kernel writes back is the load of whoever dirtied it.
 SEC("tp_btf/block_bio_queue")
 int BPF_PROG(note_bio, struct bio* bio) {
@@ -189,36 +190,42 @@ int BPF_PROG(note_bio, struct bio* bio) {
         return 0;
     }
     const struct folio* folio = (struct folio*)BPF_CORE_READ(bio, bi_io_vec, bv_page);
-    const __u64 cache = (__u64)BPF_CORE_READ(folio, mapping);
-    const struct deed* deed = deed_of(cache);
-    const __u32 pid = cache && deed->object == cache ? deed->doer.pid : 0;
+    const struct inode* inode = BPF_CORE_READ(folio, mapping, host);
+    const __u64 file =
+        inode ? key_of_file(BPF_CORE_READ(inode, i_sb, s_dev), BPF_CORE_READ(inode, i_ino)) : 0;
+    const struct deed* deed = deed_of(file);
+    const __u32 pid = file && deed->object == file ? deed->doer.pid : 0;
     struct probe_load* load = add_load(number, pid, amount, PROBE_DISK_LOAD_SHIFT);
     if (load && pid) load->who = deed->doer;
     return 0;
 }
 
 static __always_inline __u64 pages_in(struct folio* folio) {
-    if (!(word_at((__u64)folio) >> bpf_core_enum_value(enum pageflags, PG_head) & 1)) return 1;
-    if (bpf_core_field_exists(folio->_folio_order)) return 1 << BPF_CORE_READ(folio, _folio_order);
-    return 1 << (BPF_CORE_READ(folio, _flags_1) & 0x1f);
+    if (!(*(__u64*)folio >> bpf_core_enum_value(enum pageflags, PG_head) & 1)) return 1;
+    if (bpf_core_field_exists(folio->_folio_order)) return 1 << (folio->_folio_order & 0x1f);
+    return 1 << (folio->_flags_1 & 0x1f);
+}
+
+// Only a block device's own pages need more than plain loads.
+static __always_inline __u64 backing_device_of(struct address_space* cache) {
+    if ((cache->host->i_mode & S_IFMT) != S_IFBLK) return cache->host->i_sb->s_bdi->id;
+    const struct gendisk* disk = disk_of((void*)address_of(cache));
+    return BPF_CORE_READ(disk, bdi, id);
 }
 
 SEC("tp_btf/writeback_dirty_folio")
 int BPF_PROG(note_dirtying, struct folio* folio, struct address_space* cache) {
     struct task_struct* task = bpf_get_current_task_btf();
     if (!cache || (task->flags & PF_KTHREAD)) return 0;
-    const __u64 address = address_of(cache);
-    const struct probe_actor* dirtier = note_deed(address, task);
-    const struct gendisk* disk = (cache->host->i_mode & S_IFMT) == S_IFBLK ? disk_of((void*)address) : 0;
-    const __u64 device = disk ? (__u64)BPF_CORE_READ(disk, bdi) : (__u64)cache->host->i_sb->s_bdi;
-    struct probe_load* load = add_load(address_of((void*)device), task->tgid, pages_in((void*)address_of(folio)),
-                                       PROBE_DIRTY_LOAD_SHIFT);
-    if (load && dirtier->pid == task->tgid) load->who = *dirtier;
+    note_deed(key_of_file(cache->host->i_sb->s_dev, cache->host->i_ino), task);
+    struct probe_load* load = add_load(PROBE_DIRTY_PAGES_OF | backing_device_of(cache), task->tgid,
+                                       pages_in(folio), PROBE_DIRTY_LOAD_SHIFT);
+    if (load) name_actor(&load->who, task);
     return 0;
 }
 
 SEC("raw_tp/balance_dirty_pages")
-int BPF_PROG(note_dirty_limit, struct bdi_writeback* writeback) {
+int BPF_PROG(note_throttling, struct bdi_writeback* writeback) {
     own_note(bpf_get_current_task_btf())->dirty_device = (__u64)BPF_CORE_READ(writeback, bdi);
     return 0;
 }

@@ -39,24 +39,30 @@ enum probe_state {
     PROBE_ASLEEP_ON_FUTEX,  // object: its address
     PROBE_ASLEEP_ON_LOCK,   // likewise
     PROBE_STOPPED,
-    PROBE_TRACED,  // object: the tracer
-    PROBE_FROZEN,  // object: the cgroup
+    PROBE_TRACED,                  // object: the tracer
+    PROBE_FROZEN,                  // object: the cgroup
     PROBE_ASLEEP_ON_KERNEL_LOCK,   // object: its address, with a tag
     PROBE_ASLEEP_ON_FROZEN_FILES,  // object: their device number
 };
 
 // In the low bits of a lock's address.
-enum probe_lock_tag { PROBE_MUTEX, PROBE_RWSEM, PROBE_MMAP_LOCK, PROBE_OTHER_LOCK, PROBE_LOCK_TAGS };
+enum probe_lock_tag {
+    PROBE_MUTEX,
+    PROBE_RWSEM,
+    PROBE_MMAP_LOCK,
+    PROBE_OTHER_LOCK,
+    PROBE_LOCK_TAGS
+};
 
 // What ended a sleep.
 enum probe_source {
     PROBE_BY_TASK,       // detail: its CPU
     PROBE_BY_INTERRUPT,  // of no kind below
     PROBE_BY_TIMER,
-    PROBE_BY_DISK,  // detail: its device number; other_pid: the microseconds that it took, or 0
-    PROBE_BY_IRQ,   // detail: its number
+    PROBE_BY_DISK,     // detail: its device number; other_pid: the microseconds that it took, or 0
+    PROBE_BY_IRQ,      // detail: its number
     PROBE_BY_NETWORK,  // other: the thread whose CPU it was, which sent it if it was local
-    PROBE_BY_SIGNAL,  // from a task
+    PROBE_BY_SIGNAL,   // from a task
     PROBE_BY_KILL,
 };
 

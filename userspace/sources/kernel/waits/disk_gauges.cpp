@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "sources/kernel/waits/disk_gauges.h"
 
-#include <sys/stat.h>
-
 #include "base/text.h"
 #include "base/units.h"
 #include "sources/bpf_tools.h"
@@ -32,17 +30,6 @@ std::vector<u32> disks_in(const fs::path& folder) {
     return disks;
 }
 
-u32 disk_behind_loop(const fs::path& folder) {
-    const std::string file = read_line(folder / "loop/backing_file");
-    struct statx status{};
-    if (file.empty() || statx(AT_FDCWD, file.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &status))
-        return 0;
-    const u64 device = S_ISBLK(status.stx_mode)
-                           ? device_number(status.stx_rdev_major, status.stx_rdev_minor)
-                           : device_number(status.stx_dev_major, status.stx_dev_minor);
-    return disk_at(folder_of_disk(device));
-}
-
 u64 length_of_tick() {
     timespec tick{};
     clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
@@ -55,9 +42,10 @@ DiskGauges::DiskGauges(std::span<const probe_disk> known)
     : known_(known), mapper_(nullptr, mapper_bpf__destroy) {}
 
 void DiskGauges::prepare() {
-    const std::pair modules(access("/sys/module/dm_mod", F_OK) == 0,
-                            access("/sys/module/dm_thin_pool", F_OK) == 0);
-    if (std::exchange(mappers_modules_, modules) != modules && modules.first)
+    std::string modules;
+    for (const char* name : {"dm_mod", "dm_thin_pool", "loop"})
+        if (access((fs::path("/sys/module") / name).c_str(), F_OK) == 0) modules += name;
+    if (std::exchange(mappers_modules_, modules) != modules)
         mapper_.reset(mapper_bpf__open_and_load());
 }
 
@@ -74,18 +62,34 @@ probe_disk DiskGauges::find(u32 disk) const {
     return found == known_.end() ? probe_disk() : *found;
 }
 
-void DiskGauges::read_target(DiskState& state) {
+bool DiskGauges::aim_mapper_at(u32 disk) {
     prepare();
-    if (!mapper_) return;
-    mapper_->bss->gendisk = find(state.number).gendisk;
-    if (!run_bpf(mapper_->progs.describe_target)) return;
+    if (mapper_) mapper_->bss->gendisk = find(disk).gendisk;
+    return mapper_ != nullptr;
+}
+
+void DiskGauges::read_loop(DiskState& state) {
+    if (!aim_mapper_at(state.number) || !run_bpf(mapper_->progs.describe_loop)) return;
+    if (const u32 behind = mapper_->bss->answer.backing_disk) state.members = {behind};
+}
+
+void DiskGauges::read_target(DiskState& state) {
+    if (!aim_mapper_at(state.number) || !run_bpf(mapper_->progs.describe_target)) return;
     state.target = text_in(mapper_->bss->answer.type);
     state.is_out_of_space = mapper_->bss->answer.is_out_of_space;
 }
 
 // The kernel's Documentation/block/stat.rst has the columns.
 void DiskGauges::read_counters(Gauge& gauge, const fs::path& folder) const {
-    enum : u8 { reads, read_time = 3, writes, write_time = 7, in_flight, discards = 11, discard_time = 14 };
+    enum : u8 {
+        reads,
+        read_time = 3,
+        writes,
+        write_time = 7,
+        in_flight,
+        discards = 11,
+        discard_time = 14
+    };
     std::array<u64, discard_time + 1> column{};
     const std::string line = read_line(folder / "stat");
     size_t next = 0;
@@ -99,7 +103,8 @@ void DiskGauges::read_counters(Gauge& gauge, const fs::path& folder) const {
     const bool has_moved = readings.empty() || !readings.back().in_flight || !now.in_flight ||
                            readings.back().completions != now.completions;
     if (has_moved) gauge.moved_at = now.time;
-    while (readings.size() > 1 && readings[1].time + longest_memory < now.time) readings.pop_front();
+    while (readings.size() > 1 && readings[1].time + longest_memory < now.time)
+        readings.pop_front();
     readings.push_back(now);
 
     const Reading& first = readings.front();
@@ -129,7 +134,7 @@ const DiskState& DiskGauges::state_of(u32 disk) {
     // One that passes bios on has no queue of its own.
     if (access((folder / "mq").c_str(), F_OK) == 0)
         gauge.state.room = to_number(read_line(folder / "queue/nr_requests")).value_or(0);
-    if (const u32 behind = disk_behind_loop(folder)) gauge.state.members = {behind};
+    if (access((folder / "loop").c_str(), F_OK) == 0) read_loop(gauge.state);
     read_counters(gauge, folder);
     if (!suspended.empty()) read_target(gauge.state);
     return gauge.state;

@@ -52,13 +52,15 @@ private:
 
     [[nodiscard]] probe_disk find(u32 disk) const;
     void read_counters(Gauge& gauge, const fs::path& folder) const;
+    bool aim_mapper_at(u32 disk);
+    void read_loop(DiskState& state);
     void read_target(DiskState& state);
 
     std::span<const probe_disk> known_;
     std::map<u32, Gauge> gauges_;
     u64 round_began_ = 0;
     std::unique_ptr<mapper_bpf, void (*)(mapper_bpf*)> mapper_;
-    std::pair<bool, bool> mappers_modules_;  // which were there when it was loaded
+    std::string mappers_modules_;  // which were there when it was loaded
 };
 
 }  // namespace kvmpt

@@ -10,15 +10,20 @@ namespace kvmpt {
 namespace {
 
 constexpr u32 deepest_stack = 8;
+constexpr u64 least_load = 4UL * PROBE_LOAD_OF_A_REQUEST;
+// More than a disk that spins takes for one request.
+constexpr u64 longest_healthy_service = 50 * millisecond;
 
 class DiskJudge {
 public:
-    DiskJudge(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks, std::span<const probe_load> loads)
+    DiskJudge(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks,
+              std::span<const probe_load> loads)
         : clues_(clues), waiter_(waiter), disks_(disks), loads_(loads) {}
 
     Blocker judge() {
         const bool is_limited =
-            clues_.limited_disk && (!clues_.disk || reaches(clues_.disk, clues_.limited_disk, 0));
+            clues_.limited_disk &&
+            (clues_.disk ? reaches(clues_.disk, clues_.limited_disk, 0) : !clues_.files);
         if (is_limited && !clues_.is_anothers_limit) return io_limit();
         if (!clues_.disk) return {};
         // Pages are written back under the limit of whoever dirtied their file first.
@@ -31,8 +36,8 @@ public:
 private:
     bool reaches(u32 disk, u32 wanted, u32 depth) {
         const auto goes_on = [&](u32 member) { return reaches(member, wanted, depth + 1); };
-        return disk == wanted ||
-               (depth < deepest_stack && std::ranges::any_of(disks_.state_of(disk).members, goes_on));
+        return disk == wanted || (depth < deepest_stack &&
+                                  std::ranges::any_of(disks_.state_of(disk).members, goes_on));
     }
 
     Blocker io_limit() {
@@ -46,7 +51,8 @@ private:
     }
 
     Blocker at(Blocker::Kind kind, const DiskState& disk) {
-        return {kind, disk.name, disk.number == clues_.disk ? "" : disks_.state_of(clues_.disk).name};
+        return {kind, disk.name,
+                disk.number == clues_.disk ? "" : disks_.state_of(clues_.disk).name};
     }
 
     // A write to an origin waits until each snapshot of it has a copy of the old data.
@@ -72,7 +78,10 @@ private:
     [[nodiscard]] bool is_saturated(const DiskState& disk) const {
         if (!disk.room || !disk.completions || 3 * disk.service > disk.watched) return false;
         const bool has_queue = disk.latency > 2 * disk.service + millisecond;
-        const bool waits_its_turn = disk.number == clues_.disk && (waiter_.waits_for_room || waiter_.is_kernels);
+        const bool waits_its_turn =
+            disk.number == clues_.disk &&
+            (waiter_.waits_for_room ||
+             (waiter_.is_kernels && disk.service < longest_healthy_service));
         return has_queue || waits_its_turn || 4 * disk.in_flight >= 3 * disk.room;
     }
 
@@ -102,10 +111,16 @@ private:
 
         Blocker queue = at(Blocker::Kind::disk_queue, disk);
         if (is_saturated(disk))
-            queue.actor = heaviest_load(loads_, disk.number, PROBE_DISK_LOAD_SHIFT, clues_.pid,
-                                        2 * PROBE_LOAD_OF_A_REQUEST);
+            queue.actor =
+                heaviest_load(loads_, disk.number, PROBE_DISK_LOAD_SHIFT, clues_.pid, least_load);
         const bool is_anothers = !queue.actor.name.empty() && queue.actor.pid != clues_.pid;
-        return is_anothers ? queue : at(Blocker::Kind::disk, disk);
+        if (is_anothers) return queue;
+        // A quick disk that others keep busy is not why a sleep has lasted.
+        const u64 slept =
+            clues_.stuck_since ? clues_.time - std::min(clues_.time, clues_.stuck_since) : 0;
+        const bool explains_sleep =
+            4 * disk.delay() >= std::min<u64>(slept, disk.watched) || is_saturated(disk);
+        return explains_sleep ? at(Blocker::Kind::disk, disk) : Blocker();
     }
 
     const probe_clues& clues_;
@@ -116,7 +131,8 @@ private:
 
 }  // namespace
 
-Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks, std::span<const probe_load> loads) {
+Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks,
+                   std::span<const probe_load> loads) {
     return DiskJudge(clues, waiter, disks, loads).judge();
 }
 

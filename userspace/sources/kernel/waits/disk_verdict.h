@@ -15,6 +15,7 @@ struct DiskWaiter {
 
 // What keeps a wait for `clues.disk` from ending, in that disk or below it. It is of no kind while
 // nothing there is busy, or while the disks have not been watched for long enough.
-Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks, std::span<const probe_load> loads);
+Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks,
+                   std::span<const probe_load> loads);
 
 }  // namespace kvmpt

@@ -23,9 +23,17 @@ constexpr u64 rest_for_each_round = 4, longest_rest = 1 * second;
 constexpr std::string_view waits_for_journal =
     "jbd2_log_wait_commit wait_transaction_locked jbd2_log_wait_for_space";
 constexpr std::string_view waits_for_disk_quietly = "xlog_ xfs_log_force _queue_enter";
+constexpr std::string_view reads_memory_map =
+    "handle_mm_fault get_user_pages access_remote_vm walk_page smap show_map madvise migrate_pages";
 constexpr std::string_view is_in_fault = "handle_mm_fault";
 
 Actor actor_of(const probe_actor& actor) { return {actor.pid, text_in(actor.name)}; }
+
+u64 counter_in(std::string_view vmstat, std::string_view name) {
+    const auto words = split(vmstat, " \n");
+    const auto found = std::ranges::find(words, name);
+    return words.end() - found > 1 ? to_number(found[1]).value_or(0) : 0;
+}
 
 // A fault in a system call has nothing to do with that call's file.
 void forget_file(probe_clues& clues) {
@@ -58,9 +66,11 @@ Inspector::Inspector(probes_bpf& programs)
     });
 }
 
-void Inspector::ask(std::vector<Question> questions) {
+void Inspector::ask(std::vector<Question> questions) try {
     if (!round_.valid() && monotonic_now() >= rests_until_)
         round_ = std::async(std::launch::async, &Inspector::run, this, std::move(questions));
+} catch (const std::system_error&) {
+    return;  // there is no room for a thread just now
 }
 
 Inspector::Found Inspector::take() try {
@@ -80,20 +90,35 @@ const std::string& Inspector::name_of(u64 function) {
 Blocker Inspector::kernel_lock(const probe_clues& clues) {
     std::string name = lock_name(programs_, clues.standing.object, PROBE_INSPECTOR);
     if (clues.is_lock_of_file) name = "the inode lock of " + path_of_file(clues.pid, clues.fd);
-    return {Blocker::Kind::kernel_lock, name, "", {}, clues.holder, clues.holder_pid};
+    return {Blocker::Kind::kernel_lock,
+            name,
+            clues.is_holder_a_reader ? last_reader : "",
+            {},
+            clues.holder,
+            clues.holder_pid};
 }
 
 Blocker Inspector::dirty_limit(const probe_clues& clues) const {
     const auto parts = split(clues.dirty_device_name, ":");
     const u64 device = parts.size() == 2 ? device_number(parts[0], parts[1]) : 0;
     const std::string name = has_disk(device) ? "disk " + disk_name(device) : mount_of(device);
-    const Actor writer = heaviest_load(programs_.bss->loads, clues.dirty_device,
-                                       PROBE_DIRTY_LOAD_SHIFT, clues.pid, 1);
+    // As the kernel has it, nobody is throttled below the middle of the two.
+    const std::string counters = read_file("/proc/vmstat").value_or("");
+    const u64 dirty = counter_in(counters, "nr_dirty") + counter_in(counters, "nr_writeback");
+    const u64 limit = (counter_in(counters, "nr_dirty_threshold") +
+                       counter_in(counters, "nr_dirty_background_threshold")) /
+                      2;
+    // FUSE has a low limit of its own.
+    if (2 * dirty < limit)
+        return {Blocker::Kind::dirty_limit, name, has_disk(device) ? of_cgroup : ""};
+    const Actor writer =
+        heaviest_load(programs_.bss->loads, PROBE_DIRTY_PAGES_OF | clues.dirty_device,
+                      PROBE_DIRTY_LOAD_SHIFT, clues.pid, dirty / 4);
     return {Blocker::Kind::dirty_limit, name, "", writer};
 }
 
 // A search for the other end is costly, and most threads that wait for one are merely idle.
-Blocker Inspector::blocker_of(const Seen& seen, bool is_involved) {
+Blocker Inspector::blocker_of(const Seen& seen) {
     using Kind = Blocker::Kind;
     const probe_clues& clues = seen.clues;
     const bool is_request = seen.subject.kind == Resource::Kind::file;
@@ -110,10 +135,12 @@ Blocker Inspector::blocker_of(const Seen& seen, bool is_involved) {
     if (seen.shows("flush_work"))
         return {.kind = Kind::work, .holder = clues.holder, .holder_pid = clues.holder_pid};
 
-    if (clues.end.kind) return is_involved ? peers_.blocker_of(clues) : Blocker();
+    if (clues.end.kind) return seen.is_involved ? peers_.blocker_of(clues) : Blocker();
+    if (seen.shows("ioc_rqos_throttle blkcg_iolatency_throttle")) return {};
     const bool waits_for_disk =
         is_request || clues.state == PROBE_ASLEEP_FOR_IO || seen.shows(waits_for_disk_quietly);
-    const DiskWaiter waiter{seen.shows("folio_wait_writeback"), seen.shows("blk_mq_get_tag wbt_wait"),
+    const DiskWaiter waiter{seen.shows("folio_wait_writeback"),
+                            seen.shows("blk_mq_get_tag wbt_wait"),
                             seen.shows("kjournald2 wb_workfn")};
     return waits_for_disk ? judge_disk(clues, waiter, disks_, programs_.bss->loads) : Blocker();
 }
@@ -131,7 +158,8 @@ void Inspector::look_at(const Question& question, bool is_involved) {
         for (const u64 address : std::span(clues.kernel).first(clues.kernel_frames))
             seen.stack.push_back(name_of(address - 1));
         if (clues.fd >= 0 && seen.shows(is_in_fault)) forget_file(seen.clues);
-        seen.blocker = blocker_of(seen, is_involved);
+        seen.is_involved = is_involved;
+        seen.blocker = blocker_of(seen);
         seen_.push_back(std::move(seen));
     }
 }
@@ -143,8 +171,10 @@ void Inspector::look_at_stuck_threads() {
         if (note.stuck_since) stuck.emplace_back(note.stuck_since, note.pid);
     std::ranges::sort(stuck, std::greater());
     const size_t most = seen_pids_.size() + most_stuck;
-    for (const auto& [since, pid] : stuck)
-        if (pid && seen_pids_.size() < most) look_at({pid}, false);
+    // The youngest and the oldest, in turn.
+    for (size_t i = 0; i < stuck.size() && seen_pids_.size() < most; ++i)
+        if (const u32 pid = stuck[i % 2 ? stuck.size() - 1 - i / 2 : i / 2].second)
+            look_at({pid}, false);
 }
 
 void Inspector::follow_holders() {
@@ -155,12 +185,21 @@ void Inspector::follow_holders() {
             look_at({pid}, true);
 }
 
+// The stack of a sleeping reader shows whether it has anybody's mmap_lock.
+void Inspector::check_reader(Blocker& lock) const {
+    const auto reader =
+        std::ranges::find(seen_, lock.holder, [](const Seen& one) { return one.clues.tid; });
+    if (lock.name != "mmap_lock" || reader == seen_.end() || reader->stack.empty()) return;
+    lock.detail.clear();
+    if (!reader->shows(reads_memory_map)) lock.holder = lock.holder_pid = 0;
+}
+
 // The thread of a journal, or of writeback, is known by its stack and its disk.
 void Inspector::complete_kernels_job(Seen& waiter) {
     Blocker& job = waiter.blocker;
     const auto does_job = [&](const Seen& one) {
         if (job.kind == Blocker::Kind::work) return one.clues.tid == job.holder;
-        const bool is_of_disk = !waiter.clues.disk || one.clues.disk == waiter.clues.disk;
+        const bool is_of_disk = waiter.clues.disk && one.clues.disk == waiter.clues.disk;
         return is_of_disk && &one != &waiter &&
                one.shows(job.kind == Blocker::Kind::journal ? "kjournald2" : "wb_workfn");
     };
@@ -179,9 +218,10 @@ void Inspector::add_page_fetchers(Found& found) {
     for (const Seen& one : seen_) {
         const probe_clues& worker = one.clues;
         if (!worker.work || !worker.queuer.pid || !one.shows("async_pf_execute")) continue;
-        const Blocker job{.kind = Blocker::Kind::work, .holder = worker.tid, .holder_pid = worker.pid};
-        found.push_back({{Resource::Kind::page, 0, worker.queuer.pid},
-                         {.time = worker.time, .blocker = job}});
+        const Blocker job{
+            .kind = Blocker::Kind::work, .holder = worker.tid, .holder_pid = worker.pid};
+        found.push_back(
+            {{Resource::Kind::page, 0, worker.queuer.pid}, {.time = worker.time, .blocker = job}});
     }
 }
 
@@ -199,8 +239,11 @@ Inspector::Found Inspector::run(const std::vector<Question>& questions) {
     Found found;
     for (Seen& one : seen_) {
         if (one.blocker.is_kernels_job()) complete_kernels_job(one);
-        if (one.blocker.kind == Blocker::Kind::none) continue;
+        if (one.blocker.detail == last_reader) check_reader(one.blocker);
+        // A look that finds nothing has a say too, or a single chance one would decide.
         const probe_clues& clues = one.clues;
+        const bool has_say = one.is_involved || clues.state == PROBE_ASLEEP_FOR_IO;
+        if (one.blocker.kind == Blocker::Kind::none && !has_say) continue;
         found.push_back({one.subject,
                          {.time = clues.time,
                           .state = ThreadState(clues.state),
@@ -210,7 +253,8 @@ Inspector::Found Inspector::run(const std::vector<Question>& questions) {
     }
     add_page_fetchers(found);
     for (const Question& question : questions)
-        if (const auto saving = question.may_be_paused ? peers_.saver_of(question.pid) : std::nullopt)
+        if (const auto saving =
+                question.may_be_paused ? peers_.saver_of(question.pid) : std::nullopt)
             found.push_back({{Resource::Kind::process, 0, question.pid},
                              {.time = monotonic_now(), .blocker = *saving}});
     const u64 rest = rest_for_each_round * (thread_cpu_time() - began);

@@ -31,6 +31,7 @@ private:
         probe_clues clues{};
         std::vector<std::string> stack;
         Blocker blocker;
+        bool is_involved = false;
 
         [[nodiscard]] bool shows(std::string_view names) const;
     };
@@ -41,9 +42,10 @@ private:
     void follow_holders();
     [[nodiscard]] const std::string& name_of(u64 function);
 
-    Blocker blocker_of(const Seen& seen, bool is_involved);
+    Blocker blocker_of(const Seen& seen);
     Blocker kernel_lock(const probe_clues& clues);
     [[nodiscard]] Blocker dirty_limit(const probe_clues& clues) const;
+    void check_reader(Blocker& lock) const;
     void complete_kernels_job(Seen& waiter);
     void add_page_fetchers(Found& found);
 

@@ -61,7 +61,9 @@ void Peers::begin_round() { round_began_ = monotonic_now(); }
 Blocker Peers::with_holder(Blocker blocker, const Key& key,
                            const std::function<bool(const probe_end&)>& is_other_end) {
     refresh_for(key);
-    const auto rank = [](const probe_end& end) { return std::tuple(end.remote.port != 0, end.reads != end.writes, end.born); };
+    const auto rank = [](const probe_end& end) {
+        return std::tuple(end.remote.port != 0, end.reads != end.writes, end.born);
+    };
     const probe_end* best = nullptr;
     for (const probe_end& end : ends_)
         if (is_other_end(end) && (!best || rank(end) > rank(*best))) best = &end;
@@ -94,11 +96,11 @@ Blocker Peers::blocker_of(const probe_clues& clues) {
     if (own.kind == PROBE_FUSE && clues.files)
         return with_holder({fuse, mount_of(clues.files)}, key, has_object);
     if (own.kind != PROBE_TCP || !own.remote.port) return {};
-    constexpr std::array deliveries{tcp_acknowledged, tcp_unacknowledged, tcp_no_room, tcp_connecting};
-    return with_holder({tcp, text_of(own.remote), deliveries.at(clues.delivery)}, key,
-                       [&](const probe_end& end) {
-                           return end.kind == PROBE_TCP && is_other_end_of(own, end);
-                       });
+    constexpr std::array deliveries{tcp_acknowledged, tcp_unacknowledged, tcp_no_room,
+                                    tcp_connecting};
+    return with_holder(
+        {tcp, text_of(own.remote), deliveries.at(clues.delivery)}, key,
+        [&](const probe_end& end) { return end.kind == PROBE_TCP && is_other_end_of(own, end); });
 }
 
 Blocker Peers::server_of_faults(u32 pid) {
@@ -108,7 +110,7 @@ Blocker Peers::server_of_faults(u32 pid) {
     });
 }
 
-// The reader of a VMM's console is older than the VMM, or shares its output.
+// The reader of a VMM's console is older than the VMM, or takes or shares its output.
 std::optional<Blocker> Peers::saver_of(u32 pid) {
     refresh_for({pid, -2, 0});
     for (const probe_end& own : ends_) {
@@ -119,9 +121,14 @@ std::optional<Blocker> Peers::saver_of(u32 pid) {
             if (reader.name.starts_with("libvirt_iohelpe"))
                 return Blocker{Blocker::Kind::saving, "", "", reader};
             const std::string file = path_of_file(reader.pid, STDOUT_FILENO);
-            const bool is_shared =
-                file == path_of_file(pid, STDOUT_FILENO) || file == path_of_file(pid, STDERR_FILENO);
-            if (file.starts_with('/') && !file.starts_with("/dev/") && !is_shared)
+            const std::string input = path_of_file(reader.pid, STDIN_FILENO);
+            const auto is_of_console = [&](int fd) {
+                const std::string console = path_of_file(pid, fd);
+                return console == file || console == input;
+            };
+            const bool is_to_file = file.starts_with('/') && !file.starts_with("/dev/");
+            if (is_to_file && input.starts_with("pipe:") && !is_of_console(STDOUT_FILENO) &&
+                !is_of_console(STDERR_FILENO))
                 return Blocker{Blocker::Kind::saving, file, "", reader};
         }
     }

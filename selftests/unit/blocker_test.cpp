@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+// What ends a wait is not its cause, be the wait too short for anybody to look into it.
+#include "chains.h"
+#include "sources/kernel/names.h"
+#include "sources/kernel/waits/loads.h"
+
+namespace kvmpt {
+namespace {
+
+using testing::HasSubstr;
+using testing::StartsWith;
+
+constexpr u32 stranger = 300, other_stranger = 301;
+constexpr u64 end_of_stall = 1000 + 40 * millisecond, kernel_function = 0x5000;
+
+class Blockers : public Chains {
+protected:
+    Blockers() { phase = Phase::blocked; }
+
+    void sleep_until_timer_in(const char* function, u8 state = PROBE_ASLEEP) {
+        probes.functions[kernel_function] = function;
+        sleep(vcpu, 1000, state);
+        take_stack(vcpu, end_of_stall, kernel_function);
+        wake(vcpu, end_of_stall, 0, PROBE_BY_TIMER);
+    }
+
+    // Of the thread's present sleep.
+    void sight(u32 tid, u64 time, const Blocker& blocker) {
+        probes.sightings.push_back(
+            {{Resource::Kind::thread, tid, pid_of(tid)},
+             {time, 0, ThreadState(sleeps[tid].first), switches[tid], {}, blocker}});
+    }
+
+    void wait_for_disk_that_takes(u64 time) {
+        sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+        wake(vcpu, end_of_stall, 0, PROBE_BY_DISK, false);
+        probes.events.back().other_pid = time / microsecond;
+        switch_on(vcpu, end_of_stall, 0, PROBE_READY, vcpu);
+    }
+
+    // As a script does, between two commands.
+    void end_sleep_after_own(u32 waker) {
+        sleep(waker, 900);
+        wake(waker, end_of_stall - 10, 0, PROBE_BY_TIMER);
+        wake(vcpu, end_of_stall, waker);
+    }
+};
+
+TEST_F(Blockers, TimeoutIsNoSleep) {
+    sleep_until_timer_in("unix_stream_read_generic");
+    EXPECT_THAT(told(end_of_stall), StartsWith("timeout: waiting until a timeout"));
+}
+
+TEST_F(Blockers, DirtyLimitIsNoSleep) {
+    sleep_until_timer_in("balance_dirty_pages", PROBE_ASLEEP_FOR_IO);
+    EXPECT_EQ(told(end_of_stall), "dirty_limit: throttled at the dirty page limit");
+}
+
+TEST_F(Blockers, IoControllerIsNoDisk) {
+    sleep_until_timer_in("ioc_rqos_throttle", PROBE_ASLEEP_FOR_IO);
+    EXPECT_THAT(told(end_of_stall), StartsWith("io_limit: throttled by the io.weight"));
+}
+
+TEST_F(Blockers, OneChanceLookDecidesNothing) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    sight(vcpu, 2000, {});
+    sight(vcpu, 30 * millisecond, {});
+    sight(vcpu, 31 * millisecond, {Blocker::Kind::io_limit, "/web1"});
+    EXPECT_EQ(told(end_of_stall, true), "asleep: still waiting for a disk");
+}
+
+TEST_F(Blockers, LastReaderMakesNoDeadlock) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_ON_KERNEL_LOCK, big_lock);
+    sight(vcpu, 2000, {Blocker::Kind::kernel_lock, "mmap_lock", last_reader, {}, vcpu, vmm});
+    EXPECT_EQ(told(end_of_stall, true), "asleep: still on mmap_lock, whose holder is unknown");
+}
+
+TEST_F(Blockers, RequestToAnotherHostHasItsAddress) {
+    request = SlowIo{
+        "vda", "nbd://san", "", {{IoWait::On::server, "nbd://san", 0, 0, {1000, end_of_stall}, 7}}};
+    probes.sightings.push_back(
+        {{Resource::Kind::file, 7, vmm},
+         {.time = 2000, .blocker = {Blocker::Kind::tcp, "192.0.2.7:10809", tcp_unacknowledged}}});
+    EXPECT_EQ(told(end_of_stall),
+              "network: waiting for TCP peer 192.0.2.7:10809, which has not acknowledged what was "
+              "sent, for a "
+              "request to vda on nbd://san");
+}
+
+TEST_F(Blockers, ThawerIsNotFollowed) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_ON_FROZEN_FILES, 8);
+    end_sleep_after_own(stranger);
+    EXPECT_THAT(told(end_of_stall), StartsWith("frozen_files: waiting for the frozen file system"));
+}
+
+TEST_F(Blockers, IdleWakerOfIoIsNotBlamed) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    end_sleep_after_own(stranger);
+    EXPECT_EQ(told(end_of_stall), "asleep: waiting for a disk");
+}
+
+TEST_F(Blockers, DiskThatHadTheRequestIsBlamed) {
+    wait_for_disk_that_takes(39 * millisecond);
+    EXPECT_EQ(told(end_of_stall), "disk: waiting for disk sda");
+}
+
+TEST_F(Blockers, PromptDiskIsNotBlamed) {
+    wait_for_disk_that_takes(100 * microsecond);
+    EXPECT_EQ(told(end_of_stall),
+              "asleep: waiting for I/O that was held before it came to its disk");
+}
+
+// The first holder hands the lock to a waiter that is before the vCPU.
+TEST_F(Blockers, EachHolderOfAKernelLockHasItsOwnTime) {
+    probes.functions[big_lock] = "mmap_lock";
+    sleep(other_stranger, 900, PROBE_ASLEEP_ON_KERNEL_LOCK, big_lock);
+    see(stranger, 950, PROBE_RUNNING);
+    sleep(vcpu, 1000, PROBE_ASLEEP_ON_KERNEL_LOCK, big_lock);
+    wake(other_stranger, 4000, stranger);
+    wake(vcpu, 5000, other_stranger);
+    EXPECT_THAT(roots(5000),
+                testing::UnorderedElementsAre(has(Root::running, stranger, 3000),
+                                              has(Root::running, other_stranger, 1000)));
+    EXPECT_THAT(story_of(diagnosis).text, HasSubstr("with mmap_lock held"));
+    EXPECT_THAT(note, testing::Not(HasSubstr("," + std::to_string(big_lock) + "]")));
+}
+
+TEST_F(Blockers, WhatWasSeenLongestCounts) {
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    sight(vcpu, 2000, {Blocker::Kind::disk, "sda"});
+    sight(vcpu, 30 * millisecond, {Blocker::Kind::disk_queue, "sda", "", {stranger, "backup"}});
+    sight(vcpu, 31 * millisecond, {Blocker::Kind::disk, "sda"});
+    wake(vcpu, end_of_stall, 0, PROBE_BY_DISK);
+    EXPECT_EQ(told(end_of_stall),
+              "disk_queue: waiting for disk sda, whose queue backup (pid 300) filled");
+}
+
+TEST_F(Blockers, VmThatFillsAQueueIsNamed) {
+    facts.vms[2] = {.serial = 2, .pid = stranger, .name = "db2"};
+    sleep(vcpu, 1000, PROBE_ASLEEP_FOR_IO);
+    sight(vcpu, 2000, {Blocker::Kind::disk_queue, "sda", "", {stranger, "qemu"}});
+    EXPECT_THAT(told(end_of_stall, true), HasSubstr("whose queue VM db2"));
+}
+
+// Its first thread may read its console for ever, while another should answer.
+TEST_F(Blockers, IdleThreadOfAPeerLeadsNowhere) {
+    sleep(vcpu, 1000);
+    sleep(stranger, 900);
+    see(other_stranger, 900, PROBE_RUNNING);
+    sight(vcpu, 2000,
+          {Blocker::Kind::unix_socket, "/run/tpm", "", {stranger}, stranger, stranger, true});
+    sight(stranger, 2000,
+          {Blocker::Kind::pipe, "", "", {other_stranger}, other_stranger, other_stranger});
+    EXPECT_EQ(told(end_of_stall, true),
+              "peer: waiting on Unix socket /run/tpm, where a task (tid 300) was asleep");
+}
+
+TEST(Loads, OnlyTwoThirdsMakeACulprit) {
+    const u64 now = monotonic_now();
+    const auto heaviest = [&](const std::vector<probe_load>& loads) {
+        return heaviest_load(loads, 1, 63, vmm, 10);
+    };
+    EXPECT_EQ(heaviest({{1, 70, now, {5, "a"}}, {1, 30, now, {6, "b"}}}), (Actor{5, "a"}));
+    EXPECT_EQ(heaviest({{1, 60, now, {5, "a"}}, {1, 40, now, {6, "b"}}}), Actor());
+    EXPECT_EQ(heaviest({{1, 40, now, {5, "a"}}, {1, 40, now, {6, "a"}}}), (Actor{0, "a"}));
+    EXPECT_EQ(heaviest({{1, 40, now, {5, "a"}}, {1, 40, now, {vmm, "a"}}}), Actor());
+    EXPECT_EQ(heaviest({{1, 9, now, {5, "a"}}, {2, 99, now, {6, "b"}}}), Actor());
+}
+
+TEST(DiskNames, PathOfMultipathNvmeHasItsDisksName) {
+    const u32 absent = device_number(4000, 2);
+    EXPECT_EQ(disk_name(absent, std::array{probe_disk{.number = absent, .name = "nvme10c11n12"}}),
+              "nvme10n12");
+    EXPECT_EQ(disk_name(absent, std::array{probe_disk{.number = absent, .name = "sdc"}}), "sdc");
+    EXPECT_EQ(disk_name(absent), "4000:2");
+}
+
+}  // namespace
+}  // namespace kvmpt
