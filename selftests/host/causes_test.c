@@ -48,6 +48,7 @@ static void play_catalogue(void) {
     PLAY(stopped_unix_peer);
     PLAY(silent_pipe);
     PLAY(slow_local_tcp_peer);
+    PLAY(stopped_local_tcp_peer);
     PLAY(silent_host);
     PLAY(lost_packets);
     PLAY(stopped_fuse_daemon);

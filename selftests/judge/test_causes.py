@@ -37,6 +37,11 @@ CAUSES = {
         f"waiting for TCP peer 127.0.0.1:8007, where keyserver {TID} was asleep .* look_up_key",
         "Shorten that sleep",
     ),
+    "stopped_local_tcp_peer": (
+        "stopped",
+        f"waiting for TCP peer 127.0.0.2:8007, where keyserver {TID} was stopped by SIGSTOP",
+        "SIGCONT",
+    ),
     "silent_host": (
         "network",
         "waiting for TCP peer 192.0.2.7:8007, which has acknowledged all",
@@ -57,7 +62,11 @@ CAUSES = {
         f"waiting for a page from userfaultfd, where pager {TID} was asleep .* fetch_page",
         "Shorten that sleep",
     ),
-    "mmap_lock": ("disk", f"waiting for disk slowhdd, while monitor {TID} held mmap_lock", "slowhdd"),
+    "mmap_lock": (
+        "disk",
+        f"waiting for disk slowhdd, while monitor {TID} held mmap_lock",
+        "slowhdd",
+    ),
     "kernel_mutex": (
         "disk",
         f"waiting for disk busyhdd, while io-thread {TID} held a mutex of the kernel's",
@@ -135,7 +144,7 @@ CAUSES = {
     "hang_on_mmap_lock": (
         "disk",
         f"waiting for disk stuck, which is suspended, while monitor {TID} held mmap_lock",
-        "dmsetup resume",
+        "what suspends stuck",
     ),
 }
 # In these, a request of the guest waits too.
@@ -158,7 +167,14 @@ def longest(catalogue, scene, is_request=False):
     return next(one for one in catalogue.stalls(scene) if ("request" in one) == is_request)
 
 
+def is_in(catalogue, scene):
+    """A capture has each exit's own records, and 6.1 makes none of these until they are over."""
+    return scene != "receive_softirq" or "6.1" not in catalogue.directory.name.split("-")
+
+
 def check(catalogue, scene, is_request):
+    if not is_in(catalogue, scene):
+        pytest.skip("only a recorder that counts exits sees it on 6.1, so only the live run does")
     kind, words, advice = CAUSES[scene]
     stall = longest(catalogue, scene, is_request)
     text = kvmpt("explain", "-i", catalogue.recording, "--exit", stall["id"]).stdout
@@ -184,10 +200,12 @@ def test_holder_of_a_kernel_lock_is_known_while_the_stall_lasts(played):
     assert not longest(played, "hang_on_mmap_lock")["finished"]
 
 
-def test_list_has_what_explain_has(played):
+@pytest.mark.parametrize("kernel", CAUSE_CAPTURES)
+def test_list_has_what_explain_has(kernel, tmp_path_factory):
+    played = replayed(kernel, tmp_path_factory.getbasetemp())
     incidents = ask("stalls", played.recording)["incidents"]
-    listed = {one["id"]: one["kind"] for incident in incidents for one in incident["stalls"]}
-    assert listed == {one["id"]: one["root_cause"]["kind"] for one in stalls_in(played.recording)}
+    listed = {one["id"]: one["cause"] for incident in incidents for one in incident["stalls"]}
+    assert listed == {one["id"]: one["root_cause"]["text"] for one in stalls_in(played.recording)}
 
 
 @pytest.mark.parametrize("fault", ["delay", "drop", "drift"])
@@ -200,7 +218,7 @@ def test_faults_blame_no_innocent(kernel, fault, tmp_path_factory):
             assert not re.search("bystander|otherssd|disk fastssd", cause["text"]), (scene, cause)
             if cause["kind"] == "timer":
                 assert CAUSES[scene][0] in ("timer", "running"), (scene, cause)
-        if fault == "drift":
+        if fault == "drift" and is_in(catalogue, scene):
             assert longest(catalogue, scene)["root_cause"]["kind"] == CAUSES[scene][0], scene
 
 

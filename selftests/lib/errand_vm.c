@@ -31,7 +31,7 @@ __asm__(
     "2: cmp 0x2004, %esi\n"
     "jae 3f\n"
     "incb (%esi)\n"
-    "add $4096, %esi\n"
+    "add 0x2008, %esi\n"
     "jmp 2b\n"
     "3: movl $0, 0x2004\n"
     "jmp errand_guest\n"
@@ -65,8 +65,8 @@ pid_t start_task(const char* name, int cpu) {
     return 0;
 }
 
-void let_guest_touch(uint32_t address, uint32_t size) {
-    const uint32_t range[] = {address, address + size};
+void let_guest_touch(uint32_t address, uint32_t size, uint32_t page_size) {
+    const uint32_t range[] = {address, address + size, page_size};
     memcpy(vm->ram + TO_TOUCH, range, sizeof(range));
 }
 

@@ -26,7 +26,7 @@ void end_errands(void);
 // Returns once the thread sleeps so that no signal wakes it.
 void wait_until_stuck(pid_t thread);
 // For an errand of the vCPU: before its next exit, the guest writes to each of these pages.
-void let_guest_touch(uint32_t address, uint32_t size);
+void let_guest_touch(uint32_t address, uint32_t size, uint32_t page_size);
 
 // Returns 0 in the child, which dies with the test.
 pid_t start_task(const char* name, int cpu);

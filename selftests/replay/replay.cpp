@@ -64,7 +64,10 @@ private:
         event.time = time;
         event.pid =
             capture_.tasks.contains(event.tid) ? capture_.tasks.at(event.tid).first : capture_.vmm;
-        event.vm = event.is_entry_or_exit();
+        // The samples of I/O have numbered the VMs.
+        const auto sample = std::ranges::find(capture_.io_samples, event.pid, &IoSample::pid);
+        if (event.is_entry_or_exit())
+            event.vm = sample == capture_.io_samples.end() ? 1 : sample->vm;
         if (event.kind == Kind::exit) exit_ = event;
         if (has_guest_state_ && !vms().empty()) return listener_->on_events({&event, 1});
         // A reader that counts learns the kind of a sleep from its switch.

@@ -96,7 +96,7 @@ struct Task {
     u32 pid = 0;
     int priority = 120;  // the kernel's: deadline below 0, real-time below 100, then 120 + nice
     Limit weight;        // its cgroup
-    Limit swapped_by;    // what last pushed the memory of its cgroup out
+    Limit swapped_by;    // what last pushed its memory out
 
     [[nodiscard]] bool is_real_time() const { return priority < 100; }
 };

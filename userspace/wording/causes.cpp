@@ -94,7 +94,7 @@ constexpr auto cause_words = std::to_array<CauseWords>({
     {Root::dirty_limit, "dirty_limit", "throttled {blocker}",
      "Raise vm.dirty_bytes, or keep the VM's files where they need no writeback."},
     {Root::suspended_disk, "disk", "waiting {blocker}",
-     "Find what suspends {name}, as LVM does for a change; dmsetup resume lets it go on."},
+     "Find what suspends {name}, as LVM does for a change, and have it resumed sooner."},
     {Root::disk_queue, "disk_queue", "waiting {blocker}",
      "Give {actor} an io.max on {name}, or move one of the two to another disk."},
     {Root::snapshot_copy, "snapshot_copy", "waiting {blocker}",

@@ -70,7 +70,7 @@ static void workqueue(void) {
     run_on_vcpu(reset_device);
 }
 
-static void touch_some_pages(void) { let_guest_touch(SWAPPED_PAGES, 4 << 20); }
+static void touch_some_pages(void) { let_guest_touch(SWAPPED_PAGES, 4 << 20, 4096); }
 
 static void set_swap_delay(int milliseconds) {
     must(
@@ -79,7 +79,7 @@ static void set_swap_delay(int milliseconds) {
         milliseconds);
 }
 
-static void touch_one_page(void) { let_guest_touch(SWAPPED_PAGES, 4096); }
+static void touch_one_page(void) { let_guest_touch(SWAPPED_PAGES, 4096, 4096); }
 
 // Only the guest's memory may go.
 static void lock_vmm_in_memory(void) {
@@ -107,7 +107,7 @@ static void swapped_by_limit(void) {
 static void touch_fresh_pages(void) {
     OK(madvise(vm->ram + FRESH_PAGES, 224 << 20, MADV_HUGEPAGE));
     OK(madvise(vm->ram + FRESH_PAGES, 224 << 20, MADV_DONTNEED));
-    let_guest_touch(FRESH_PAGES, 224 << 20);
+    let_guest_touch(FRESH_PAGES, 224 << 20, 2 << 20);
 }
 
 // The emulator's slow entries count as the guest's time, and would outweigh the clearing of a small

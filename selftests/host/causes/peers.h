@@ -130,6 +130,28 @@ static void silent_host(void) { run_on_vcpu(listen_to_other_host); }
 
 static void lost_packets(void) { run_on_vcpu(ask_other_host); }
 
+// The kernel of a stopped server still acknowledges what it is sent.
+static void poll_key_server(void) {
+    const struct sockaddr_in address = address_of("127.0.0.2");
+    const int server = (int)OK(socket(AF_INET, SOCK_STREAM, 0));
+    OK(bind(server, (const void*)&(struct sockaddr_in){AF_INET, 0, address.sin_addr},
+            sizeof(address)));
+    OK(connect(server, (const void*)&address, sizeof(address)));
+    // The kernel dates what is sent and heard by its ticks.
+    usleep(20000);
+    OK(write(server, buffer, 1));
+    OK(poll((struct pollfd[]){{eventfd(0, 0), POLLIN}, {server, POLLIN}}, 2, STALL_MS));
+    close(server);
+}
+
+static void stopped_local_tcp_peer(void) {
+    const struct sockaddr_in address = address_of("127.0.0.2");
+    const pid_t server = start_server("keyserver", &address, sizeof(address), false);
+    freeze(server);
+    run_on_vcpu(poll_key_server);
+    finish(server, SIGKILL);
+}
+
 static void answer_fuse(int device, uint64_t request, const void* answer, size_t size) {
     struct fuse_out_header header = {sizeof(header) + size, answer ? 0 : -ENOSYS, request};
     OK(writev(device, (struct iovec[]){{&header, sizeof(header)}, {(void*)answer, size}}, 2));
@@ -195,7 +217,7 @@ static void touch_absent_page(void) {
         _exit(ioctl(faults, UFFDIO_COPY,
                     &(struct uffdio_copy){page.start, (uintptr_t)buffer, page.len}));
     }
-    let_guest_touch(FIRST_FREE_PAGE, 4096);
+    let_guest_touch(FIRST_FREE_PAGE, 4096, 4096);
 }
 
 static void slow_pager(void) { run_on_vcpu(touch_absent_page); }

@@ -36,7 +36,7 @@ struct sock {
     struct socket* sk_socket;
 };
 
-// Each of these two begins with its sock.
+// Each of these three begins with its sock.
 struct unix_sock {
     struct sock* peer;
     struct unix_address {
@@ -47,8 +47,14 @@ struct unix_sock {
     }* addr;
 };
 
+struct inet_connection_sock {
+    struct {
+        __u32 lrcvtime;
+    } icsk_ack;
+};
+
 struct tcp_sock {
-    __u32 write_seq, snd_una, snd_wnd;
+    __u32 write_seq, snd_una, snd_wnd, lsndtime;
 };
 
 struct socket {

@@ -115,11 +115,13 @@ static __always_inline __u8 delivery_of(struct sock* sock) {
     return BPF_CORE_READ(tcp, snd_wnd) ? PROBE_UNACKNOWLEDGED : PROBE_NO_ROOM;
 }
 
-// Whether the other end has yet to take what this one last sent.
+// Whether the other end has yet to take, or over TCP to answer, what this one last sent.
 static __always_inline bool is_owed(struct sock* sock) {
     const struct sock* peer = peer_of(sock);
     if (is_unix(sock)) return BPF_CORE_READ(peer, sk_receive_queue.qlen);
-    return is_tcp(sock) && delivery_of(sock) != PROBE_ACKNOWLEDGED;
+    const __u32 sent = BPF_CORE_READ((struct tcp_sock*)sock, lsndtime);
+    const __u32 heard = BPF_CORE_READ((struct inet_connection_sock*)sock, icsk_ack.lrcvtime);
+    return is_tcp(sock) && (delivery_of(sock) != PROBE_ACKNOWLEDGED || (__s32)(sent - heard) > 0);
 }
 
 // Either end may have the name.

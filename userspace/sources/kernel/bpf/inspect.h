@@ -160,7 +160,7 @@ struct polling {
     __u32 count, owed;
 };
 
-// Of several descriptors, it can be told only if a single one has sent what has not been taken.
+// Of several descriptors, it can be told only if a single one is owed something.
 static long look_at_polled(__u64 index, void* context) {
     struct polling* polling = context;
     struct task_struct* task = (struct task_struct*)inspected;

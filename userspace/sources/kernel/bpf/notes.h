@@ -20,6 +20,20 @@ struct folio {
     unsigned char _folio_order;
 };
 
+struct anon_vma {
+    struct rb_root_cached {
+        struct rb_node* rb_leftmost;
+    } rb_root;
+};
+
+struct anon_vma_chain {
+    struct vm_area_struct {
+        struct mm_struct* vm_mm;
+    }* vma;
+    struct rb_node {
+    } rb;
+};
+
 struct obj_cgroup {
     struct mem_cgroup* memcg;
 };
@@ -54,7 +68,7 @@ static struct freeze {
     struct probe_actor freezer, parent;
 } freezes[256];
 
-// By the cgroup whose memory went.
+// By the pid whose memory went; for shared memory, by its cgroup.
 static struct swapping {
     __u64 victim, cgroup, limits[2];
     __u32 controller;
@@ -167,6 +181,14 @@ static __always_inline void note_service(struct request* request) {
     if (ticks && ticks <= request->timeout) __sync_fetch_and_add(&known->service_ticks, ticks);
 }
 
+// A later page of a folio has bit 0 set in its second word. The rest is the folio's address, or in
+// newer kernels a mask that gives it.
+static __always_inline const struct folio* folio_of(__u64 page) {
+    const __u64 head = word_at(page + sizeof(void*));
+    if (!(head & 1)) return (struct folio*)page;
+    return (struct folio*)(head >> 32 == ~0U ? page & head : head - 1);
+}
+
 static __always_inline __u64 key_of_file(__u64 device, __u64 inode) { return device << 32 ^ inode; }
 
 // What the kernel writes back is the load of whoever dirtied it.
@@ -189,7 +211,7 @@ int BPF_PROG(note_bio, struct bio* bio) {
         if (load) name_actor(&load->who, task);
         return 0;
     }
-    const struct folio* folio = (struct folio*)BPF_CORE_READ(bio, bi_io_vec, bv_page);
+    const struct folio* folio = folio_of((__u64)BPF_CORE_READ(bio, bi_io_vec, bv_page));
     const struct inode* inode = BPF_CORE_READ(folio, mapping, host);
     const __u64 file =
         inode ? key_of_file(BPF_CORE_READ(inode, i_sb, s_dev), BPF_CORE_READ(inode, i_ino)) : 0;
@@ -269,6 +291,16 @@ static __always_inline __u64 memory_cgroup_of(struct folio* folio) {
     return (__u64)BPF_CORE_READ((struct obj_cgroup*)charged, memcg);
 }
 
+// Of an anonymous page; else 0.
+static __always_inline __u64 owner_of(struct folio* folio) {
+    const __u64 mapping = (__u64)BPF_CORE_READ(folio, mapping), anonymous = 1;
+    if (mapping % 4 != anonymous || !bpf_core_field_exists(struct anon_vma_chain, rb)) return 0;
+    const struct anon_vma* areas = (struct anon_vma*)(mapping - anonymous);
+    const __u64 first = (__u64)BPF_CORE_READ(areas, rb_root.rb_leftmost);
+    const struct anon_vma_chain* link = HOLDER_OF(first, struct anon_vma_chain, rb);
+    return BPF_CORE_READ(link, vma, vm_mm, owner, tgid);
+}
+
 // It runs in whoever reclaims. Only madvise() does that without a scan of its own.
 SEC("raw_tp/mm_vmscan_write_folio")
 int BPF_PROG(note_swap_out, struct folio* folio) {
@@ -276,7 +308,8 @@ int BPF_PROG(note_swap_out, struct folio* folio) {
     const __u64 state = (__u64)BPF_CORE_READ(task, reclaim_state);
     const struct scan_control* scan = HOLDER_OF(state, struct scan_control, reclaim_state);
     const struct mem_cgroup* limited = BPF_CORE_READ(scan, target_mem_cgroup);
-    struct swapping why = {memory_cgroup_of(folio), .controller = PROBE_HOST_MEMORY};
+    struct swapping why = {owner_of(folio) ?: memory_cgroup_of(folio),
+                           .controller = PROBE_HOST_MEMORY};
     if (!state || BPF_CORE_READ_BITFIELD_PROBED(scan, proactive)) {
         why.controller = PROBE_RECLAIMER;
         BPF_CORE_READ_INTO(&why.limits, task, group_leader, comm);
@@ -292,7 +325,8 @@ int BPF_PROG(note_swap_out, struct folio* folio) {
 }
 
 static __always_inline __u64 swapping_cgroup(struct task_struct* task) {
-    const __u64 victim = (__u64)memory_state_of(task);
+    __u64 victim = task->tgid;
+    if (swapping_of(victim)->victim != victim) victim = (__u64)memory_state_of(task);
     const struct swapping* why = swapping_of(victim);
     if (why->victim != victim || !why->controller) return 0;
     return describe_cgroup((struct cgroup*)why->cgroup, why->controller, why->limits[0],
