@@ -30,7 +30,7 @@ __asm__(
     "mov 0x2000, %esi\n"
     "2: cmp 0x2004, %esi\n"
     "jae 3f\n"
-    "incb (%esi)\n"
+    "movb $1, (%esi)\n"
     "add 0x2008, %esi\n"
     "jmp 2b\n"
     "3: movl $0, 0x2004\n"

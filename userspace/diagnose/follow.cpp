@@ -4,7 +4,7 @@
 #include <csignal>
 #include <functional>
 
-#include "diagnose/sightings.h"
+#include "diagnose/sleeps.h"
 
 namespace kvmpt {
 namespace {
@@ -13,8 +13,6 @@ using Hops = std::vector<Hop>;
 
 // Past these, time counts as unknown.
 constexpr size_t deepest = 12, most_hops = 1000, most_siblings = 200;
-// Of events and stacks looked at. Only a damaged file comes near it.
-constexpr size_t most_steps = 50'000'000;
 constexpr size_t most_signals = 6, most_threads_listed = 100;
 
 struct Part {
@@ -239,56 +237,10 @@ private:
         return way;
     }
 
-    // Null if none of that kind and user call site fits.
-    const Stack* nearest_stack(u32 tid, const StackEvent& wanted, const auto& fits) {
-        steps_ += timeline_.thread(tid).stacks.size();
-        if (steps_ > most_steps) return nullptr;
-        const Stack* nearest = nullptr;
-        u64 least_distance = forever;
-        for (const StackEvent& event : timeline_.thread(tid).stacks) {
-            const Stack& stack = timeline_.stacks[event.stack];
-            const u64 distance = std::min(event.time - wanted.time, wanted.time - event.time);
-            if (event.kind != wanted.kind || event.site.user != wanted.site.user) continue;
-            if (distance >= least_distance || !fits(event, stack)) continue;
-            nearest = &stack;
-            least_distance = distance;
-        }
-        return nearest;
-    }
-
-    // A sleep's two halves are often taken at different times.
-    Stack stack_of_sleep(u32 tid, CallSite site, u64 time) {
-        const StackEvent wanted{time, StackEvent::Kind::sleep, site};
-        const auto has_kernel_half = [&](const StackEvent& event, const Stack& stack) {
-            return event.site == site && !stack.kernel.empty();
-        };
-        // A limit may have been lifted by the time of the wake-up.
-        const Stack* kernel = nearest_stack(tid, wanted, [&](auto& event, const Stack& stack) {
-            return has_kernel_half(event, stack) && stack.memory.kind != Limit::Kind::none;
-        });
-        if (!kernel) kernel = nearest_stack(tid, wanted, has_kernel_half);
-        // The registers alone give the innermost function.
-        const auto has_callers = [](auto&, const Stack& stack) { return stack.user.size() > 1; };
-        Stack whole = kernel ? *kernel : Stack();
-        if (const Stack* user = nearest_stack(tid, wanted, has_callers)) whole.user = user->user;
-        return whole;
-    }
-
-    // The kernel moves its stack at random for each system call, so one sleep has hundreds of call
-    // sites there. Those whose stacks are alike get one key.
-    size_t stack_key_of(u32 tid, const Span& span) {
-        const auto [known, is_new] = key_by_site_.try_emplace({tid, span.site});
-        if (!is_new) return known->second;
-        Stack stack = stack_of_sleep(tid, span.site, span.when.end);
-        stack.user = {{.offset = span.site.user}};
-        known->second = key_by_stack_.try_emplace(stack, key_by_stack_.size()).first->second;
-        return known->second;
-    }
-
     // Different callers can share a call site, so a hop has the stack of its longest sleep.
     void choose_stack(Hop& hop, const Span& span, Interval when) {
         if (hop.samples.empty() ? hop.count > 1 : hop.samples[0].time >= when.length()) return;
-        const Stack stack = stack_of_sleep(hop.tid, span.site, when.end);
+        const Stack stack = sleeps_.stack_of_sleep(hop.tid, span.site, when.end);
         if (stack != Stack()) hop.samples = {{index_of(stack), when.length()}};
     }
 
@@ -296,54 +248,12 @@ private:
         way.kind = Hop::Kind::asleep;
         way.tid = tid;
         way.sleep = sleep_of(span);
-        way.stack_key = stack_key_of(tid, span);
+        way.stack_key = sleeps_.stack_key_of(tid, span);
         if (tid == stall_.tid && way.sleep == Hop::Sleep::futex && first_signal_ < when.begin)
             way.other = chain_.signals.front().tid;
         Hop& hop = charge(into, std::move(way), when);
         if (hop.kind == Hop::Kind::asleep) choose_stack(hop, span, when);
         return hop;
-    }
-
-    // A sleep that nobody looked into is taken to be like the stall's others at its call site.
-    Blocker sighted_in(u32 tid, const Span& span) {
-        const Resource thread{Resource::Kind::thread, tid, timeline_.thread(tid).task.pid};
-        const std::vector<Sighting>& sightings = find_or_empty(timeline_.sightings, thread);
-        steps_ += sightings.size();
-        const auto is_own = [&](const Sighting& one) { return one.switches == span.switches; };
-        if (std::ranges::any_of(sightings, is_own) ||
-            span.state == ThreadState::asleep_on_kernel_lock)
-            return usual_blocker(sightings, is_own);
-        Blocker usual = usual_at_site(tid, span, sightings);
-        // One call site serves all of a VM's disks.
-        const std::string& ender = find_or_empty(timeline_.names, span.ended_by);
-        const bool is_of_other_disk =
-            end_of(span) == Hop::End::disk && ender != usual.name && ender != usual.detail;
-        return is_of_other_disk && usual.kind != Blocker::Kind::snapshot_copy ? Blocker() : usual;
-    }
-
-    Blocker usual_at_site(u32 tid, const Span& span, const std::vector<Sighting>& sightings) {
-        const auto [known, is_new] = blocker_by_site_.try_emplace({tid, span.site, span.state});
-        if (!is_new) return known->second;
-        const std::vector<std::string> stack = stack_of_sleep(tid, span.site, span.when.end).kernel;
-        return known->second = usual_blocker(sightings, [&](const Sighting& one) {
-                   if (one.state != span.state || one.site.user != span.site.user ||
-                       one.time < whole_.begin)
-                       return false;
-                   return one.site == span.site ||
-                          (!stack.empty() &&
-                           stack_of_sleep(tid, one.site, one.time).kernel == stack);
-               });
-    }
-
-    // The scheduler's events know these two of even the shortest sleep.
-    Blocker blocker_of(u32 tid, const Span& span) {
-        Blocker sighted = sighted_in(tid, span);
-        const std::string& name = find_or_empty(timeline_.names, span.on);
-        if (sighted.kind != Blocker::Kind::none) return sighted;
-        if (span.on.kind == Resource::Kind::kernel_lock) return {Blocker::Kind::kernel_lock, name};
-        if (span.on.kind == Resource::Kind::frozen_files)
-            return {Blocker::Kind::frozen_files, name};
-        return {};
     }
 
     // A local peer's packet is received on its sender's CPU.
@@ -355,7 +265,7 @@ private:
     void add_sleep(u32 tid, const Span& span, Hops& into) {
         Hop way{.end = end_of(span),
                 .name = find_or_empty(timeline_.names, span.ended_by),
-                .blocker = blocker_of(tid, span)};
+                .blocker = sleeps_.blocker_of(tid, span)};
         if (is_ended_by_peer(span, way.blocker)) way.end = Hop::End::task;
         Hop& hop = charge_sleep(tid, span, way, span.when, into);
         const u32 holder = hop.sleep == Hop::Sleep::lock ? 0 : hop.blocker.holder;
@@ -366,7 +276,7 @@ private:
 
     // Whoever releases the lock has held it since the one before did, be it to another waiter.
     void add_wait_for_lock(u32 tid, Span span, Hops& into) {
-        const Blocker lock = blocker_of(tid, span);
+        const Blocker lock = sleeps_.blocker_of(tid, span);
         for (const Hold& hold : holders(span.on, span.when)) {
             const bool is_guess = !hold.tid && lock.detail == last_reader;
             u32 holder = hold.tid.value_or(lock.holder ? lock.holder : span.holder);
@@ -451,7 +361,8 @@ private:
             if (signal.count > 1) continue;
             first_signal_ = std::min(first_signal_, sent.time);
             const StackEvent wanted{sent.time, StackEvent::Kind::signal, sent.site};
-            if (const Stack* stack = nearest_stack(sent.tid, wanted, [](auto&...) { return true; }))
+            if (const Stack* stack =
+                    sleeps_.nearest_stack(sent.tid, wanted, [](auto&...) { return true; }))
                 signal.samples.push_back({index_of(*stack)});
             if (is_new_thread) follow(sent.tid, whole_.within({sent.time, forever}), signal.behind);
             // Such as the time after the thread's end.
@@ -529,11 +440,9 @@ private:
     Chain chain_;
     Interval whole_;
     std::vector<u32> path_;  // the threads that wait for the one being followed, and that one
-    std::map<std::pair<u32, CallSite>, size_t> key_by_site_;
-    std::map<Stack, size_t> key_by_stack_;
-    std::map<std::tuple<u32, CallSite, ThreadState>, Blocker> blocker_by_site_;
     std::map<Stack, u32> stack_indices_;
     size_t hop_count_ = 0, steps_ = 0;
+    Sleeps sleeps_{timeline_, stall_.without_idle_ends().begin, steps_};
     u64 first_signal_ = forever;
 };
 
