@@ -91,6 +91,7 @@ static void record_catalogue(struct scene* in, const char* options) {
     move_to_cpu(0, RECORDERS_CPU);
     start_recorder(in, options);
     move_to_cpu(0, MAIN_CPU);
+    wait_until_named("db2");
     play_catalogue();
     stop_recorder(in, SIGINT);
     clear_host(bystander);

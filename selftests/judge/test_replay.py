@@ -28,6 +28,12 @@ def is_true_as_far_as_it_goes(cause, scene):
     """An interrupt is known only by its end. Until then, the interrupted task has the CPU."""
     if scene == "long_interrupt" and "behind catalogue_test" in cause["text"]:
         return True
+    # Only the signal that began a pause tells what that was for.
+    if CAUSES[scene][1].startswith("paused") and cause["text"] == "paused by its VMM":
+        return True
+    # Until its timer has woken it, all that is known of the reader is that it does not read.
+    if scene == "write_to_full_pipe" and cause["kind"] == "peer":
+        return " reader " in cause["text"]
     return cause["kind"] in {CAUSES[scene][0], *NO_BLAME} and "bystander" not in cause["text"]
 
 

@@ -84,6 +84,10 @@ Scope Sampler::prepare_excerpt(const Case& one, u64 now) {
         if (wait.tid && snapshots_[wait.pid] < stall.begin)
             snapshots_[wait.pid] = source_.snapshot(wait.pid);
 
+    // A recorder that was held up has not yet seen the weight of the vCPU's cgroup.
+    if (!hangs && 2 * stall.split[Phase::waiting] > stall.latency())
+        source_.probes().snapshot_states(stall.pid, stall.tid);
+
     // The probes saw nothing from before the recorder started.
     const Interval covered{std::max(stall.storm() ? one.sampled_since : stall.begin, started_),
                            stall.end};

@@ -44,7 +44,13 @@ Cause own_reason_of_vmm(const Diagnosis& diagnosis) {
 
 Cause reason_for(const Hop& signal, const Diagnosis& diagnosis) {
     const auto shows = [&](Trait trait) { return diagnosis.evidence.shows(signal, trait); };
-    if (shows(Trait::makes_snapshot)) return {Cause::Kind::pause_for_snapshot};
+    // The signal's own stack may be missing.
+    const auto goes_on_with_snapshot = [&](const Hop& hop) {
+        return diagnosis.evidence.shows(hop, Trait::makes_snapshot);
+    };
+    if (shows(Trait::makes_snapshot) ||
+        (signal.samples.empty() && std::ranges::any_of(signal.behind, goes_on_with_snapshot)))
+        return {Cause::Kind::pause_for_snapshot};
     if (shows(Trait::dumps_memory)) return {Cause::Kind::pause_for_dump};
     // The migration's functions are not exported, but besides the main thread and the vCPUs' own,
     // only its thread pauses a VM.

@@ -33,7 +33,9 @@ void storm(Trail& trail) {
     const auto without_guest = [](double share, const Diagnosis& diagnosis) {
         return share * (1 - diagnosis.share_of(diagnosis.stall.storm()->guest_time));
     };
-    const bool is_own_run = trail.is_vcpus_own() && trail.hop().kind == Hop::Kind::running;
+    const Hop::Kind state = trail.hop().kind;
+    const bool is_own_run =
+        trail.is_vcpus_own() && (state == Hop::Kind::running || state == Hop::Kind::unknown);
     if (is_own_run && trail.diagnosis.stall.storm())
         trail.blame({.kind = kind_of_storm(trail), .scale_share = without_guest});
 }

@@ -163,12 +163,14 @@ int BPF_PROG(on_signal, int signal, void* information, struct task_struct* task)
 
 static __always_inline void sample(void* hook, struct context* context, __u64 now) {
     struct task_struct* current = bpf_get_current_task_btf();
-    if (!is_sampled(current->tgid, now)) return;
-    tell_cgroup(current, PROBE_IN_GROUP);
     // KVM leaves this flag set for the interrupts that follow an exit, and for their softirqs.
-    if ((current->flags & PF_VCPU) && !in_softirq(context)) return;
+    const bool is_vcpus = current->flags & PF_VCPU;
+    const bool is_asked_for = is_sampled(current->tgid, now);
+    if (is_asked_for) tell_cgroup(current, PROBE_IN_GROUP);
+    // A long softirq can hold up the recorder too, so it is sampled unasked.
+    if (is_vcpus ? !in_softirq(context) : !is_asked_for) return;
     if (!is_sample_due(&context->samples, current->pid, now, sample_period)) return;
-    capture(hook, current, PROBE_SAMPLE, KERNEL_STACK | USER_STACK);
+    capture(hook, current, PROBE_SAMPLE, KERNEL_STACK | (is_asked_for ? USER_STACK : 0));
 }
 
 static __always_inline void begin_handler(struct context* context, struct purpose purpose,
@@ -356,8 +358,8 @@ int snapshot_thread(struct bpf_iter__task* step) {
             capture(step, task, PROBE_SLEEP, KERNEL_STACK | USER_STACK | MUTEX | UNLIMITED);
     } else if (!task->on_cpu) {
         describe_wait_for_cpu(task, &event);
-        tell_cgroup(task, PROBE_IN_GROUP);
     }
+    if (snapshot_only_of || event.state == PROBE_READY) tell_cgroup(task, PROBE_IN_GROUP);
     if (event.switches == (__u16)switches_of(task)) add_event(&event);
     if (!snapshot_has_stacks) return 0;
     const struct probe_thread thread = {event.tid, own_tid_of(task)};

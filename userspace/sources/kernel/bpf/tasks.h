@@ -103,7 +103,8 @@ static __noinline void tell_cgroup(struct task_struct* task, __u32 type) {
     struct probe_event event = {};
     begin_event(&event, type, task);
     const __u64 key = (__u64)type << 56 | event.tid;
-    if (!is_news(key, event.time)) return;
+    // One that ends has left its cgroup.
+    if ((task->flags & PF_EXITING) || !is_news(key, event.time)) return;
     note_taken(key, event.time);
     event.standing.object = type == PROBE_IN_GROUP ? weighing_cgroup(task) : swapping_cgroup(task);
     if (event.standing.object) add_event(&event);
