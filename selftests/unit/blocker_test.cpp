@@ -155,6 +155,19 @@ TEST_F(Blockers, IdleThreadOfAPeerLeadsNowhere) {
               "peer: waiting on Unix socket /run/tpm, where a task (tid 300) was asleep");
 }
 
+TEST_F(Blockers, NiceValueIsThatOfTheWait) {
+    const auto tell_priority = [&](u64 time, u32 priority) {
+        probes.events.push_back(
+            {.time = time, .tid = vcpu, .pid = vmm, .detail = priority, .type = PROBE_IN_GROUP});
+    };
+    switch_on(vcpu, 1000, vcpu, PROBE_READY, stranger);
+    tell_priority(2000, 139);
+    tell_priority(end_of_stall - 10, 120);
+    switch_on(vcpu, end_of_stall, stranger, PROBE_READY, vcpu);
+    EXPECT_EQ(told(end_of_stall),
+              "neighbour: waiting for a CPU behind a task (tid 300), as it runs at nice 19");
+}
+
 TEST(Loads, OnlyTwoThirdsMakeACulprit) {
     const u64 now = monotonic_now();
     const auto heaviest = [&](const std::vector<probe_load>& loads) {

@@ -139,7 +139,7 @@ TEST(Format, NotesStay) {
          R"("resources":[[[14,34,35],[[36,37,38,[39]]]]],"sightings":[],)"
          R"("stacks":[{"kernel":["a"],"memory":{"amount":0,"cgroup":"","kind":0,"period":0,"weights":[]},"user":[[0,44]]}],)"
          R"("threads":[[8,{"events":[[11,2,7,12,13,[14,15],[5,16,17],[11,18]]],"interrupts":[[19,20,[8,21]]],)"
-         R"("known_since":25,"stacks":[[22,2,[23,24]]],"swapped_by":[],"task":{"pid":9,"priority":10},"weight":[]}]]}}})"}};
+         R"("known_since":25,"stacks":[[22,2,[23,24]]],"swapped_by":[],"task":{"pid":9,"priority":10},"weights":[]}]]}}})"}};
     for (const auto& [note, text] : notes) {
         EXPECT_EQ(encode_note(note), text);
         EXPECT_EQ(encode_note(decode_note(text)), text);

@@ -416,6 +416,19 @@ private:
                is_notable_part(hop.time, chain_.time());
     }
 
+    // Raising a weight is what ends many a stall, so that of its middle counts.
+    [[nodiscard]] Task task_of(u32 tid) const {
+        const Timeline::Thread& thread = timeline_.thread(tid);
+        CpuWeight weight = thread.weights.empty() ? CpuWeight() : thread.weights.front();
+        for (const CpuWeight& one : thread.weights)
+            if (one.time <= whole_.begin + whole_.length() / 2) weight = one;
+        const bool has_nice_value =
+            !thread.task.is_real_time() && !Task{0, weight.priority}.is_real_time();
+        return {thread.task.pid, has_nice_value ? weight.priority : thread.task.priority,
+                find_or_empty(timeline_.limits, weight.cgroup),
+                find_or_empty(timeline_.limits, thread.swapped_by)};
+    }
+
     void complete(Hop& hop) {
         if (hop.kind == Hop::Kind::running && hop.tid) add_samples(hop);
         if (hop.kind == Hop::Kind::asleep && !hop.samples.empty()) hop.samples[0].time = hop.time;
@@ -424,13 +437,8 @@ private:
         coarsen(hop.spans, hop.time, whole_.length());
         for (const u32 tid : {hop.other, hop.blocker.actor.pid})
             if (tid) reach({Resource::Kind::thread, tid}, {forever, 0});
-        for (const u32 tid : {hop.tid, hop.other}) {
-            if (!tid) continue;
-            const Timeline::Thread& thread = timeline_.thread(tid);
-            chain_.tasks[tid] = {thread.task.pid, thread.task.priority,
-                                 find_or_empty(timeline_.limits, thread.weight),
-                                 find_or_empty(timeline_.limits, thread.swapped_by)};
-        }
+        for (const u32 tid : {hop.tid, hop.other})
+            if (tid) chain_.tasks[tid] = task_of(tid);
     }
 
     const Stall& stall_;

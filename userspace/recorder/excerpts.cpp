@@ -87,7 +87,8 @@ private:
         Timeline::Thread& copy =
             into_.threads[tid] = {.task = live.task, .known_since = live.known_since};
         if (when.begin > when.end) return;  // it is only named
-        copy.weight = stored(live.weight);
+        copy.weights = live.weights;
+        for (CpuWeight& weight : copy.weights) weight.cgroup = stored(weight.cgroup);
         copy.swapped_by = stored(live.swapped_by);
         copy_sightings({Resource::Kind::thread, tid, live.task.pid}, when);
         for (ThreadEvent event : live_.events_around(tid, when)) {

@@ -92,6 +92,13 @@ struct ResourceEvent {
     CallSite site;
 };
 
+// What gave a thread its share of the CPU, from this time on.
+struct CpuWeight {
+    u64 time = 0;
+    Resource cgroup;
+    int priority = 0;  // 0 if it is not known
+};
+
 // A look at a wait that was under way. Looks that saw the same are joined.
 struct Sighting {
     u64 time = 0, since = 0;  // the last look, and the one before the first

@@ -37,7 +37,8 @@ struct Timeline {
         std::vector<LongInterrupt> interrupts;
         std::vector<StackEvent> stacks;
         u64 known_since = 0;
-        Resource weight, swapped_by;  // among the limits
+        std::vector<CpuWeight> weights;
+        Resource swapped_by;  // among the limits
     };
 
     std::unordered_map<u32, Thread> threads;

@@ -138,7 +138,7 @@ private:
         const bool is_guests =
             find_wait({Purpose::page}) ||
             diagnosis_.evidence.shows(*path_[reader], Trait::resolves_guest_fault);
-        const std::string text = is_guests ? ", to swap in guest memory" : ", to swap in";
+        std::string text = is_guests ? ", to swap in guest memory" : ", to swap in";
         const Limit why =
             diagnosis_.evidence.chain->task(is_guests ? path_.front()->tid : path_[reader]->tid)
                 .swapped_by;

@@ -195,9 +195,7 @@ void KernelSource::take(probe_event event) {
                              event.detail * microsecond,
                              {Resource::Kind::handler, event.standing.object}});
             break;
-        case PROBE_IN_GROUP:
-            thread_of(event.tid).weight = {Resource::Kind::cgroup, event.standing.object};
-            break;
+        case PROBE_IN_GROUP: add_weight(event); break;
         case PROBE_SWAPPED:
             thread_of(event.tid).swapped_by = {Resource::Kind::cgroup, event.standing.object};
             break;
@@ -205,6 +203,17 @@ void KernelSource::take(probe_event event) {
     }
     if (event.state == PROBE_THROTTLED) throttlings_[event.pid] = event.time;
     if (++entries_ > most_entries) trim();
+}
+
+void KernelSource::add_weight(const probe_event& event) {
+    constexpr size_t most_weights = 16;
+    const CpuWeight now{
+        event.time, {Resource::Kind::cgroup, event.standing.object}, int(event.detail)};
+    std::vector<CpuWeight>& all = thread_of(event.tid).weights;
+    if (!all.empty() && all.back().cgroup == now.cgroup && all.back().priority == now.priority)
+        return;
+    if (all.size() >= most_weights) all.erase(all.begin());
+    all.push_back(now);
 }
 
 void KernelSource::add_page_event(const probe_event& event) {

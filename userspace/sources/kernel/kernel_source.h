@@ -60,6 +60,7 @@ private:
     void add_wake_up(const probe_event& event);
     void add_signal(const probe_event& event);
     void add_sighting(const Resource& of, Sighting sighting);
+    void add_weight(const probe_event& event);
     void add_page_event(const probe_event& event);
     void set_known_since(u64 time);
     void forget_events_before(u64 time, const std::set<u32>& kept_pids);

@@ -214,6 +214,7 @@ static __always_inline void find_descriptor(struct task_struct* task) {
         case PPOLL:
             if (polling.count <= MOST_POLLED) bpf_loop(polling.count, look_at_polled, &polling, 0);
             break;
+        default: break;
     }
 }
 
@@ -239,7 +240,7 @@ static __always_inline bool take_limit(const struct throtl_grp* group, __u64 is_
 
 // Each step is a policy of one level, from the task's own cgroup up.
 static long look_for_limit(__u64 step, void* context) {
-    const struct blkcg_gq** level = context;
+    const struct blkcg_gq** level = (const struct blkcg_gq**)context;
     const struct blkcg_gq* link = *level;
     if (!link) return 1;
     const __u64 policies = (__u64)link + bpf_core_field_offset(struct blkcg_gq, pd);
@@ -261,7 +262,7 @@ static long look_at_disk_of_cgroup(__u64 step, void* context) {
     if (!*node) return 1;
     const struct blkcg_gq* link = HOLDER_OF(*node, struct blkcg_gq, blkcg_node);
     const __u32 disk = number_of(BPF_CORE_READ(link, q, disk));
-    bpf_loop(PROBE_CGROUP_LEVELS * MOST_POLICIES, look_for_limit, &link, 0);
+    bpf_loop(PROBE_CGROUP_LEVELS * MOST_POLICIES, look_for_limit, (void*)&link, 0);
     // A limit may be on a disk below, so any other is kept until that of its own is found.
     return limited_group && clues.limited_disk == disk && disk == clues.disk;
 }
@@ -272,7 +273,7 @@ static long look_at_cgroup_of_disk(__u64 step, void* context) {
     if (!node[0] || node[0] == node[1]) return 1;
     const struct blkcg_gq* link = HOLDER_OF(node[0], struct blkcg_gq, q_node);
     const __u64 earlier = limited_group;
-    bpf_loop(MOST_POLICIES, look_for_limit, &link, 0);
+    bpf_loop(MOST_POLICIES, look_for_limit, (void*)&link, 0);
     // Of several, nothing tells which.
     if (earlier && earlier != limited_group) clues.limited_disk = 0;
     clues.is_anothers_limit = true;

@@ -25,7 +25,8 @@ enum probe_event_type {
     PROBE_LONG_HANDLER,  // it ends now; object: its function; detail: its microseconds
     PROBE_PAGE_ASKED,    // tid: the vCPU; object: a key for the page
     PROBE_PAGE_FETCHED,  // tid: KVM's worker; object: that key
-    PROBE_IN_GROUP,      // object: the cgroup that gives `tid` its share of the CPU
+    PROBE_IN_GROUP,      // object: the cgroup that gives `tid` its share of the CPU; detail: its
+                         // priority
     PROBE_SWAPPED,       // object: what last pushed the memory of `tid` out, as a cgroup
 };
 

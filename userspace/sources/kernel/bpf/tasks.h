@@ -100,7 +100,7 @@ static __always_inline void begin_event(struct probe_event* event, __u8 type,
 
 // Both cgroups change rarely, so they are told of only now and then.
 static __noinline void tell_cgroup(struct task_struct* task, __u32 type) {
-    struct probe_event event = {};
+    struct probe_event event = {.detail = task->prio};
     begin_event(&event, type, task);
     const __u64 key = (__u64)type << 56 | event.tid;
     // One that ends has left its cgroup.
