@@ -13,7 +13,7 @@ from programs import KVMPT, TOOLS, TOP, ask, is_debug, kvmpt, run, walk
     "kind, words, root",
     [
         ("vmm", "disk_write_sector", "in the VMM, in disk_write_sector"),
-        ("page_fault", "host page fault", "timer, in serve_faults of pager .* host page fault"),
+        ("page_fault", "host page fault", "userfaultfd, where pager .* serve_faults.* page fault"),
         ("waiting", "behind hog", "behind hog"),
         ("interrupt", "slow_nic_interrupt", "host interrupt, in slow_nic_interrupt"),
         ("lock", "serial_lock_device", "timer, in hold_lock of iothread .* with a lock held"),

@@ -113,11 +113,8 @@ std::string name_of(const Party& party, const Facts& facts) {
         default: return "something unknown";
     }
     const auto found = facts.task_names.find(party.tid);
-    std::string name = found == facts.task_names.end() ? "a task" : found->second;
-    // /proc adds the workqueue that it served at some other time.
-    if (name.starts_with("kworker/") && !name.starts_with("kworker/R"))
-        name = name.substr(0, name.find_first_of("+-"));
-    return fmt::format("{} (tid {})", name, party.tid);
+    return fmt::format("{} (tid {})", found == facts.task_names.end() ? "a task" : found->second,
+                       party.tid);
 }
 
 std::string name_of(const Absence& absence, const Facts& facts) {
