@@ -90,7 +90,9 @@ struct Cause {
     // From a hop of the vCPU's to the last one; of several ways there, the longest.
     std::vector<const Hop*> path;
 
-    [[nodiscard]] bool is_storm() const { return kind == Kind::storm || kind >= Kind::other_storm; }
+    [[nodiscard]] bool is_storm() const {
+        return kind == Kind::storm || (kind >= Kind::other_storm && kind <= Kind::memory_faults);
+    }
 };
 
 // Puts each hop of the chain to the rules. The longest first; they add up to the chain's time.

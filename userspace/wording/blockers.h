@@ -8,7 +8,7 @@ namespace kvmpt {
 
 // Like "backup (pid 12)" or "VM db2".
 std::string actor_text(const Diagnosis& diagnosis, const Actor& actor);
-// To follow "waiting", like "for an answer on Unix socket /run/tpm". Empty for a kernel lock.
+// To follow "waiting", or "throttled", like "on Unix socket /run/tpm". Empty for a kernel lock.
 std::string blocker_text(const Diagnosis& diagnosis, const Blocker& blocker);
 // What to change, where the blocker says more than the cause's kind does; or else empty.
 std::string blocker_advice(const Diagnosis& diagnosis, const Blocker& blocker);

@@ -54,6 +54,11 @@ struct bio {
 
 #pragma clang attribute pop
 
+// By plain loads, so only for a pointer that the verifier knows.
+static __always_inline __u32 quick_number_of(struct gendisk* disk) {
+    return disk->major << 20 | disk->first_minor;
+}
+
 static __always_inline __u32 number_of(struct gendisk* disk) {
     return BPF_CORE_READ(disk, major) << 20 | BPF_CORE_READ(disk, first_minor);
 }

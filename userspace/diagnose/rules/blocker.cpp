@@ -21,6 +21,11 @@ std::optional<Cause> cause_on_stack(const Trail& trail) {
 
 }  // namespace
 
+Cause cause_of_disk(const std::string& name, const std::string& on_top) {
+    return {
+        .kind = Cause::Kind::disk, .name = name, .blocker = {Blocker::Kind::disk, name, on_top}};
+}
+
 std::optional<Cause> cause_of(const Blocker& blocker, const Diagnosis& diagnosis) {
     using enum Blocker::Kind;
     using Kind = Cause::Kind;
@@ -37,10 +42,7 @@ std::optional<Cause> cause_of(const Blocker& blocker, const Diagnosis& diagnosis
         case disk_queue:
             if (blocker.actor.pid != diagnosis.stall.pid) return is(Kind::disk_queue);
             [[fallthrough]];
-        case disk:
-            return Cause{.kind = Kind::disk,
-                         .name = blocker.name,
-                         .blocker = {disk, blocker.name, blocker.detail}};
+        case disk: return cause_of_disk(blocker.name, blocker.detail);
         default: return {};
     }
 }

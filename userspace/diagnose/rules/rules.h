@@ -29,6 +29,8 @@ inline constexpr std::array in_order{shared_caller, softirq,       real_time_thr
                                      full_backend,  storm,         own_code,
                                      sleep,         thread_state};
 
+// `on_top` is the device that was asked, if that is another.
+Cause cause_of_disk(const std::string& name, const std::string& on_top = "");
 // Nothing for a blocker that leads on to a thread.
 std::optional<Cause> cause_of(const Blocker& blocker, const Diagnosis& diagnosis);
 // Among `hops`, or behind them. It is looked for only where no cause has half of the stall.

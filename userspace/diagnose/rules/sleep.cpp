@@ -13,9 +13,7 @@ Cause cause_of_sleep(const Trail& trail) {
         case Hop::End::timer:
             if (hop.sleep == Hop::Sleep::io) return {Kind::pending_io, hop.tid};
             return {trail.shows(Trait::waits_for_input) ? Kind::timeout : Kind::timer, hop.tid};
-        case Hop::End::disk:
-            return {
-                .kind = Kind::disk, .name = hop.name, .blocker = {Blocker::Kind::disk, hop.name}};
+        case Hop::End::disk: return cause_of_disk(hop.name);
         case Hop::End::prompt_disk: return {.kind = Kind::io_above_disk, .name = hop.name};
         case Hop::End::irq: return {.kind = Kind::irq, .name = hop.name};
         case Hop::End::network: return {.kind = Kind::network, .is_host_wide = true};

@@ -22,10 +22,10 @@ bool knows_nothing_of_server(const Trail& trail) {
 void slow_io_server(Trail& trail) {
     const Hop& request = trail.first_hop();
     if (request.kind != Hop::Kind::request || trail.waiter() != &request) return;
-    if (request.on == IoWait::On::server && knows_nothing_of_server(trail))
+    if (!knows_nothing_of_server(trail)) return;
+    if (request.on == IoWait::On::server)
         trail.blame({.kind = Cause::Kind::server, .name = request.name, .spares_others = true});
-    else if (request.on != IoWait::On::server && request.blocker.is_conversation() &&
-             knows_nothing_of_server(trail))
+    else if (request.blocker.is_conversation())
         trail.blame({.kind = Cause::Kind::silent_peer, .thread = trail.hop().tid});
 }
 
@@ -39,7 +39,7 @@ void slow_io(Trail& trail) {
     };
     switch (hop.on) {
         case IoWait::On::vmm: return trail.blame({Kind::held_in_vmm});
-        case IoWait::On::disk: return blame_on({Blocker::Kind::disk, hop.name});
+        case IoWait::On::disk: return trail.blame(cause_of_disk(hop.name));
         case IoWait::On::io_limit: return blame_on({Blocker::Kind::io_limit, hop.name});
         case IoWait::On::frozen_files: return blame_on({Blocker::Kind::frozen_files});
         case IoWait::On::throttle: return trail.blame({Kind::io_throttle});

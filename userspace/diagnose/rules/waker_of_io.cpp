@@ -15,9 +15,7 @@ bool is_sleep_for_io(const Hop& hop) {
 void waker_of_io(Trail& trail) {
     const Hop &hop = trail.hop(), &request = trail.first_hop();
     const bool has_disk_of_request = request.on == IoWait::On::thread && !request.name.empty();
-    const Cause of_request{.kind = Cause::Kind::disk,
-                           .name = request.name,
-                           .blocker = {Blocker::Kind::disk, request.name}};
+    const Cause of_request = cause_of_disk(request.name);
     if (is_sleep_for_io(hop)) {
         const bool tells_nothing = hop.end != Hop::End::disk && hop.end != Hop::End::prompt_disk;
         if (has_disk_of_request && hop.behind.empty() && tells_nothing) trail.blame(of_request);

@@ -33,8 +33,10 @@ std::string with_alias(const std::string& name, const std::string& alias) {
 
 u64 device_number(u64 major, u64 minor) { return major << minor_bits | minor; }
 
-u64 device_number(std::string_view major, std::string_view minor) {
-    return device_number(to_number(major).value_or(0), to_number(minor).value_or(0));
+u64 device_number(std::string_view text) {
+    const auto parts = split(text, ":");
+    if (parts.size() != 2) return 0;
+    return device_number(to_number(parts[0]).value_or(0), to_number(parts[1]).value_or(0));
 }
 
 std::string disk_number(u64 device) {
@@ -65,10 +67,11 @@ std::string disk_name(u64 device, std::span<const probe_disk> known) {
 std::string mount_of(u64 device) {
     enum : u8 { number = 2, root, mount };
     const std::string table = read_file("/proc/1/mountinfo").value_or("");
+    const std::string wanted = disk_number(device);
     std::string found;
     for (const std::string_view line : split(table, "\n")) {
         const auto fields = split(line, " ");
-        if (fields.size() <= mount || fields[number] != disk_number(device)) continue;
+        if (fields.size() <= mount || fields[number] != wanted) continue;
         if (fields[root] == "/") return without_escapes(fields[mount]);
         if (found.empty()) found = without_escapes(fields[mount]);
     }

@@ -16,7 +16,8 @@ std::string with_alias(const std::string& name, const std::string& alias);
 
 // A device's number is the kernel's own, with 20 bits for the minor one.
 u64 device_number(u64 major, u64 minor);
-u64 device_number(std::string_view major, std::string_view minor);
+// From a text like "253:0"; 0 for any other.
+u64 device_number(std::string_view text);
 // Like "253:0".
 std::string disk_number(u64 device);
 // A file system such as NFS has a number, and no disk.

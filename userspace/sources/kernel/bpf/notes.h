@@ -176,7 +176,7 @@ static __always_inline struct probe_disk* note_disk(struct gendisk* disk, __u32 
 static __always_inline void note_service(struct request* request) {
     struct gendisk* disk = request->q->disk;
     if (!disk) return;
-    struct probe_disk* known = note_disk(disk, disk->major << 20 | disk->first_minor);
+    struct probe_disk* known = note_disk(disk, quick_number_of(disk));
     const __u64 ticks = bpf_jiffies64() - (request->deadline - request->timeout);
     if (ticks && ticks <= request->timeout) __sync_fetch_and_add(&known->service_ticks, ticks);
 }
@@ -196,7 +196,7 @@ SEC("tp_btf/block_bio_queue")
 int BPF_PROG(note_bio, struct bio* bio) {
     struct task_struct* task = bpf_get_current_task_btf();
     struct gendisk* disk = bio->bi_bdev->bd_disk;
-    const __u32 number = disk->major << 20 | disk->first_minor;
+    const __u32 number = quick_number_of(disk);
     const __u64 gendisk = note_disk(disk, number)->gendisk;
     // With that list, it is passing a bio on to the device below.
     if (!task->bio_list) {

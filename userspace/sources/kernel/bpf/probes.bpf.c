@@ -264,7 +264,7 @@ static __always_inline int complete_io(struct gendisk* disk, __u64 took) {
     const bool follows_request = purpose->source == PROBE_BY_DISK && purpose != &context->task;
     if (!took && follows_request && purpose->microseconds >= MILLISECOND / 1000) return 0;
     if (purpose == &context->task) context->completer = current->pid;
-    *purpose = (struct purpose){PROBE_BY_DISK, disk->major << 20 | disk->first_minor, took / 1000};
+    *purpose = (struct purpose){PROBE_BY_DISK, quick_number_of(disk), took / 1000};
     return 0;
 }
 

@@ -18,9 +18,7 @@ constexpr u64 longest_memory = 2 * second;
 // A partition stands for its disk.
 u32 disk_at(const fs::path& folder) {
     const bool is_partition = access((folder / "partition").c_str(), F_OK) == 0;
-    const std::string number = read_line(folder / (is_partition ? "../dev" : "dev"));
-    const auto parts = split(number, ":");
-    return parts.size() == 2 ? device_number(parts[0], parts[1]) : 0;
+    return device_number(read_line(folder / (is_partition ? "../dev" : "dev")));
 }
 
 std::vector<u32> disks_in(const fs::path& folder) {
@@ -37,6 +35,8 @@ u64 length_of_tick() {
 }
 
 }  // namespace
+
+std::vector<u32> disks_on_top_of(u32 disk) { return disks_in(folder_of_disk(disk) / "holders"); }
 
 DiskGauges::DiskGauges(std::span<const probe_disk> known)
     : known_(known), mapper_(nullptr, mapper_bpf__destroy) {}
@@ -94,7 +94,7 @@ void DiskGauges::read_counters(Gauge& gauge, const fs::path& folder) const {
     const std::string line = read_line(folder / "stat");
     size_t next = 0;
     for (const std::string_view word : split(line, " "))
-        if (next < column.size() && !word.empty()) column[next++] = to_number(word).value_or(0);
+        if (next < column.size()) column[next++] = to_number(word).value_or(0);
     const Reading now{monotonic_now(), column[reads] + column[writes] + column[discards],
                       column[read_time] + column[write_time] + column[discard_time],
                       column[in_flight], find(gauge.state.number).service_ticks};
@@ -129,8 +129,7 @@ const DiskState& DiskGauges::state_of(u32 disk) {
     gauge.state = {.number = disk,
                    .name = disk_name(disk, known_),
                    .is_suspended = suspended == "1",
-                   .members = disks_in(folder / "slaves"),
-                   .holders = disks_in(folder / "holders")};
+                   .members = disks_in(folder / "slaves")};
     // One that passes bios on has no queue of its own.
     if (access((folder / "mq").c_str(), F_OK) == 0)
         gauge.state.room = to_number(read_line(folder / "queue/nr_requests")).value_or(0);

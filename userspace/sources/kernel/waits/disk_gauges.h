@@ -20,7 +20,6 @@ struct DiskState {
     std::string target;  // device-mapper's
     bool is_suspended = false, is_out_of_space = false;
     std::vector<u32> members;  // the disks below it
-    std::vector<u32> holders;  // and those on top
     u64 watched = 0;
     u64 in_flight = 0, room = 0, completions = 0;
     u64 standstill = 0;  // since it last was idle, or completed a request
@@ -29,6 +28,9 @@ struct DiskState {
 
     [[nodiscard]] u64 delay() const { return std::max(standstill, latency); }
 };
+
+// A volume group's disk can have hundreds, so this is no part of a state.
+std::vector<u32> disks_on_top_of(u32 disk);
 
 // Reads the kernel's counters of each disk that it is asked about, once in a round.
 class DiskGauges {

@@ -60,7 +60,7 @@ private:
         std::optional<std::pair<u64, Blocker>> slowest;
         if (origin.target != "snapshot-origin" || clues_.direction == PROBE_READS) return {};
         for (const u32 real : origin.members) {
-            for (const u32 holder : disks_.state_of(real).holders) {
+            for (const u32 holder : disks_on_top_of(real)) {
                 const DiskState& snapshot = disks_.state_of(holder);
                 for (const u32 member : snapshot.members) {
                     const DiskState& copies = disks_.state_of(member);

@@ -101,8 +101,7 @@ Blocker Inspector::kernel_lock(const probe_clues& clues) {
 }
 
 Blocker Inspector::dirty_limit(const probe_clues& clues) const {
-    const auto parts = split(clues.dirty_device_name, ":");
-    const u64 device = parts.size() == 2 ? device_number(parts[0], parts[1]) : 0;
+    const u64 device = device_number(clues.dirty_device_name);
     const std::string name = has_disk(device) ? "disk " + disk_name(device) : mount_of(device);
     // As the kernel has it, nobody is throttled below the middle of the two.
     const std::string counters = read_file("/proc/vmstat").value_or("");
