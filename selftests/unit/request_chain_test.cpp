@@ -44,6 +44,16 @@ TEST_F(RequestChains, EndAtAServerWhoseFirstThreadOnlyWaitsForClients) {
     EXPECT_THAT(told(), StartsWith("server: waiting for the server of nbd://store"));
 }
 
+// As a runtime's timer thread does.
+TEST_F(RequestChains, EndAtAServerWhoseThreadsOnlyWakeEachOther) {
+    wait_for(IoWait::On::server, "nbd://store", first);
+    sleep(first, 1000);
+    sleep(third, 1000);
+    wake(third, 4990, 0, PROBE_BY_TIMER);
+    wake(first, 5000, third);
+    EXPECT_THAT(told(), StartsWith("server: waiting for the server of nbd://store"));
+}
+
 TEST_F(RequestChains, GoOnToAServersOwnWorker) {
     wait_for(IoWait::On::server, "nbd://store", first);
     sleep(first, 1000);

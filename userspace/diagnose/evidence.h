@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "diagnose/known_functions.h"
 #include "model/chain.h"
+#include "model/known_functions.h"
 
 namespace kvmpt {
 

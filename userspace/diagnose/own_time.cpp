@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <map>
 
-#include "diagnose/known_functions.h"
+#include "model/known_functions.h"
 
 namespace kvmpt {
 namespace {

@@ -27,6 +27,9 @@ struct sock {
         __u16 skc_dport, skc_num;
         unsigned short skc_family;
         unsigned char skc_state;
+        struct {
+            struct net* net;
+        } skc_net;
         struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
     } __sk_common;
     struct sk_buff_head {

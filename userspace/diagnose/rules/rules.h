@@ -17,15 +17,15 @@ struct SharedCaller {
 namespace rules {
 
 using Rule = void(Trail&);
-Rule slow_io, slow_io_server, real_time_throttling, neighbour, auto_converge, pause, memory_limit,
-    full_backend, storm, own_code, sleep, thread_state, blocker, waker_of_io, peer, softirq,
+Rule slow_io, real_time_throttling, neighbour, auto_converge, pause, memory_limit, full_backend,
+    storm, own_code, sleep, thread_state, blocker, waker_of_io, silent_peer, unseen_peer, softirq,
     shared_caller;
 
 // Each gets the time that those before it leave. The rest goes to the hops behind, or is unknown.
 inline constexpr std::array in_order{shared_caller, softirq,       real_time_throttling,
                                      neighbour,     auto_converge, pause,
-                                     memory_limit,  blocker,       slow_io_server,
-                                     peer,          slow_io,       waker_of_io,
+                                     memory_limit,  blocker,       silent_peer,
+                                     unseen_peer,   slow_io,       waker_of_io,
                                      full_backend,  storm,         own_code,
                                      sleep,         thread_state};
 

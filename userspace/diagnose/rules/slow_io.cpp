@@ -2,32 +2,6 @@
 #include "diagnose/rules/rules.h"
 
 namespace kvmpt::rules {
-namespace {
-
-// A server can have many threads, of which the first only waits for clients. So its sleep says no
-// more than that the server was slow, unless a device or another of its threads ended it.
-bool knows_nothing_of_server(const Trail& trail) {
-    const Hop& hop = trail.hop();
-    if (hop.kind != Hop::Kind::asleep) return hop.kind == Hop::Kind::unknown;
-    if (hop.sleep == Hop::Sleep::io || hop.sleep == Hop::Sleep::lock || hop.end == Hop::End::disk ||
-        hop.end == Hop::End::network)
-        return false;
-    if (hop.blocker.kind != Blocker::Kind::none) return hop.blocker.is_conversation();
-    return hop.behind.empty() || trail.pid_of(hop.behind.front()) != trail.pid_of(hop);
-}
-
-}  // namespace
-
-// The process that owes a request its answer.
-void slow_io_server(Trail& trail) {
-    const Hop& request = trail.first_hop();
-    if (request.kind != Hop::Kind::request || trail.waiter() != &request) return;
-    if (!knows_nothing_of_server(trail)) return;
-    if (request.on == IoWait::On::server)
-        trail.blame({.kind = Cause::Kind::server, .name = request.name, .spares_others = true});
-    else if (request.blocker.is_conversation())
-        trail.blame({.kind = Cause::Kind::silent_peer, .thread = trail.hop().tid});
-}
 
 // A guest's request waited where no thread did.
 void slow_io(Trail& trail) {

@@ -200,9 +200,8 @@ std::vector<io_task> IoProbes::vhost_kernel_threads() const {
     return read_items<io_task>(iterate_over(0, programs_->progs.list_vhost_workers));
 }
 
-std::vector<io_task> IoProbes::peers_of(u64 sock) {
-    programs_->bss->question = {.address = sock};
-    return read_items<io_task>(iterate_over(0, programs_->progs.list_peers));
+std::vector<probe_end> IoProbes::all_ends() const {
+    return read_items<probe_end>(iterate_over(0, programs_->progs.list_ends));
 }
 
 std::optional<size_t> IoProbes::ask(const bpf_program* program, const io_question& question) {

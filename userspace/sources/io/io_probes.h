@@ -45,7 +45,7 @@ public:
     // Of one process, or with 0 of all. Throws if the kernel refuses.
     [[nodiscard]] std::vector<io_task> vms_of(u32 pid) const;
     [[nodiscard]] std::vector<io_task> vhost_kernel_threads() const;
-    std::vector<io_task> peers_of(u64 sock);
+    [[nodiscard]] std::vector<probe_end> all_ends() const;
 
     // The rest give nothing once the process has ended. A span lasts until the next call.
     std::span<const io_thread> threads_of(const io_task& process);

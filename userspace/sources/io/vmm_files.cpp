@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "sources/ends.h"
 #include "sources/kernel/names.h"
 
 namespace kvmpt {
@@ -60,11 +61,8 @@ std::optional<IoWait> VmmFiles::reply_on(u32 socket, const std::string& server) 
     const io_descriptor file = probes_.describe(vmm_, socket).value_or(io_descriptor());
     if (file.has_unread_data) return {};
     auto& [sock, pid] = servers_[socket];
-    if (S_ISSOCK(file.mode) && std::exchange(sock, file.object) != file.object) {
-        const std::vector<io_task> peers = probes_.peers_of(sock);
-        // Whoever handed the socket on is older.
-        pid = peers.empty() ? 0 : peers.back().pid;
-    }
+    if (S_ISSOCK(file.mode) && std::exchange(sock, file.object) != file.object)
+        pid = other_end_among(probes_.all_ends(), file.end, vmm_.pid).holder.pid;
     return IoWait{IoWait::On::server, server, pid, pid, {}, socket};
 }
 

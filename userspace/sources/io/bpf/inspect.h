@@ -3,9 +3,8 @@
 // freed meanwhile: each read can fail, and each walk is bounded.
 #pragma once
 
-#include <bpf/bpf_endian.h>
-
 #include "base/bpf/cgroup_names.h"
+#include "base/bpf/ends.h"
 #include "requests.h"
 
 // Only the recorder's thread touches these.
@@ -57,28 +56,6 @@ SEC("iter/task")
 int list_vhost_workers(struct bpf_iter__task* step) {
     struct task_struct* task = step->task;
     if (task && is_vhost_worker(task, task->flags & PF_KTHREAD)) write_task(step->meta, task, 0);
-    return 0;
-}
-
-static __always_inline bool talks_to(struct sock* one, struct sock* other) {
-    const __u16 family = BPF_CORE_READ(one, __sk_common.skc_family);
-    const struct unix_sock* local = (const struct unix_sock*)one;
-    if (family == AF_UNIX) return BPF_CORE_READ(local, peer) == other;
-    return (family == AF_INET || family == AF_INET6) &&
-           BPF_CORE_READ(one, __sk_common.skc_daddr) ==
-               BPF_CORE_READ(other, __sk_common.skc_rcv_saddr) &&
-           bpf_ntohs(BPF_CORE_READ(one, __sk_common.skc_dport)) ==
-               BPF_CORE_READ(other, __sk_common.skc_num);
-}
-
-// Of the sock at `question.address`.
-SEC("iter/task_file")
-int list_peers(struct bpf_iter__task_file* step) {
-    struct task_struct* task = step->task;
-    struct file* file = step->file;
-    if (!task || !file) return 0;
-    struct sock *asked = (struct sock*)question.address, *found = sock_of(file);
-    if (found && talks_to(found, asked) && talks_to(asked, found)) write_task(step->meta, task, 0);
     return 0;
 }
 
@@ -258,6 +235,8 @@ int describe_descriptor(void* nothing) {
     const struct sock* sock = sock_of(file);
     struct io_descriptor* out = &answer.descriptor;
     out->object = sock ? (__u64)sock : (__u64)BPF_CORE_READ(file, private_data);
+    out->end = (struct probe_end){};
+    describe_own_end(file, &out->end);
     out->mode = BPF_CORE_READ(inode, i_mode);
     out->disk = (out->mode & S_IFMT) == S_IFBLK ? BPF_CORE_READ(inode, i_rdev)
                                                 : BPF_CORE_READ(super, s_dev);

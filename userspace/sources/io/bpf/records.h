@@ -4,6 +4,7 @@
 
 #include <linux/types.h>
 
+#include "base/bpf/end_records.h"
 #include "sources/kernel/bpf/records.h"
 
 enum io_limit {
@@ -59,7 +60,7 @@ struct io_file {
 // A descriptor with this bit is an index among io_uring's registered files.
 #define IO_REGISTERED_FILE (1U << 31)
 
-// What the iterators write: a process with a VM, a vhost worker, or the holder of a socket.
+// What the iterators write: a process with a VM, or a vhost worker.
 struct io_task {
     __u64 task, mm, kvm;
     __u32 pid;
@@ -90,6 +91,7 @@ struct io_memory_slot {
 
 struct io_descriptor {
     __u64 object;  // an eventfd's context, or a socket's sock
+    struct probe_end end;
     __u32 mode, disk;
     __u8 is_frozen, has_unread_data;
 };

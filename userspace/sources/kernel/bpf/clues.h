@@ -2,6 +2,7 @@
 // What the BPF programs tell the inspector of waits. It stays in memory.
 #pragma once
 
+#include "base/bpf/end_records.h"
 #include "records.h"
 
 enum probe_table_size { PROBE_NOTES = 8192, PROBE_DISKS = 4096, PROBE_LOADS = 4096 };
@@ -11,12 +12,6 @@ enum { PROBE_DISK_LOAD_SHIFT = 30, PROBE_DIRTY_LOAD_SHIFT = 33, PROBE_LOAD_OF_A_
 
 // A load is of a disk's number, or of the id of a backing device with this bit.
 #define PROBE_DIRTY_PAGES_OF (1ULL << 63)
-
-// A process, which may have ended by the time that anybody asks.
-struct probe_actor {
-    __u32 pid;
-    char name[16];
-};
 
 // What a thread has set out to do.
 struct probe_note {
@@ -42,31 +37,6 @@ struct probe_disk {
 struct probe_load {
     __u64 of, amount, time;
     struct probe_actor who;
-};
-
-enum probe_file_kind {
-    PROBE_OTHER_FILE,
-    PROBE_PIPE,
-    PROBE_UNIX,
-    PROBE_TCP,
-    PROBE_FUSE,
-    PROBE_UFFD
-};
-
-struct probe_address {
-    __u8 ip[16];  // IPv4 is mapped into IPv6
-    __u16 port;
-};
-
-// One end of a conversation.
-struct probe_end {
-    // A pipe, a sock, FUSE's connection, or the pid whose faults a userfaultfd serves.
-    __u64 object;
-    __u64 born;  // its process
-    struct probe_address local, remote;
-    struct probe_actor holder;
-    __u32 threads;
-    __u8 kind, reads, writes;
 };
 
 enum probe_direction { PROBE_ANY_DIRECTION, PROBE_READS, PROBE_WRITES };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/bpf/disks.h"
+#include "base/bpf/ends.h"
 #include "cgroups.h"
 #include "clues.h"
 
@@ -90,11 +91,6 @@ static __always_inline struct probe_note* own_note(struct task_struct* task) {
 
 static __always_inline void note_stuck(struct task_struct* task, __u64 now) {
     own_note(task)->stuck_since = now;
-}
-
-static __always_inline void name_actor(struct probe_actor* actor, struct task_struct* task) {
-    actor->pid = BPF_CORE_READ(task, tgid);
-    BPF_CORE_READ_INTO(&actor->name, task, group_leader, comm);
 }
 
 static __always_inline struct deed* deed_of(__u64 object) { return &deeds[hash(object, 0) % 8192]; }

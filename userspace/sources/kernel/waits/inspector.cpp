@@ -20,14 +20,6 @@ constexpr int niceness = 10;
 // It takes a fifth of a CPU at most.
 constexpr u64 rest_for_each_round = 4, longest_rest = 1 * second;
 
-// Parts of the names of the kernel's functions, with spaces between them.
-constexpr std::string_view waits_for_journal =
-    "jbd2_log_wait_commit wait_transaction_locked jbd2_log_wait_for_space";
-constexpr std::string_view waits_for_disk_quietly = "xlog_ xfs_log_force _queue_enter";
-constexpr std::string_view reads_memory_map =
-    "handle_mm_fault get_user_pages access_remote_vm walk_page smap show_map madvise migrate_pages";
-constexpr std::string_view is_in_fault = "handle_mm_fault";
-
 Actor actor_of(const probe_actor& actor) { return {actor.pid, text_in(actor.name)}; }
 
 u64 counter_in(std::string_view vmstat, std::string_view name) {
@@ -51,11 +43,9 @@ Blocker frozen_files(const probe_clues& clues) {
 
 }  // namespace
 
-bool Inspector::Seen::shows(std::string_view names) const {
-    for (const std::string_view name : split(names, " "))
-        for (const std::string& function : stack)
-            if (contains(function, name)) return true;
-    return false;
+bool Inspector::Seen::shows(Trait trait) const {
+    return std::ranges::any_of(stack,
+                               [&](const std::string& one) { return has_trait(one, trait); });
 }
 
 Inspector::Inspector(probes_bpf& programs)
@@ -125,24 +115,24 @@ Blocker Inspector::blocker_of(const Seen& seen) {
     const bool is_request = seen.subject.kind == Resource::Kind::file;
     if (clues.state == PROBE_ASLEEP_ON_KERNEL_LOCK) return kernel_lock(clues);
     const bool may_wait_for_thaw =
-        is_request ? clues.direction == PROBE_WRITES : seen.shows("percpu_rwsem_wait");
+        is_request ? clues.direction == PROBE_WRITES : seen.shows(Trait::waits_for_thaw);
     if (clues.is_frozen && may_wait_for_thaw) return frozen_files(clues);
-    if (seen.shows("balance_dirty_pages")) return dirty_limit(clues);
+    if (seen.shows(Trait::obeys_dirty_limit)) return dirty_limit(clues);
     // KVM's worker takes the fault for the VMM.
-    if (seen.shows("handle_userfault"))
+    if (seen.shows(Trait::waits_for_userfault))
         return peers_.server_of_faults(clues.work ? clues.queuer.pid : clues.pid);
-    if (seen.shows(waits_for_journal)) return {Kind::journal, mount_of(clues.files)};
-    if (seen.shows("wb_wait_for_completion")) return {Kind::writeback, mount_of(clues.files)};
-    if (seen.shows("flush_work"))
+    if (seen.shows(Trait::waits_for_journal)) return {Kind::journal, mount_of(clues.files)};
+    if (seen.shows(Trait::waits_for_flusher)) return {Kind::writeback, mount_of(clues.files)};
+    if (seen.shows(Trait::waits_for_work))
         return {.kind = Kind::work, .holder = clues.holder, .holder_pid = clues.holder_pid};
 
     if (clues.end.kind) return seen.is_involved ? peers_.blocker_of(clues) : Blocker();
-    if (seen.shows("ioc_rqos_throttle blkcg_iolatency_throttle")) return {};
-    const bool waits_for_disk =
-        is_request || clues.state == PROBE_ASLEEP_FOR_IO || seen.shows(waits_for_disk_quietly);
-    const DiskWaiter waiter{seen.shows("folio_wait_writeback"),
-                            seen.shows("blk_mq_get_tag wbt_wait"),
-                            seen.shows("kjournald2 wb_workfn")};
+    if (seen.shows(Trait::obeys_io_controller)) return {};
+    const bool waits_for_disk = is_request || clues.state == PROBE_ASLEEP_FOR_IO ||
+                                seen.shows(Trait::waits_for_disk_quietly);
+    const DiskWaiter waiter{seen.shows(Trait::waits_for_writeback),
+                            seen.shows(Trait::waits_for_room_in_queue),
+                            seen.shows(Trait::commits_journal) || seen.shows(Trait::flushes_pages)};
     return waits_for_disk ? judge_disk(clues, waiter, disks_, programs_.bss->loads) : Blocker();
 }
 
@@ -158,7 +148,7 @@ void Inspector::look_at(const Question& question, bool is_involved) {
         // A return address can lie just past its function.
         for (const u64 address : std::span(clues.kernel).first(clues.kernel_frames))
             seen.stack.push_back(name_of(address - 1));
-        if (clues.fd >= 0 && seen.shows(is_in_fault)) forget_file(seen.clues);
+        if (clues.fd >= 0 && seen.shows(Trait::provides_page)) forget_file(seen.clues);
         seen.is_involved = is_involved;
         seen.blocker = blocker_of(seen);
         seen_.push_back(std::move(seen));
@@ -192,7 +182,7 @@ void Inspector::check_reader(Blocker& lock) const {
         std::ranges::find(seen_, lock.holder, [](const Seen& one) { return one.clues.tid; });
     if (lock.name != "mmap_lock" || reader == seen_.end() || reader->stack.empty()) return;
     lock.detail.clear();
-    if (!reader->shows(reads_memory_map)) lock.holder = lock.holder_pid = 0;
+    if (!reader->shows(Trait::reads_memory_map)) lock.holder = lock.holder_pid = 0;
 }
 
 // The thread of a journal, or of writeback, is known by its stack and its disk.
@@ -202,7 +192,8 @@ void Inspector::complete_kernels_job(Seen& waiter) {
         if (job.kind == Blocker::Kind::work) return one.clues.tid == job.holder;
         const bool is_of_disk = waiter.clues.disk && one.clues.disk == waiter.clues.disk;
         return is_of_disk && &one != &waiter &&
-               one.shows(job.kind == Blocker::Kind::journal ? "kjournald2" : "wb_workfn");
+               one.shows(job.kind == Blocker::Kind::journal ? Trait::commits_journal
+                                                            : Trait::flushes_pages);
     };
     if (std::ranges::count_if(seen_, does_job) != 1) return;
     const probe_clues& worker = std::ranges::find_if(seen_, does_job)->clues;
@@ -218,7 +209,7 @@ void Inspector::complete_kernels_job(Seen& waiter) {
 void Inspector::add_page_fetchers(Found& found) {
     for (const Seen& one : seen_) {
         const probe_clues& worker = one.clues;
-        if (!worker.work || !worker.queuer.pid || !one.shows("async_pf_execute")) continue;
+        if (!worker.work || !worker.queuer.pid || !one.shows(Trait::fetches_guest_page)) continue;
         const Blocker job{
             .kind = Blocker::Kind::work, .holder = worker.tid, .holder_pid = worker.pid};
         found.push_back(

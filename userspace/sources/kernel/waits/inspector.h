@@ -4,6 +4,7 @@
 #include <future>
 #include <set>
 
+#include "model/known_functions.h"
 #include "sources/kernel/probes.h"
 #include "sources/kernel/waits/disk_gauges.h"
 #include "sources/kernel/waits/peers.h"
@@ -33,7 +34,7 @@ private:
         Blocker blocker;
         bool is_involved = false;
 
-        [[nodiscard]] bool shows(std::string_view names) const;
+        [[nodiscard]] bool shows(Trait trait) const;
     };
 
     Found run(const std::vector<Question>& questions);

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <set>
 
@@ -27,8 +26,7 @@ private:
     using Key = std::tuple<u32, i64, u64>;
 
     void refresh_for(const Key& key);
-    Blocker with_holder(Blocker blocker, const Key& key,
-                        const std::function<bool(const probe_end&)>& is_other_end);
+    Blocker with_holder(Blocker blocker, u32 pid, i64 fd, const probe_end& own);
 
     const bpf_program* list_ends_;
     std::vector<probe_end> ends_;  // of all processes

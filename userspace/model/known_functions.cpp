@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "diagnose/known_functions.h"
+#include "model/known_functions.h"
 
 #include <algorithm>
 #include <map>
@@ -30,6 +30,17 @@ constexpr auto knowledge = std::to_array<Knowledge>({
     {obeys_io_controller, "ioc_rqos_throttle blkcg_iolatency_throttle blkcg_maybe_throttle"},
     {begins_write, "vfs_write pwrite aio_write io_write mnt_want_write _mkwrite vfs_fallocate"},
     {waits_for_writeback, "folio_wait_writeback filemap_fdatawait folio_wait_stable"},
+    {waits_for_flusher, "wb_wait_for_completion"},
+    {waits_for_journal, "jbd2_log_wait_commit wait_transaction_locked jbd2_log_wait_for_space"},
+    {waits_for_disk_quietly, "xlog_ xfs_log_force _queue_enter"},
+    {waits_for_room_in_queue, "blk_mq_get_tag wbt_wait"},
+    {waits_for_userfault, "handle_userfault"},
+    {waits_for_work, "flush_work"},
+    {commits_journal, "kjournald2"},
+    {flushes_pages, "wb_workfn"},
+    {fetches_guest_page, "async_pf_execute"},
+    {reads_memory_map, "handle_mm_fault get_user_pages access_remote_vm walk_page smap show_map"},
+    {reads_memory_map, "madvise migrate_pages"},
     {waits_for_input, "sock_recvmsg sock_read_iter sock_sendmsg sock_write_iter __sys_connect"},
     {waits_for_input, "unix_stream_ unix_dgram_ unix_wait_ sk_wait_data sk_stream_wait_"},
     {waits_for_input, "do_sys_poll do_poll do_select ep_poll do_epoll_wait io_cqring_wait"},

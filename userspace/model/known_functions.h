@@ -21,7 +21,17 @@ enum class Trait : u8 {
     obeys_dirty_limit,
     obeys_io_controller,
     waits_for_writeback,
-    waits_for_input,  // so a timer that wakes it is a timeout
+    waits_for_flusher,
+    waits_for_journal,
+    waits_for_disk_quietly,  // without the scheduler's mark of a wait for I/O
+    waits_for_room_in_queue,
+    waits_for_userfault,
+    waits_for_work,
+    commits_journal,
+    flushes_pages,
+    fetches_guest_page,
+    reads_memory_map,  // so it holds an mmap_lock
+    waits_for_input,   // so a timer that wakes it is a timeout
     provides_page,
     logs_dirty_page,
     begins_write,
