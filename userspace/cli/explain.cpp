@@ -100,6 +100,16 @@ private:
         fmt::print("{}", page);
     }
 
+    static void tell_of_no_calls(const Recording& recording) {
+        if (recording.facts().info.value_or(Info()).slower_than)
+            return notice("{} has no stacks of that stall, so there are no call trees",
+                          recording.name());
+        notice(
+            "{} has no trace and no stacks, so there are no call trees\nRecord with "
+            "--slower-than to get stacks.",
+            recording.name());
+    }
+
     void show_each(Query& query) const {
         const std::vector<Finding> findings =
             explain_chosen(query, {arguments_.exits, arguments_.slowest.value_or(3)});
@@ -107,10 +117,7 @@ private:
         if (findings.empty())
             tell_of_no_exits(query);
         else if (!findings[0].tree && !findings[0].stall.sum && !findings[0].stall.io())
-            notice(
-                "{} has no trace and no stacks, so there are no call trees\nRecord with "
-                "--slower-than to get stacks.",
-                findings[0].recording->name());
+            tell_of_no_calls(*findings[0].recording);
         if (arguments_.input.json) return fmt::print("{}\n", json_of(findings, query));
 
         for (const Finding& finding : findings) {

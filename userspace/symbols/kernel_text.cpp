@@ -33,6 +33,15 @@ std::vector<Symbol> with_sizes(std::vector<Symbol> symbols) {
     return symbols;
 }
 
+std::vector<Symbol> symbols_of(const std::set<std::string>& modules) {
+    std::vector<Symbol> symbols =
+        with_sizes(parse_kallsyms(read_file("/proc/kallsyms").value_or("")));
+    std::erase_if(symbols, [&](const Symbol& symbol) {
+        return !modules.contains(symbol.module) || !symbol.size;
+    });
+    return symbols;
+}
+
 Interval range_of(const auto& symbol) { return {symbol.address, symbol.address + symbol.size}; }
 
 // 0 if there is none.
@@ -271,20 +280,25 @@ KernelText::Drafts KernelText::apply(const Record& record) {
     return out;
 }
 
-KernelText::Drafts KernelText::follow_modules() {
+void KernelText::look_for_new_modules() {
+    if (is_listing_symbols()) return;
     std::set<std::string> fresh, live = live_modules(read_file("/proc/modules").value_or(""));
     for (const std::string& module : live)
         if (!modules_.contains(module)) fresh.insert(module.substr(0, module.find(' ')));
     modules_ = std::move(live);
-    Drafts out;
-    if (!std::exchange(expects_filters_, false) && fresh.empty()) return out;
-
-    std::vector<Symbol> symbols;
     if (!fresh.empty())
-        symbols = with_sizes(parse_kallsyms(read_file("/proc/kallsyms").value_or("")));
-    std::erase_if(symbols, [&](const Symbol& symbol) {
-        return !fresh.contains(symbol.module) || !symbol.size;
-    });
+        listing_ = std::async(std::launch::async | std::launch::deferred, symbols_of, fresh);
+}
+
+KernelText::Drafts KernelText::take_new_code(bool waits) {
+    const bool is_listed =
+        is_listing_symbols() &&
+        (waits || listing_.wait_for(std::chrono::seconds(0)) != std::future_status::timeout);
+    Drafts out;
+    if (!is_listed && (is_listing_symbols() || !expects_filters_)) return out;
+    expects_filters_ = false;
+
+    std::vector<Symbol> symbols = is_listed ? listing_.get() : std::vector<Symbol>();
     // A module's last function may reach over these, so they come after it.
     for (const Symbol& code : new_generated_code()) {
         const auto named = new_symbols_.lower_bound(code.address + 1);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <set>
 
 #include "base/interval.h"
@@ -26,8 +27,12 @@ public:
     [[nodiscard]] Drafts describe() const;
     // Each returns the records that tell a reader of the change.
     Drafts apply(const perfdata::Record& record);
-    Drafts follow_modules();
-    // No record tells of a new seccomp filter. The next follow_modules() searches for them.
+    Drafts take_new_code(bool waits);
+
+    // The kernel is so slow to list their symbols that a stall could pass, so a thread does that.
+    void look_for_new_modules();
+    [[nodiscard]] bool is_listing_symbols() const { return listing_.valid(); }
+    // No record tells of a new seccomp filter. The next take_new_code() searches for them.
     void expect_new_filters() { expects_filters_ = true; }
 
 private:
@@ -42,8 +47,9 @@ private:
     ElfFile memory_;
     Interval core_, saved_modules_;
     bool expects_filters_ = false;
-    std::map<u64, size_t> generated_;  // the hash of each piece of such code, by address
-    std::set<std::string> modules_;    // names with addresses
+    std::map<u64, size_t> generated_;           // the hash of each piece of such code, by address
+    std::set<std::string> modules_;             // names with addresses
+    std::future<std::vector<Symbol>> listing_;  // of the newest modules
     std::map<u64, perfdata::KernelSymbol> new_symbols_;
     std::map<u64, std::vector<u8>> new_code_;  // no two overlap
     std::map<u64, u64> perfs_mappings_;        // start and end

@@ -33,6 +33,8 @@ static void full_datastore(void) {
 
 // As libvirt saves a VM, through a helper that writes the file.
 static void save_to_file(void) {
+    // Or a fast QEMU could fill the pipe before it pauses the VM, which lifts this limit.
+    qemu_do(&qemu, "migrate_set_parameter max-bandwidth 100K");
     qemu_do(&qemu, "migrate_set_parameter downtime-limit 2000000");
     qemu_do(&qemu, "migrate -d \"exec:exec >/tmp/db2.save; head -c 200000; sleep 2; exec cat\"");
     WAIT_FOR(qemu_says("migrate", "completed"));

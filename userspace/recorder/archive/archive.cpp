@@ -190,11 +190,17 @@ void Archive::on_vm_gone(const Vm& vm) {
     if (index_) index_->add_end_of(vm);
 }
 
-// A module's code is dated as early as the file's order allows, since it has run already.
 void Archive::follow_modules() {
+    if (!kernel_) return;
     if (std::ranges::any_of(std::exchange(pids_with_new_vms_, {}), has_seccomp_filter))
         kernel_->expect_new_filters();
-    for (const Draft& change : kernel_ ? kernel_->follow_modules() : KernelText::Drafts())
+    add_new_kernel_code(false);
+    kernel_->look_for_new_modules();
+}
+
+// It is dated as early as the file's order allows, since it has run already.
+void Archive::add_new_kernel_code(bool waits) {
+    for (const Draft& change : kernel_ ? kernel_->take_new_code(waits) : KernelText::Drafts())
         writer_->add(change, {.time = round_time_});
 }
 
@@ -222,6 +228,7 @@ Progress Archive::add_progress(u64 now) {
 void Archive::end_round(u64 now) {
     // No record may be dated before the round that it comes after.
     follow_modules();
+    if (kernel_ && kernel_->is_listing_symbols()) return;
     writer_->end_round();
     round_time_ = now;
 }
@@ -250,6 +257,7 @@ void Archive::attach_files() {
 
 void Archive::close_file(u64 now, bool is_last) {
     if (is_down_) return;
+    add_new_kernel_code(true);
     // A copy that is late still finds its folder.
     if (!disk_.is_queued() || (is_last && !disk_.hangs())) images_.wait();
     checkpoint(now);
@@ -317,6 +325,7 @@ void Archive::rotate(u64 now) {
 }
 
 void Archive::finish(u64 now) {
+    add_new_kernel_code(true);
     follow_modules();
     close_file(now, true);
 }

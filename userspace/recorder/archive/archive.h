@@ -64,6 +64,8 @@ public:
     // All that a trace of the process can enter.
     void save_code_of(u32 pid);
     void follow_modules();
+    // Call it often, since a module that follow_modules() has found may soon be gone.
+    void add_new_kernel_code(bool waits);
     void mark_caught();
     void set_counted_until(u64 time) { counted_until_ = time; }
 

@@ -40,6 +40,7 @@ void ArchiveSink::checkpoint(u64 now) {
 }
 
 void ArchiveSink::tick(u64 now, const OpenStalls&) {
+    archive_.add_new_kernel_code(false);
     const bool is_checkpoint = checkpoint_timer_.is_due(now) || rotates(now) ||
                                archive_.bytes_written() >= size_at_checkpoint_ + checkpoint_volume;
     trace_.drain(now, is_checkpoint);

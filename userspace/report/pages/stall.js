@@ -73,7 +73,7 @@ function drawFlames(parent, title, calls, source, resolution) {
 function drawStall(parent, exit) {
   drawTimeline(parent, exit);
   const legend = add(parent, 'p', exit.calls ? 'In the graphs below, callers stand above their calls, and width is time; click one to widen it. ' :
-                                               exit.request ? '' : 'The recording has no trace and no stacks, so there are no calls.', {class: 'note'});
+                                               exit.request ? '' : 'The recording has no trace and no stacks of it, so there are no calls.', {class: 'note'});
   for (const [kind, name] of exit.calls ? [['', 'program'], ['kernel', 'kernel'], ['blocked', 'waiting']] : [])
     add(legend, 'span', name, {class: 'frame ' + kind});
   drawFlames(parent, `vCPU ${exit.vcpu}`, exit.calls, exit.calls_from, exit.resolution_ns);
