@@ -32,24 +32,31 @@ FOLLOW_CALL(flush, __x64_sys_fdatasync, struct pt_regs* registers, registers->di
 FOLLOW_CALL(read_vector, do_preadv, unsigned long fd, fd, IO_READ)
 FOLLOW_CALL(write_vector, do_pwritev, unsigned long fd, fd, IO_WRITE)
 
-static __always_inline int begin_aio(void* request, const struct iocb* asked, bool is_flush) {
+// As a number. The verifier inlines this, so it is far cheaper than address_of().
+static __always_inline __u64 first_argument(void* hook) {
+    __u64 argument = 0;
+    bpf_get_func_arg(hook, 0, &argument);
+    return argument;
+}
+
+static __always_inline int begin_aio(__u64 request, const struct iocb* asked, bool is_flush) {
     const __u64 thread = thread_of_vmm();
     if (!thread) return 0;
     const bool is_write =
         asked->aio_lio_opcode == IOCB_CMD_PWRITE || asked->aio_lio_opcode == IOCB_CMD_PWRITEV;
     const __u8 operation = is_write ? IO_WRITE : IO_READ;
-    return begin_request(thread, address_of(request), asked->aio_fildes, IO_BY_AIO,
-                         is_flush ? IO_FLUSH : operation, word_at((__u64)request));
+    return begin_request(thread, request, asked->aio_fildes, IO_BY_AIO,
+                         is_flush ? IO_FLUSH : operation, word_at(request));
 }
 
 SEC("fentry/aio_prep_rw")
 int BPF_PROG(aio_begin, void* request, const struct iocb* asked) {
-    return begin_aio(request, asked, false);
+    return begin_aio(first_argument(ctx), asked, false);
 }
 
 SEC("fentry/aio_fsync")
 int BPF_PROG(aio_begin_flush, void* request, const struct iocb* asked) {
-    return begin_aio(request, asked, true);
+    return begin_aio(first_argument(ctx), asked, true);
 }
 
 // A request that is refused never completes.
@@ -67,7 +74,7 @@ int BPF_PROG(aio_submitted, void* context, void* asked, bool is_compat, int erro
 
 SEC("fentry/aio_complete")
 int BPF_PROG(aio_end, struct aio_kiocb* request) {
-    return end_request(slot_of(address_of(request)), request->ki_res.res);
+    return end_request(slot_of(first_argument(ctx)), request->ki_res.res);
 }
 
 static __always_inline int operation_of(__u8 opcode) {

@@ -58,6 +58,9 @@ struct probe_note notes[PROBE_NOTES];  // by tid
 struct probe_disk disks[PROBE_DISKS];  // by number
 struct probe_load loads[PROBE_LOADS];
 
+// Timers keep it within a second of the present. That spares each request a reading of the clock.
+static __u64 rough_time;
+
 // Who last dirtied a file, or queued a work.
 static struct deed {
     __u64 object;
@@ -83,10 +86,16 @@ static __always_inline bool is_stuck(unsigned int state) {
 static __always_inline struct probe_note* note_of(__u32 tid) { return &notes[tid % PROBE_NOTES]; }
 
 static __always_inline struct probe_note* own_note(struct task_struct* task) {
-    struct probe_note* note = note_of(task->pid);
-    if (note->tid != task->pid) *note = (struct probe_note){task->pid};
+    const __u32 tid = task->pid;
+    struct probe_note* note = note_of(tid);
+    if (note->tid != tid) *note = (struct probe_note){tid};
     note->pid = task->tgid;
     return note;
+}
+
+// Testing first keeps the cache line shared.
+static __always_inline void note_time(__u64 now) {
+    if (now >> PROBE_DISK_LOAD_SHIFT > rough_time >> PROBE_DISK_LOAD_SHIFT) rough_time = now;
 }
 
 static __always_inline void note_stuck(struct task_struct* task, __u64 now) {
@@ -107,10 +116,14 @@ static __always_inline void note_deed(__u64 object, struct task_struct* task) {
 // Of two that clash, the heavier keeps the entry. Returns it if it is new, and so needs its name.
 static __always_inline struct probe_load* add_load(__u64 of, __u32 pid, __u64 amount, int shift) {
     struct probe_load* load = &loads[hash(of, pid) % PROBE_LOADS];
-    const __u64 now = bpf_ktime_get_ns();
+    const __u64 now = rough_time;
+    const bool is_own = load->of == of && load->who.pid == pid;
+    if (is_own && load->time == now) {
+        load->amount += amount;
+        return 0;
+    }
     const __u64 halvings = (now >> shift) - (load->time >> shift);
     const __u64 rest = halvings < 64 ? load->amount >> halvings : 0;
-    const bool is_own = load->of == of && load->who.pid == pid;
     load->time = now;
     if (is_own || rest > amount) {
         load->amount = is_own ? rest + amount : rest - amount;
@@ -170,11 +183,10 @@ static __always_inline struct probe_disk* note_disk(struct gendisk* disk, __u32 
 
 // The time of its issue is kept only in its deadline, to the tick. Over many, that evens out.
 static __always_inline void note_service(struct request* request) {
-    struct gendisk* disk = request->q->disk;
-    if (!disk) return;
-    struct probe_disk* known = note_disk(disk, quick_number_of(disk));
-    const __u64 ticks = bpf_jiffies64() - (request->deadline - request->timeout);
-    if (ticks && ticks <= request->timeout) __sync_fetch_and_add(&known->service_ticks, ticks);
+    const __u64 timeout = request->timeout;
+    const __u64 ticks = bpf_jiffies64() - (request->deadline - timeout);
+    struct gendisk* disk = ticks && ticks <= timeout ? request->q->disk : 0;
+    if (disk) __sync_fetch_and_add(&note_disk(disk, quick_number_of(disk))->service_ticks, ticks);
 }
 
 // A later page of a folio has bit 0 set in its second word. The rest is the folio's address, or in

@@ -188,6 +188,7 @@ int BPF_PROG(on_timer, struct hrtimer* timer) {
     note_running(bpf_get_current_task_btf());
     if (in_hard_interrupt()) sample(ctx, context, bpf_ktime_get_ns());
     begin_handler(context, (struct purpose){PROBE_BY_TIMER}, (__u64)BPF_CORE_READ(timer, function));
+    note_time(context->handler_began);
     return 0;
 }
 
@@ -252,31 +253,42 @@ int on_softirq_end(void* hook) {
 }
 
 // The wake-ups that follow in the same handler, or until this kernel thread sleeps, are the disk's.
-static __always_inline int complete_io(struct gendisk* disk, __u64 took) {
-    struct context* context = this_context();
-    struct task_struct* current = bpf_get_current_task_btf();
-    if (!context || !disk) return 0;
+// Null where nothing would end that.
+static __always_inline struct purpose* purpose_of_completion(struct context* context) {
     struct purpose* purpose = present_purpose(context);
-    // These have no end that would clear it.
-    if (purpose == &context->task && has_user_code(current)) return 0;
-    if (purpose == &context->hard && !context->handler_began) return 0;
-    // A bio of the device on top ends along with the request that kept it waiting.
-    const bool follows_request = purpose->source == PROBE_BY_DISK && purpose != &context->task;
-    if (!took && follows_request && purpose->microseconds >= MILLISECOND / 1000) return 0;
-    if (purpose == &context->task) context->completer = current->pid;
-    *purpose = (struct purpose){PROBE_BY_DISK, quick_number_of(disk), took / 1000};
-    return 0;
+    if (purpose == &context->hard) return context->handler_began ? purpose : 0;
+    if (purpose == &context->soft) return purpose;
+    struct task_struct* current = bpf_get_current_task_btf();
+    if (has_user_code(current)) return 0;
+    context->completer = current->pid;
+    return purpose;
 }
 
 SEC("tp_btf/block_rq_complete")
 int BPF_PROG(on_request_done, struct request* request) {
     note_service(request);
+    struct context* context = this_context();
+    struct purpose* purpose = context ? purpose_of_completion(context) : 0;
+    struct gendisk* disk = purpose ? request->q->disk : 0;
+    if (!disk) return 0;
     const __u64 began = request->start_time_ns;
-    return complete_io(request->q->disk, began ? bpf_ktime_get_ns() - began + 1000 : 0);
+    const __u64 microseconds = began ? (bpf_ktime_get_ns() - began) / 1000 + 1 : 0;
+    *purpose = (struct purpose){PROBE_BY_DISK, quick_number_of(disk), microseconds};
+    return 0;
 }
 
 SEC("tp_btf/block_bio_complete")
-int BPF_PROG(on_bio_done, struct request_queue* queue) { return complete_io(queue->disk, 0); }
+int BPF_PROG(on_bio_done, struct request_queue* queue) {
+    struct context* context = this_context();
+    struct purpose* purpose = context ? purpose_of_completion(context) : 0;
+    struct gendisk* disk = queue->disk;
+    if (!purpose || !disk) return 0;
+    // A bio of the device on top ends along with the request that kept it waiting.
+    const bool follows_request = purpose->source == PROBE_BY_DISK && purpose != &context->task;
+    if (!follows_request || purpose->microseconds < MILLISECOND / 1000)
+        *purpose = (struct purpose){PROBE_BY_DISK, quick_number_of(disk)};
+    return 0;
+}
 
 static __always_inline int note_page(__u8 type, __u64 address) {
     struct probe_event event = {.standing.object = hash(address, 0)};
