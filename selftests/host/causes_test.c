@@ -41,6 +41,8 @@ static pid_t prepare_host(void) {
 static void play_catalogue(void) {
     PLAY(full_datastore);
     PLAY(save_to_file);
+    PLAY(stop_and_save);
+    PLAY(stop_and_send);
     PLAY(post_copy);
     if (qemu.pid) finish(qemu.pid, SIGKILL);
     PLAY(swapped_by_limit);

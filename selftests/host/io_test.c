@@ -17,7 +17,7 @@
 enum { HOG_CPU = 1 };
 
 static struct qemu qemu;
-static pid_t nbd_server, other_vmms[2];
+static pid_t nbd_server, tcp_server, other_vmms[2];
 static int commands_sent;
 static bool is_captured;
 
@@ -121,20 +121,24 @@ static void suspended_disk(void) {
     resume_disk();
 }
 
-static void hot_plugged(void) { guest_run("rd vdg"); }
+static void hot_plugged(void) { guest_run("rd vdh"); }
 
 static void overtaken(void) {
     guest_run("(rd vda; : >read) & until [ -e read ]; do rd vda 20 1024; done");
 }
 
-static void stopped_server(void) {
-    freeze(nbd_server);
-    guest_send("rd vdd");
-    wait_until_taken("remote");
+static void read_from_stopped(pid_t server, const char* read, const char* device) {
+    freeze(server);
+    guest_send(read);
+    wait_until_taken(device);
     let_it_last();
-    kill(nbd_server, SIGCONT);
+    kill(server, SIGCONT);
     guest_wait();
 }
+
+static void stopped_server(void) { read_from_stopped(nbd_server, "rd vdd", "remote"); }
+
+static void stopped_tcp_server(void) { read_from_stopped(tcp_server, "rd vdg", "tcp"); }
 
 // Both throttles let the first request pass.
 static void qemu_throttle(void) {
@@ -260,6 +264,9 @@ static void prepare_host(void) {
         "/busybox/ip link set tap0 up");
     nbd_server = spawn("qemu-nbd -rt -f raw -k /tmp/nbd.sock nbd.img");
     WAIT_FOR(access("/tmp/nbd.sock", F_OK) == 0);
+    must("ip link set lo up");
+    tcp_server = spawn("qemu-nbd -rt -f raw -b 127.0.0.1 nbd.img");
+    WAIT_FOR(run("ss -ltn | grep -q :10809") == 0);
 }
 
 // The secret is in what it writes, and in no command.
@@ -292,6 +299,8 @@ static void start_vm(void) {
         " -device virtio-blk-pci,drive=quick "
         "-drive id=image,file=images/web1.img,format=raw,if=none,cache=none -device "
         "virtio-blk-pci,id=image,drive=image "
+        "-drive id=t,file=nbd://127.0.0.1," RAW
+        " -device virtio-blk-pci,id=tcp,drive=t "
         "-device virtio-scsi-pci,id=controller "
         "-drive id=s,file=/dev/dm-0," RAW
         ",aio=native -device scsi-hd,id=lun,drive=s "
@@ -322,7 +331,7 @@ static void play_catalogue(void) {
     PLAY(older_than_recorder);
     qemu_do(&qemu, "drive_add 0 id=late,file=/dev/dm-0," RAW ",aio=native");
     qemu_do(&qemu, "device_add virtio-blk-pci,id=plugged,drive=late");
-    guest_run("until [ -e /dev/vdg ]; do usleep 1000; done; rd vdg");
+    guest_run("until [ -e /dev/vdh ]; do usleep 1000; done; rd vdh");
     // QEMU then makes its kicks anew.
     qemu_do(&qemu, "stop");
     qemu_do(&qemu, "cont");
@@ -344,6 +353,7 @@ static void play_catalogue(void) {
     finish(other_vmms[1], SIGKILL);
     PLAY(suspended_disk);
     PLAY(stopped_server);
+    PLAY(stopped_tcp_server);
     PLAY(qemu_throttle);
     PLAY(io_max);
     PLAY(starved_iothread);
@@ -358,6 +368,7 @@ static void end_vm(void) {
     must("fsfreeze -u images");
     finish(qemu.pid, SIGKILL);
     finish(nbd_server, SIGKILL);
+    finish(tcp_server, SIGKILL);
     finish(other_vmms[0], SIGKILL);
     must("head -c 4096 images/web1.img >written && umount images && rm *.in *.out nbd.img");
 }

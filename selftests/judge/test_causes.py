@@ -22,6 +22,8 @@ CAUSES = {
         "Free space",
     ),
     "save_to_file": ("snapshot", f"{MANAGER}, to save its memory to /tmp/db2.save", "faster disk"),
+    "stop_and_save": ("snapshot", f"{MANAGER}, to save its memory to /tmp/db2.snap", "faster disk"),
+    "stop_and_send": ("paused", f"{MANAGER}, to save or send its memory", "without memory"),
     "post_copy": ("post_copy", f"{MANAGER}, since a post-copy migration", "on the destination"),
     "swapped_by_limit": (
         "disk",

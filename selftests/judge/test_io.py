@@ -34,6 +34,11 @@ CAUSES = {
         r"waiting for its server qemu-nbd .*, which was stopped by SIGSTOP from io_test .*, "
         r"for a request to virtio-blk remote on nbd\+unix:.*/tmp/nbd.sock",
     ),
+    "stopped_tcp_server": (
+        "stopped",
+        r"waiting for its server qemu-nbd .*, which was stopped by SIGSTOP from io_test .*, "
+        r"for a request to virtio-blk tcp on nbd://127.0.0.1:10809",
+    ),
     "qemu_throttle": (
         "io_throttle",
         "throttled by QEMU's I/O limit .*, for a request to virtio-blk quick on /dev/nullb0",

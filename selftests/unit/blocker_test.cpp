@@ -168,6 +168,22 @@ TEST_F(Blockers, NiceValueIsThatOfTheWait) {
               "neighbour: waiting for a CPU behind a task (tid 300), as it runs at nice 19");
 }
 
+TEST_F(Blockers, StormOfFaultsIsToldByItsSamples) {
+    constexpr u32 nested_page_fault = 0x400;
+    phase = Phase::kvm;
+    storm = Reason{nested_page_fault, isa_svm};
+    probes.functions = {{10, "asm_sysvec_apic_timer_interrupt"}, {20, "fast_page_fault"}};
+    switch_on(vcpu, 100, 0, PROBE_READY, vcpu);
+    for (u64 time = 2000; time < end_of_stall; time += millisecond)
+        probes.stacks.push_back({{.type = PROBE_SAMPLE,
+                                  .tid = vcpu,
+                                  .kernel_frames = 2,
+                                  .time = time,
+                                  .kernel = {10, 20}}});
+    EXPECT_EQ(told(end_of_stall),
+              "memory_faults: logging the guest's writes to its memory, in 100 npf exits");
+}
+
 TEST(Loads, OnlyTwoThirdsMakeACulprit) {
     const u64 now = monotonic_now();
     const auto heaviest = [&](const std::vector<probe_load>& loads) {

@@ -103,6 +103,7 @@ protected:
         Stall stall{{.begin = 1000, .end = end, .pid = vmm, .tid = vcpu, .stretches = stretches}};
         if (is_unfinished) stall.ending = Exit::Ending::open;
         if (request) stall.subject = *request;
+        if (storm) std::tie(stall.subject, stall.reason) = std::pair(Storm{100}, *storm);
         stall.split[phase] = end - 1000;
         probes.source.read_events(0);
         probes.source.read_stacks();
@@ -162,6 +163,7 @@ protected:
     Phase phase = Phase::vmm;            // of all the stall
     std::vector<Stretch> stretches;
     std::optional<SlowIo> request;  // with one, the stall is of slow I/O
+    std::optional<Reason> storm;    // with one, it is a storm of those exits
     std::string note;
     CatchEvents stored;
     Facts facts;

@@ -65,6 +65,7 @@ struct Cause {
         shared_caller,
         pause_for_error,
         pause_for_saving,
+        pause_for_transfer,  // to a file or to another host
         pause_for_post_copy,
         other_storm,  // `storm` is of accesses to a device
         first_touches,

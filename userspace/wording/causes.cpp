@@ -114,6 +114,8 @@ constexpr auto cause_words = std::to_array<CauseWords>({
      "Free space there, or mend the storage; then resume the VM."},
     {Root::pause_for_saving, "snapshot", "paused by the VM's manager, to save its memory to {file}",
      "Save to a faster disk, or take snapshots without memory."},
+    {Root::pause_for_transfer, "paused", "paused by the VM's manager, to save or send its memory",
+     "Take snapshots without memory, and migrate live."},
     {Root::pause_for_post_copy, "post_copy",
      "paused by the VM's manager, since a post-copy migration runs it elsewhere",
      "Nothing on this host. Look for waits for pages on the destination."},

@@ -31,7 +31,7 @@ static void full_datastore(void) {
     guest_do(&qemu, GUEST_IDLE);
 }
 
-// As libvirt saves a VM, through a helper that writes the file.
+// As libvirt takes a live snapshot, through a helper that writes the file.
 static void save_to_file(void) {
     // Or a fast QEMU could fill the pipe before it pauses the VM, which lifts this limit.
     qemu_do(&qemu, "migrate_set_parameter max-bandwidth 100K");
@@ -41,6 +41,24 @@ static void save_to_file(void) {
     qemu_do(&qemu, "cont");
     guest_do(&qemu, GUEST_IDLE);
 }
+
+static void migrate_while_stopped(const char* command) {
+    qemu_do(&qemu, "stop");
+    qemu_do(&qemu, "migrate -d \"exec:%s\"", command);
+    WAIT_FOR(qemu_says("migrate", "completed"));
+    let_it_last();
+    qemu_do(&qemu, "cont");
+    guest_do(&qemu, GUEST_IDLE);
+}
+
+// As libvirt's managedsave does, with a compressor before the helper.
+static void stop_and_save(void) {
+    qemu_do(&qemu, "migrate_set_parameter max-bandwidth 1G");
+    migrate_while_stopped("cat | { exec >/tmp/db2.snap; sleep 2; exec cat; }");
+}
+
+// Nothing shows where it goes.
+static void stop_and_send(void) { migrate_while_stopped("exec cat >/dev/null"); }
 
 // The destination takes all and asks for nothing. The source stays paused for good.
 static void post_copy(void) {

@@ -32,6 +32,17 @@ Cause reason_for_migration(const Hop& signal, const Diagnosis& diagnosis) {
     return {Cause::Kind::pause_for_migration};
 }
 
+// libvirt stops a VM before it saves it. The migration's last pass then signals the vCPUs again.
+Cause reason_for_stop(const Diagnosis& diagnosis) {
+    const Blocker saving = seen_of_vmm(diagnosis, Blocker::Kind::saving);
+    if (saving.kind != Blocker::Kind::none)
+        return {.kind = Cause::Kind::pause_for_saving, .blocker = saving};
+    const bool migrates = std::ranges::any_of(
+        diagnosis.evidence.chain->signals,
+        [&](const Hop& signal) { return diagnosis.evidence.shows(signal, Trait::migrates); });
+    return {migrates ? Cause::Kind::pause_for_transfer : Cause::Kind::pause_for_stop};
+}
+
 // It is also the reason where the stack of the one who paused it is unknown.
 Cause own_reason_of_vmm(const Diagnosis& diagnosis) {
     const Blocker failure = seen_of_vmm(diagnosis, Blocker::Kind::failed_request);
@@ -60,11 +71,9 @@ Cause reason_for(const Hop& signal, const Diagnosis& diagnosis) {
         return reason_for_migration(signal, diagnosis);
     if (!shows(Trait::pauses_vcpus) || !shows(Trait::serves_manager))
         return own_reason_of_vmm(diagnosis);
-    const Blocker saving = seen_of_vmm(diagnosis, Blocker::Kind::saving);
-    const bool saves = saving.kind != Blocker::Kind::none;
-    return {.kind = saves ? Cause::Kind::pause_for_saving : Cause::Kind::pause_for_stop,
-            .blocker = saving,
-            .spares_others = true};
+    Cause cause = reason_for_stop(diagnosis);
+    cause.spares_others = true;
+    return cause;
 }
 
 }  // namespace

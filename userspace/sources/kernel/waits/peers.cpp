@@ -14,6 +14,11 @@ namespace {
 
 // Listing every file of a crowded host takes some tens of milliseconds.
 constexpr u64 life_of_a_list = 1 * second;
+// libvirt can have a compressor before the helper that writes the file.
+constexpr u32 longest_pipeline = 2;
+constexpr std::string_view libvirts_writer = "libvirt_iohelpe";
+
+bool is_pipe_writer(const probe_end& end) { return end.kind == PROBE_PIPE && !end.reads; }
 
 std::string text_of(const probe_address& address) {
     const auto ip = std::bit_cast<in6_addr>(address.ip);
@@ -81,26 +86,37 @@ Blocker Peers::server_of_faults(u32 pid) {
 }
 
 // The reader of a VMM's console is older than the VMM, or takes or shares its output.
-std::optional<Blocker> Peers::saver_of(u32 pid) {
-    refresh_for({pid, -2, 0});
-    for (const probe_end& own : ends_) {
-        if (own.holder.pid != pid || own.kind != PROBE_PIPE || own.reads) continue;
-        for (const probe_end& end : ends_) {
-            if (end.object != own.object || end.writes || end.born <= own.born) continue;
-            const Actor reader{end.holder.pid, text_in(end.holder.name)};
-            if (reader.name.starts_with("libvirt_iohelpe"))
-                return Blocker{Blocker::Kind::saving, "", "", reader};
-            const std::string file = path_of_file(reader.pid, STDOUT_FILENO);
-            const std::string input = path_of_file(reader.pid, STDIN_FILENO);
-            const auto is_of_console = [&](int fd) {
-                const std::string console = path_of_file(pid, fd);
-                return console == file || console == input;
-            };
-            const bool is_to_file = file.starts_with('/') && !file.starts_with("/dev/");
-            if (is_to_file && input.starts_with("pipe:") && !is_of_console(STDOUT_FILENO) &&
-                !is_of_console(STDERR_FILENO))
-                return Blocker{Blocker::Kind::saving, file, "", reader};
+std::optional<Blocker> Peers::saver_behind(const probe_end& pipe, const probe_end& vmm,
+                                           u32 stages) const {
+    const auto is_console = [&](const std::string& file) {
+        return file == path_of_file(vmm.holder.pid, STDOUT_FILENO) ||
+               file == path_of_file(vmm.holder.pid, STDERR_FILENO);
+    };
+    for (const probe_end& end : ends_) {
+        if (end.object != pipe.object || end.writes || end.born <= vmm.born) continue;
+        const Actor reader{end.holder.pid, text_in(end.holder.name)};
+        const std::string input = path_of_file(reader.pid, STDIN_FILENO);
+        const std::string output = path_of_file(reader.pid, STDOUT_FILENO);
+        // It may have finished since it was listed.
+        if (output.empty() && reader.name == libvirts_writer)
+            return Blocker{Blocker::Kind::saving, "", "", reader};
+        if (!input.starts_with("pipe:") || is_console(input) || is_console(output)) continue;
+        if (output.starts_with('/') && !output.starts_with("/dev/"))
+            return Blocker{Blocker::Kind::saving, output, "", reader};
+        for (const probe_end& next : ends_) {
+            if (stages == 1 || next.holder.pid != reader.pid || !is_pipe_writer(next)) continue;
+            if (auto saver = saver_behind(next, vmm, stages - 1)) return saver;
         }
+    }
+    return {};
+}
+
+// The VMM's own files are quickly listed, and a new pipe among them calls for a new list of all.
+std::optional<Blocker> Peers::saver_of(u32 pid) {
+    for (const probe_end& own : read_items<probe_end>(iterate_over(pid, list_ends_))) {
+        if (!is_pipe_writer(own)) continue;
+        refresh_for({pid, -1, own.object});
+        if (auto saver = saver_behind(own, own, longest_pipeline)) return saver;
     }
     return {};
 }

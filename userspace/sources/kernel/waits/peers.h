@@ -26,6 +26,8 @@ private:
     using Key = std::tuple<u32, i64, u64>;
 
     void refresh_for(const Key& key);
+    [[nodiscard]] std::optional<Blocker> saver_behind(const probe_end& pipe, const probe_end& vmm,
+                                                      u32 stages) const;
     Blocker with_holder(Blocker blocker, u32 pid, i64 fd, const probe_end& own);
 
     const bpf_program* list_ends_;
