@@ -91,6 +91,7 @@ TEST_F(Blockers, ThawerIsNotFollowed) {
     sleep(vcpu, 1000, PROBE_ASLEEP_ON_FROZEN_FILES, 8);
     end_sleep_after_own(stranger);
     EXPECT_THAT(told(end_of_stall), StartsWith("frozen_files: waiting for the frozen file system"));
+    EXPECT_TRUE(diagnosis.evidence.chain->hops.at(0).behind.empty());
 }
 
 TEST_F(Blockers, IdleWakerOfIoIsNotBlamed) {
