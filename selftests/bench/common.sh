@@ -31,11 +31,13 @@ measure() { # NAME COMMAND...
 # In a second, as the median of three.
 own_instructions() { # PID
 	local before
-	so_far() { cat /proc/"$1"/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
+	# Thread by thread, since one may end at any time.
+	so_far() { grep -sH . /proc/"$1"/task/*/schedstat || true; }
 	for _ in 1 2 3; do
 		before=$(so_far "$1")
 		sleep 1
-		echo $(($(so_far "$1") - before))
+		awk -F'[: ]' 'NR == FNR { was[$1] = $2; next } { sum += $2 - was[$1] } END { printf "%.0f\n", sum }' \
+			<(echo "$before") <(so_far "$1")
 	done | sort -n | sed -n 2p
 }
 
