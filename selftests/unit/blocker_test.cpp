@@ -9,6 +9,7 @@ namespace {
 
 using testing::HasSubstr;
 using testing::StartsWith;
+using testing::UnorderedElementsAre;
 
 constexpr u32 stranger = 300, other_stranger = 301;
 constexpr u64 end_of_stall = 1000 + 40 * millisecond, kernel_function = 0x5000;
@@ -183,6 +184,26 @@ TEST_F(Blockers, StormOfFaultsIsToldByItsSamples) {
                                   .kernel = {10, 20}}});
     EXPECT_EQ(told(end_of_stall),
               "memory_faults: logging the guest's writes to its memory, in 100 npf exits");
+}
+
+TEST_F(Blockers, SoftirqIsNotTheTaskThatItInterrupts) {
+    phase = Phase::waiting;
+    probes.functions = {
+        {5, "asm_sysvec_apic_timer_interrupt"}, {10, "net_rx_action"}, {20, "compute"}};
+    switch_on(vcpu, 1000, vcpu, PROBE_READY, bystander);
+    for (u64 count = 1; count <= 40; ++count)
+        probes.stacks.push_back({{.type = PROBE_SAMPLE,
+                                  .tid = bystander,
+                                  .kernel_frames = 2,
+                                  .time = 1000 + count * millisecond,
+                                  .kernel = {5, count % 20 ? 10U : 20U}}});
+    switch_on(vcpu, end_of_stall, bystander, PROBE_READY, vcpu);
+    EXPECT_THAT(roots(end_of_stall),
+                UnorderedElementsAre(has(Root::softirq, 0, 38 * millisecond),
+                                     has(Root::neighbour, bystander, 2 * millisecond)));
+    const Story story = story_of(diagnosis);
+    ASSERT_EQ(story.chain.size(), 2);
+    EXPECT_EQ(story.chain[1].text, "the NET_RX softirq had the CPU, in net_rx_action");
 }
 
 TEST(Loads, OnlyTwoThirdsMakeACulprit) {

@@ -38,6 +38,7 @@ Evidence evidence_of(const Stall& stall, const CatchEvents& events, StackNames& 
     if (!has_timeline && stall.io()) *chain = follow(stall, {.covered = {0, forever}}, {}, unused);
     if (!chain->time()) *chain = {.hops = {{Hop::Kind::running, stall.tid, stall.latency()}}};
     Evidence evidence{chain, names.paths_of(*chain), has_timeline};
+    evidence.take_out_softirqs(*chain);
     evidence.merge_alike_hops(*chain);
     return evidence;
 }

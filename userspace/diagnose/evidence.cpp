@@ -38,7 +38,36 @@ void merge_alike(std::vector<Hop>& hops, const Evidence& evidence) {
     for (Hop& hop : hops) merge_alike(hop.behind, evidence);
 }
 
+Hop take_out(const std::string& softirq, Hop& run, const Evidence& evidence) {
+    Hop taken{.kind = Hop::Kind::running, .count = 1, .name = softirq, .spans = run.spans};
+    for (const Hop::Sample& sample : std::exchange(run.samples, {})) {
+        const bool is_in_it = softirq_on(evidence.paths[sample.stack]) == softirq;
+        (is_in_it ? taken : run).samples.push_back(sample);
+        if (is_in_it) taken.time += sample.time;
+    }
+    taken.time = std::min(taken.time, run.time);
+    run.time -= taken.time;
+    return taken;
+}
+
+void take_out_softirqs_behind(std::vector<Hop>& hops, const Evidence& evidence) {
+    for (Hop& hop : hops) {
+        take_out_softirqs_behind(hop.behind, evidence);
+        if (hop.kind != Hop::Kind::ready) continue;
+        for (Hop& run : std::exchange(hop.behind, {})) {
+            for (const auto& [softirq, time] : evidence.softirqs_in(run))
+                hop.behind.push_back(take_out(softirq, run, evidence));
+            if (run.time) hop.behind.push_back(std::move(run));
+        }
+    }
+}
+
 }  // namespace
+
+void Evidence::take_out_softirqs(Chain& own) const {
+    take_out_softirqs_behind(own.hops, *this);
+    take_out_softirqs_behind(own.signals, *this);
+}
 
 void Evidence::merge_alike_hops(Chain& own) const {
     merge_alike(own.hops, *this);
@@ -55,18 +84,30 @@ bool Evidence::shows(const Hop& hop, Trait trait) const {
         hop.samples, [&](const Hop::Sample& sample) { return shows(sample.stack, trait); });
 }
 
+std::map<std::string, u64> Evidence::softirqs_in(const Hop& hop) const {
+    std::map<std::string, u64> times;
+    if (hop.kind != Hop::Kind::running) return times;
+    for (const Hop::Sample& sample : hop.samples)
+        times[softirq_on(paths[sample.stack])] += sample.time;
+    std::erase_if(times, [&](const auto& one) {
+        return one.first.empty() || !is_notable_part(one.second, hop.time);
+    });
+    return times;
+}
+
 const CallPath& Evidence::path_of(const Hop& hop) const {
     static const CallPath none;
     const auto longest = std::ranges::max_element(hop.samples, {}, &Hop::Sample::time);
     return longest == hop.samples.end() ? none : paths[longest->stack];
 }
 
-// A library, or a system call, works for the program's function that called it. KVM does not.
+// A library, or a system call, works for the program's function that called it. KVM and a
+// softirq do not.
 std::string Evidence::function_of(const Hop& hop) const {
     using enum Function::Home;
     const CallPath& path = path_of(hop);
-    const bool is_in_kvm = shows(hop, Trait::runs_vcpu);
-    for (const Function::Home home : {is_in_kvm ? kernel : program, library, kernel})
+    const bool is_kernels = shows(hop, Trait::runs_vcpu) || !softirq_on(path).empty();
+    for (const Function::Home home : {is_kernels ? kernel : program, library, kernel})
         for (auto function = path.rbegin(); function != path.rend(); ++function)
             if (function->home == home && !has_trait(function->name, Trait::only_passes_time))
                 return function->name;

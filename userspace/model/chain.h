@@ -81,7 +81,7 @@ struct Hop {
     Sleep sleep = Sleep::plain;
     End end = End::not_yet;
     u32 other = 0;     // who stopped it, or who signalled it before this sleep
-    std::string name;  // of a disk, an interrupt, a handler or a signal
+    std::string name;  // of a disk, an interrupt, a handler, a softirq or a signal
     Limit limit;
     std::vector<Sample> samples;  // they may stand for less than `time`
     std::vector<Run> runs;        // the latest, for finding its trace

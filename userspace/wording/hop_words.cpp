@@ -82,6 +82,12 @@ std::string action_text(const Diagnosis& diagnosis, const Hop& hop) {
 
 }  // namespace
 
+std::string doer_text(const Diagnosis& diagnosis, const Hop& hop) {
+    if (hop.kind == Hop::Kind::running && !hop.name.empty())
+        return fmt::format("the {} softirq", hop.name);
+    return thread_name(diagnosis, hop.tid);
+}
+
 std::string thread_name(const Diagnosis& diagnosis, u32 tid) {
     const Stall& stall = diagnosis.stall;
     if (tid == stall.tid && stall.vcpu != unknown_vcpu) return fmt::format("vCPU {}", stall.vcpu);
@@ -145,7 +151,7 @@ std::string hop_text(const Diagnosis& diagnosis, const Hop& hop) {
         return "the scheduler's history lacks this time";
     if (hop.kind == Hop::Kind::request)
         return "the guest's request " + request_wait_text(diagnosis, hop);
-    std::string text = thread_name(diagnosis, hop.tid) + " " + action_text(diagnosis, hop);
+    std::string text = doer_text(diagnosis, hop) + " " + action_text(diagnosis, hop);
     if (hop.kind != Hop::Kind::running && hop.kind != Hop::Kind::signal && hop.count > 1)
         text += fmt::format(" {} times", grouped(hop.count));
     const std::string function = function_of(diagnosis, hop);

@@ -43,6 +43,8 @@ Catch catch_of(const Diagnosis& diagnosis);
 // The words for the threads, limits and hops of a chain.
 // Like "vCPU 0", "the VMM's main thread (tid 12)" or "hog (tid 13)".
 std::string thread_name(const Diagnosis& diagnosis, u32 tid);
+// The hop's thread, or the softirq that stands in its place.
+std::string doer_text(const Diagnosis& diagnosis, const Hop& hop);
 // Like "real-time priority 1"; empty for an ordinary one.
 std::string priority_text(const Diagnosis& diagnosis, u32 tid);
 // Like "cgroup /web1 (cpu.max 1000 100000)".

@@ -55,9 +55,8 @@ public:
             track.thread = ++last_id_;
             const bool is_request = line.hop->kind == Hop::Kind::request;
             add_name(track, "thread",
-                     fmt::format(
-                         "{:>>{}} {}", "", line.depth + 1,
-                         is_request ? request_text(stall) : thread_name(finding, line.hop->tid)));
+                     fmt::format("{:>>{}} {}", "", line.depth + 1,
+                                 is_request ? request_text(stall) : doer_text(finding, *line.hop)));
             for (const auto& [begin, end] : line.hop->spans)
                 add_slice(track, "chain", line.text, begin, end,
                           fmt::format(R"(,"args":{{"total_ns":{}}})", line.hop->time));
