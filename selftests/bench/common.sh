@@ -28,6 +28,15 @@ measure() { # NAME COMMAND...
 	echo "$1 $value"
 }
 
+# Returns once it is recording, with its pid in $recorder.
+start_recorder() { # OPTION...
+	# Or the last one's line would be taken for its own.
+	rm -f log
+	kvmpt record "$@" 2>log &
+	recorder=$!
+	until grep -qs 'recording exits' log; do sleep 0.1; done
+}
+
 # In a second, as the median of three.
 own_instructions() { # PID
 	local before
