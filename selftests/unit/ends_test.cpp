@@ -8,7 +8,7 @@
 namespace kvmpt {
 namespace {
 
-constexpr u32 waiter = 10, peer = 20, stranger = 30;
+constexpr u32 waiter = 10, peer = 20, outsider = 30;
 constexpr u64 own_namespace = 1, other_namespace = 2, pipe_object = 3;
 
 probe_address address(const std::string& ip, u16 port) {
@@ -35,8 +35,8 @@ TEST(Ends, LoopbackOfAnotherContainerIsNoPeer) {
         const probe_address client = address(ip, 40000), server = address(ip, 80);
         const probe_end own = tcp(waiter, own_namespace, client, server);
         EXPECT_EQ(holder_for(own, {tcp(peer, own_namespace, server),
-                                   tcp(stranger, other_namespace, server),
-                                   tcp(stranger, other_namespace, server, client)}),
+                                   tcp(outsider, other_namespace, server),
+                                   tcp(outsider, other_namespace, server, client)}),
                   peer);
     }
 }
@@ -62,14 +62,14 @@ TEST(Ends, WorkerThatAcceptedGoesBeforeTheListener) {
     const probe_address client = address("::1", 40000), server = address("::1", 80);
     EXPECT_EQ(holder_for(
                   tcp(waiter, own_namespace, client, server),
-                  {tcp(peer, own_namespace, server, client), tcp(stranger, own_namespace, server)}),
+                  {tcp(peer, own_namespace, server, client), tcp(outsider, own_namespace, server)}),
               peer);
 }
 
 TEST(Ends, PipeIsOwedByItsWriterAndNotByItsKeeper) {
     const probe_end own = pipe_end(waiter, true, false);
-    EXPECT_EQ(holder_for(own, {own, pipe_end(peer, false, true), pipe_end(stranger, true, true),
-                               pipe_end(stranger, true, false)}),
+    EXPECT_EQ(holder_for(own, {own, pipe_end(peer, false, true), pipe_end(outsider, true, true),
+                               pipe_end(outsider, true, false)}),
               peer);
     EXPECT_EQ(holder_for(own, {pipe_end(waiter, true, true)}), 0);
 }
