@@ -163,6 +163,20 @@ static void high_nice(void) {
     OK(setpriority(PRIO_PROCESS, vm->threads[ON_VCPU], 0));
 }
 
+// Returns how many nanoseconds that took.
+static uint64_t send_packets_to_self(uint64_t count) {
+    const struct sockaddr_ll link = {.sll_family = AF_PACKET,
+                                     .sll_ifindex = (int)if_nametoindex("lo")};
+    const uint8_t frame[64] = {[12] = 8, 0, 0x45, 0, 0, 50, [22] = 64, 17};
+    const int sender = (int)OK(socket(AF_PACKET, SOCK_RAW, 0));
+    const uint64_t began = perf_now();
+    for (uint64_t i = 0; i < count; i++)
+        OK(sendto(sender, frame, sizeof(frame), 0, (const void*)&link, sizeof(link)));
+    const uint64_t took = perf_now() - began;
+    close(sender);
+    return took;
+}
+
 // Each packet goes through half a million filters, on the vCPU's CPU.
 static void receive_softirq(void) {
     must(
@@ -171,19 +185,16 @@ static void receive_softirq(void) {
         "for t in 1 2 3 4 5 6; do echo $f handle $t: u32 divisor 1; done; "
         "for t in 5 4 3 2 1; do for i in $(seq 14); do echo $f u32 ht $t: match u32 0 0 link $((t "
         "+ 1)):; done; done; "
-        "echo $f u32 ht 800: match u32 0 0 link 1:; } | tc -batch - && echo 2 "
-        ">/sys/class/net/lo/queues/rx-0/rps_cpus");
-    const struct sockaddr_ll link = {.sll_family = AF_PACKET,
-                                     .sll_ifindex = (int)if_nametoindex("lo")};
-    const uint8_t frame[64] = {[12] = 8, 0, 0x45, 0, 0, 50, [22] = 64, 17};
-    const int sender = (int)OK(socket(AF_PACKET, SOCK_RAW, 0));
+        "echo $f u32 ht 800: match u32 0 0 link 1:; } | tc -batch -");
+    // Without RPS, the sender runs the filters itself. A fixed count of packets would keep a slow
+    // machine's CPU for so long that RCU reports a stall.
+    const uint64_t time_of_packet = send_packets_to_self(4) / 4;
+    must("echo 2 >/sys/class/net/lo/queues/rx-0/rps_cpus");
     begin_scene();
-    for (int i = 0; i < 100; i++)
-        OK(sendto(sender, frame, sizeof(frame), 0, (const void*)&link, sizeof(link)));
+    send_packets_to_self(1 + 2UL * STALL_MS * 1000000 / time_of_packet);
     // The filters can go only once no packet is in them.
     let_it_last();
     must("tc qdisc del dev lo ingress && echo 0 >/sys/class/net/lo/queues/rx-0/rps_cpus");
-    close(sender);
 }
 
 // It lasts until the recorder has stopped.
