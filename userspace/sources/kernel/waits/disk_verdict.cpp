@@ -16,9 +16,9 @@ constexpr u64 longest_healthy_service = 50 * millisecond;
 
 class DiskJudge {
 public:
-    DiskJudge(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks,
+    DiskJudge(const probe_clues& clues, DiskWaiter waiter, const DiskReader& state_of,
               std::span<const probe_load> loads)
-        : clues_(clues), waiter_(waiter), disks_(disks), loads_(loads) {}
+        : clues_(clues), waiter_(waiter), state_of_(state_of), loads_(loads) {}
 
     Blocker judge() {
         const bool is_limited =
@@ -27,7 +27,7 @@ public:
         if (is_limited && !clues_.is_anothers_limit) return io_limit();
         if (!clues_.disk) return {};
         // Pages are written back under the limit of whoever dirtied their file first.
-        const DiskState& disk = disks_.state_of(clues_.disk);
+        const DiskState& disk = state_of_(clues_.disk);
         const Blocker verdict = judge(disk, 0);
         const bool is_idle = disk.watched && verdict.kind == Blocker::Kind::none;
         return is_limited && is_idle && waiter_.waits_for_pages ? io_limit() : verdict;
@@ -36,8 +36,8 @@ public:
 private:
     bool reaches(u32 disk, u32 wanted, u32 depth) {
         const auto goes_on = [&](u32 member) { return reaches(member, wanted, depth + 1); };
-        return disk == wanted || (depth < deepest_stack &&
-                                  std::ranges::any_of(disks_.state_of(disk).members, goes_on));
+        return disk == wanted ||
+               (depth < deepest_stack && std::ranges::any_of(state_of_(disk).members, goes_on));
     }
 
     Blocker io_limit() {
@@ -47,12 +47,11 @@ private:
         if (bytes != UINT64_MAX) setting += fmt::format("{}bps={} ", direction, bytes);
         if (requests != UINT32_MAX) setting += fmt::format("{}iops={} ", direction, requests);
         return {Blocker::Kind::io_limit, path_of(clues_.limit),
-                setting + "on " + disks_.state_of(clues_.limited_disk).name};
+                setting + "on " + state_of_(clues_.limited_disk).name};
     }
 
     Blocker at(Blocker::Kind kind, const DiskState& disk) {
-        return {kind, disk.name,
-                disk.number == clues_.disk ? "" : disks_.state_of(clues_.disk).name};
+        return {kind, disk.name, disk.number == clues_.disk ? "" : state_of_(clues_.disk).name};
     }
 
     // A write to an origin waits until each snapshot of it has a copy of the old data.
@@ -61,9 +60,9 @@ private:
         if (origin.target != "snapshot-origin" || clues_.direction == PROBE_READS) return {};
         for (const u32 real : origin.members) {
             for (const u32 holder : disks_on_top_of(real)) {
-                const DiskState& snapshot = disks_.state_of(holder);
+                const DiskState& snapshot = state_of_(holder);
                 for (const u32 member : snapshot.members) {
-                    const DiskState& copies = disks_.state_of(member);
+                    const DiskState& copies = state_of_(member);
                     if (member == real || !(copies.in_flight || copies.completions)) continue;
                     if (slowest && slowest->first >= copies.delay()) continue;
                     slowest = {copies.delay(),
@@ -88,11 +87,11 @@ private:
     Blocker judge(const DiskState& disk, u32 depth) {
         if (disk.is_suspended) return at(Blocker::Kind::suspended_disk, disk);
         if (disk.is_out_of_space && clues_.direction != PROBE_READS && !disk.members.empty())
-            return at(Blocker::Kind::full_thin_pool, disks_.state_of(disk.members.front()));
+            return at(Blocker::Kind::full_thin_pool, state_of_(disk.members.front()));
 
         std::pair<u64, Blocker> worst;
         for (const u32 number : depth < deepest_stack ? disk.members : std::vector<u32>()) {
-            const DiskState& member = disks_.state_of(number);
+            const DiskState& member = state_of_(number);
             Blocker below = judge(member, depth + 1);
             const bool holds_all = below.kind == Blocker::Kind::suspended_disk ||
                                    below.kind == Blocker::Kind::full_thin_pool;
@@ -107,7 +106,9 @@ private:
         if (!disk.watched) return {};
         if (snapshot && snapshot->first >= worst.first) return snapshot->second;
         if (worst.second.kind != Blocker::Kind::none) return worst.second;
-        if (!disk.in_flight) return {};
+        // Those who wait for room are not in flight, so a short queue is empty between two of them.
+        const bool has_waiters = waiter_.waits_for_room && disk.number == clues_.disk;
+        if (!disk.in_flight && !has_waiters) return {};
 
         Blocker queue = at(Blocker::Kind::disk_queue, disk);
         if (is_saturated(disk))
@@ -125,15 +126,15 @@ private:
 
     const probe_clues& clues_;
     DiskWaiter waiter_;
-    DiskGauges& disks_;
+    const DiskReader& state_of_;
     std::span<const probe_load> loads_;
 };
 
 }  // namespace
 
-Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks,
+Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, const DiskReader& state_of,
                    std::span<const probe_load> loads) {
-    return DiskJudge(clues, waiter, disks, loads).judge();
+    return DiskJudge(clues, waiter, state_of, loads).judge();
 }
 
 }  // namespace kvmpt

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #pragma once
 
+#include <functional>
+
 #include "model/blocker.h"
 #include "sources/kernel/waits/disk_gauges.h"
 
@@ -13,9 +15,11 @@ struct DiskWaiter {
     bool is_kernels = false;       // so all that it writes is for others
 };
 
+using DiskReader = std::function<const DiskState&(u32 disk)>;
+
 // What keeps a wait for `clues.disk` from ending, in that disk or below it. It is of no kind while
 // nothing there is busy, or while the disks have not been watched for long enough.
-Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, DiskGauges& disks,
+Blocker judge_disk(const probe_clues& clues, DiskWaiter waiter, const DiskReader& state_of,
                    std::span<const probe_load> loads);
 
 }  // namespace kvmpt

@@ -133,7 +133,8 @@ Blocker Inspector::blocker_of(const Seen& seen) {
     const DiskWaiter waiter{seen.shows(Trait::waits_for_writeback),
                             seen.shows(Trait::waits_for_room_in_queue),
                             seen.shows(Trait::commits_journal) || seen.shows(Trait::flushes_pages)};
-    return waits_for_disk ? judge_disk(clues, waiter, disks_, programs_.bss->loads) : Blocker();
+    const DiskReader state_of = std::bind_front(&DiskGauges::state_of, &disks_);
+    return waits_for_disk ? judge_disk(clues, waiter, state_of, programs_.bss->loads) : Blocker();
 }
 
 void Inspector::look_at(const Question& question, bool is_involved) {
