@@ -286,8 +286,10 @@ void KernelText::look_for_new_modules() {
     for (const std::string& module : live)
         if (!modules_.contains(module)) fresh.insert(module.substr(0, module.find(' ')));
     modules_ = std::move(live);
-    if (!fresh.empty())
-        listing_ = std::async(std::launch::async | std::launch::deferred, symbols_of, fresh);
+    if (fresh.empty()) return;
+    listing_ = std::async(std::launch::async | std::launch::deferred, [this, fresh] {
+        return Listing{symbols_of(fresh), new_generated_code()};
+    });
 }
 
 KernelText::Drafts KernelText::take_new_code(bool waits) {
@@ -296,11 +298,13 @@ KernelText::Drafts KernelText::take_new_code(bool waits) {
         (waits || listing_.wait_for(std::chrono::seconds(0)) != std::future_status::timeout);
     Drafts out;
     if (!is_listed && (is_listing_symbols() || !expects_filters_)) return out;
-    expects_filters_ = false;
 
-    std::vector<Symbol> symbols = is_listed ? listing_.get() : std::vector<Symbol>();
+    auto [symbols, generated] = is_listed ? listing_.get() : Listing();
+    // No round ends while the thread works, so it cannot search for each VM that a host starts.
+    if (std::exchange(expects_filters_, false))
+        std::ranges::move(new_generated_code(), std::back_inserter(generated));
     // A module's last function may reach over these, so they come after it.
-    for (const Symbol& code : new_generated_code()) {
+    for (const Symbol& code : generated) {
         const auto named = new_symbols_.lower_bound(code.address + 1);
         if (named == new_symbols_.end() || named->first >= code.address + code.size)
             symbols.push_back(code);

@@ -29,13 +29,18 @@ public:
     Drafts apply(const perfdata::Record& record);
     Drafts take_new_code(bool waits);
 
-    // The kernel is so slow to list their symbols that a stall could pass, so a thread does that.
+    // A stall could pass while their symbols are listed and their thunks are searched for, so a
+    // thread does both.
     void look_for_new_modules();
     [[nodiscard]] bool is_listing_symbols() const { return listing_.valid(); }
     // No record tells of a new seccomp filter. The next take_new_code() searches for them.
     void expect_new_filters() { expects_filters_ = true; }
 
 private:
+    struct Listing {
+        std::vector<Symbol> symbols, generated;
+    };
+
     [[nodiscard]] std::vector<u8> read(Interval range) const;
     std::vector<Symbol> new_generated_code();
     void write_kcore(const Save& save, const std::vector<Interval>& modules) const;
@@ -47,9 +52,10 @@ private:
     ElfFile memory_;
     Interval core_, saved_modules_;
     bool expects_filters_ = false;
-    std::map<u64, size_t> generated_;           // the hash of each piece of such code, by address
-    std::set<std::string> modules_;             // names with addresses
-    std::future<std::vector<Symbol>> listing_;  // of the newest modules
+    // The hash of each piece of such code, by address. During a listing, only its thread uses it.
+    std::map<u64, size_t> generated_;
+    std::set<std::string> modules_;  // names with addresses
+    std::future<Listing> listing_;   // of the newest modules
     std::map<u64, perfdata::KernelSymbol> new_symbols_;
     std::map<u64, std::vector<u8>> new_code_;  // no two overlap
     std::map<u64, u64> perfs_mappings_;        // start and end
