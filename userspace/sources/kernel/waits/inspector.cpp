@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "sources/kernel/waits/inspector.h"
 
-#include <sys/resource.h>
-
 #include "base/text.h"
 #include "base/units.h"
 #include "sources/bpf_tools.h"
@@ -16,8 +14,8 @@ namespace {
 
 // Of processes in one round, beside those that it is asked about.
 constexpr size_t most_stuck = 32, most_holders = 32;
-constexpr int niceness = 10;
-// It takes a fifth of a CPU at most.
+// It takes a fifth of a CPU at most. Its priority is not lowered, since a look cannot be made up
+// for once the wait has ended.
 constexpr u64 rest_for_each_round = 4, longest_rest = 1 * second;
 
 Actor actor_of(const probe_actor& actor) { return {actor.pid, text_in(actor.name)}; }
@@ -52,7 +50,6 @@ Inspector::Inspector(probes_bpf& programs)
     : programs_(programs), peers_(programs.progs.list_ends), disks_(programs.bss->disks) {
     // That takes longer than many a stall does.
     round_ = std::async(std::launch::async, [this] {
-        setpriority(PRIO_PROCESS, gettid(), niceness);
         disks_.prepare();
         return Found();
     });
@@ -219,7 +216,6 @@ void Inspector::add_page_fetchers(Found& found) {
 }
 
 Inspector::Found Inspector::run(const std::vector<Question>& questions) {
-    setpriority(PRIO_PROCESS, gettid(), niceness);
     const u64 began = thread_cpu_time();
     seen_.clear();
     seen_pids_.clear();
