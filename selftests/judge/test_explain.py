@@ -8,12 +8,17 @@ import pytest
 
 from programs import KVMPT, TOOLS, TOP, ask, is_debug, kvmpt, run, walk
 
+# A slow machine may get no look into so short a wait. The replay in test_causes.py has one.
+SLEEP_OF_PAGER = (
+    "(userfaultfd, where pager .* timer, in serve_faults|timer, in serve_faults of pager)"
+)
+
 
 @pytest.mark.parametrize(
     "kind, words, root",
     [
         ("vmm", "disk_write_sector", "in the VMM, in disk_write_sector"),
-        ("page_fault", "host page fault", "userfaultfd, where pager .* serve_faults.* page fault"),
+        ("page_fault", "host page fault", f"{SLEEP_OF_PAGER}.* host page fault"),
         ("waiting", "behind hog", "behind hog"),
         ("interrupt", "slow_nic_interrupt", "host interrupt, in slow_nic_interrupt"),
         ("lock", "serial_lock_device", "timer, in hold_lock of iothread .* with a lock held"),
